@@ -1,0 +1,99 @@
+"""The plain data that hooks carry."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from msgspec import Struct
+
+if TYPE_CHECKING:
+    from trackhub._values import Value
+
+Status = Literal["finished", "failed", "killed"]
+
+
+class RecordId(NamedTuple):
+    """Identifies a record, the same in every delivery. `str()` of it is safe in file names.
+
+    Each process that writes to a run is a `source`, and its records arrive by rising `position`. So the
+    highest position per source is all that a tracker needs to recognise a record that comes again. The
+    exception is artifacts: checkpoints can be held back, so recognise those by the whole id.
+    """
+
+    source: str
+    position: int
+
+    def __str__(self) -> str:
+        return f"{self.source}-{self.position}"
+
+
+class Row(Struct, frozen=True, kw_only=True):
+    """The scalars of one logging call. `time` is that of the call, in Unix seconds."""
+
+    id: RecordId
+    step: int
+    epoch: int | None
+    time: float
+    values: Mapping[str, float]
+    """Floats, and ints of up to 64 bits."""
+
+
+class Media(Struct, frozen=True, kw_only=True):
+    """One rich value."""
+
+    id: RecordId
+    step: int
+    epoch: int | None
+    time: float
+    name: str
+    value: Value
+
+
+class Artifact(Struct, frozen=True, kw_only=True):
+    """A file or folder. A later artifact with the same `name` and `slot` is a newer version of it."""
+
+    id: RecordId
+    step: int
+    time: float
+    name: str
+    type: str
+    """"model" for models and checkpoints; otherwise the user's word, "file" by default."""
+    path: Path
+    """Its last part is the name that the user's file or folder had."""
+    aliases: Sequence[str] = ()
+    """An alias belongs to one version of `name` at a time: the last that arrived with it."""
+    metadata: Mapping[str, Any] = {}
+    slot: str | None = None
+    """For checkpoints only: "best", "last", or "top-2", "top-3"... It is among the aliases too."""
+
+
+class Destination(Struct, frozen=True, kw_only=True):
+    """Where a tracker will put a run."""
+
+    location: str
+    """An absolute path or a URI, shown to the user. When it changes, the run is delivered from its start."""
+    options: Mapping[str, Any] = {}
+    """JSON values that are added to the tracker's options, and kept for `trackhub sync`."""
+    live_options: Mapping[str, Any] = {}
+    """Options that hold for this attempt's own delivery only. They are never stored."""
+    inline: bool = False
+    """Run the tracker in the training process, as it must to join a run that the user has opened there."""
+
+
+class ReadBack(Struct, frozen=True, kw_only=True):
+    """What a tracker holds for a run. None means that the tracker cannot tell."""
+
+    series: Mapping[str, Sequence[tuple[int, float]]] | None = None
+    """Every stored (step, value) per name, duplicates included."""
+    params: Mapping[str, Any] | None = None
+    """Flattened with "/". A value may be given as its `str()`."""
+    status: Status | Literal["running"] | None = None
+    artifacts: Mapping[tuple[str, str | None], str | None] | None = None
+    """The `digest()` of the newest version per (name, slot), or None for one whose bytes cannot be read."""
+    limits: frozenset[str] = frozenset()
+    """What the tracker is known to change: "float32", "no-infinity" (stored as the largest float),
+    "no-rewind" (out-of-date points stay), "no-killed" (stored as failed), "no-repeats" (a point with the
+    same step, value and millisecond as another is stored once), "last-per-step" (only the last value at a
+    step is shown)."""

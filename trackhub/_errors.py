@@ -1,0 +1,27 @@
+"""The exceptions that trackhub raises, and those that plugins raise to it."""
+
+
+class TrackhubError(Exception):
+    """The base of trackhub's own exceptions."""
+
+
+class SetupError(TrackhubError, ValueError):
+    """A setting, plugin or folder cannot work. The message has the fix."""
+
+
+class DeliveryError(TrackhubError):
+    """A tracker failed, in a run with `strict=True`."""
+
+
+class RecordRejected(TrackhubError):
+    """Raised by a tracker for a record that it will never accept. The record is passed over with a warning.
+
+    From `on_scalars`, the rows come again one at a time, so that only the bad ones are passed over.
+    """
+
+
+class RunRefused(TrackhubError):
+    """Raised by a tracker when retrying cannot help, as with wrong credentials or a deleted run.
+
+    Delivery to that tracker stops, and the rest of the run waits for `trackhub sync`.
+    """

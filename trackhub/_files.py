@@ -1,0 +1,94 @@
+"""Copying, hashing and replacing files."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from trackhub._errors import SetupError
+
+_FICLONE = 0x40049409
+
+
+def copy(source: Path, target: Path) -> None:
+    """Copy a file or folder to a path that does not exist yet, by reflink where the disk has them.
+
+    Links are followed, and nothing is hard-linked: the original may be overwritten in place.
+    """
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if not source.is_dir():
+        _copy_file(source, target)
+        return
+    target.mkdir()
+    # Listed first, since the target may lie inside the source.
+    for path in list(files_below(source)):
+        inner = target / path.relative_to(source)
+        inner.parent.mkdir(parents=True, exist_ok=True)
+        _copy_file(path, inner)
+
+
+def _copy_file(source: Path, target: Path) -> None:
+    if sys.platform == "linux":
+        import fcntl
+
+        with contextlib.suppress(OSError), source.open("rb") as reader, target.open("wb") as writer:
+            fcntl.ioctl(writer, _FICLONE, reader.fileno())
+            return
+    shutil.copyfile(source, target)
+
+
+def files_below(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Yield a folder's regular files in a fixed order. Links are followed, except those that form a loop."""
+    above = _above | {folder.resolve()}
+    for path in sorted(folder.iterdir()):
+        if path.is_file():
+            yield path
+        elif path.is_dir() and path.name != ".trackhub" and path.resolve() not in above:
+            yield from files_below(path, above)
+
+
+def size(path: Path) -> int:
+    return sum(file.stat().st_size for file in (files_below(path) if path.is_dir() else [path]))
+
+
+def digest(path: Path) -> str:
+    """Return the SHA-256 of a file, or for a folder a hash of its files' relative paths and contents."""
+    result = hashlib.sha256()
+    if path.is_dir():
+        for file in files_below(path):
+            result.update(os.fsencode(file.relative_to(path).as_posix()) + b"\0" + digest(file).encode())
+    else:
+        with path.open("rb") as reader:
+            while chunk := reader.read(1 << 20):
+                result.update(chunk)
+    return result.hexdigest()
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Replace a file, so that a reader or a crash finds either the old content or the new."""
+    draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
+    try:
+        draft.write_bytes(data)
+        os.replace(draft, path)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise
+
+
+def writable_folder(path: str | os.PathLike[str], *, fix: str) -> Path:
+    """Return `path` as an absolute path, or raise `SetupError`, ending in `fix`, if it cannot be written.
+
+    Nothing is created.
+    """
+    folder = Path(os.path.abspath(os.path.expanduser(path)))
+    existing = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+    if not existing.is_dir():
+        raise SetupError(f"Cannot write to {folder}, because {existing} is not a folder. {fix}")
+    if not os.access(existing, os.W_OK | os.X_OK):
+        raise SetupError(f"Cannot write to {folder}, because {existing} is read-only. {fix}")
+    return folder

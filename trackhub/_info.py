@@ -1,0 +1,101 @@
+"""The read-only view of a run that every hook gets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+
+class Identity(Struct, frozen=True, kw_only=True):
+    """Who a run is, and where one attempt of it begins. It is stored at the head of the attempt."""
+
+    id: str
+    project: str
+    name: str
+    group: str | None = None
+    tags: tuple[str, ...] = ()
+    parent: Identity | None = None
+    created: float
+    started: float
+    environment: dict[str, str] = {}
+
+
+class RunInfo:
+    """A run as a plugin sees it. Plugins never build one."""
+
+    def __init__(
+        self, identity: Identity, folder: Path, state: dict[str, Any], warn: Callable[[str], None]
+    ) -> None:
+        self._identity = identity
+        self._dir = folder
+        self._state = state
+        self._warn = warn
+
+    @property
+    def id(self) -> str:
+        """Up to 64 letters, digits and `_.-`, the same in every attempt."""
+        return self._identity.id
+
+    @property
+    def project(self) -> str:
+        return self._identity.project
+
+    @property
+    def name(self) -> str:
+        """For people; two runs can share a name."""
+        return self._identity.name
+
+    @property
+    def group(self) -> str | None:
+        return self._identity.group
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return self._identity.tags
+
+    @property
+    def parent(self) -> RunInfo | None:
+        """The run that this one is a child of. A tracker may get the child first."""
+        parent = self._identity.parent
+        return parent and RunInfo(parent, self._dir.with_name(parent.id), {}, self._warn)
+
+    @property
+    def created(self) -> float:
+        """When the run's first attempt started, in Unix seconds."""
+        return self._identity.created
+
+    @property
+    def started(self) -> float:
+        """When this attempt started, in Unix seconds. It tells attempts apart, across machines too."""
+        return self._identity.started
+
+    @property
+    def environment(self) -> Mapping[str, str]:
+        """The trainer's `command`, `program`, `cwd`, `python`, `host` and `pid`.
+
+        In a git repository also `git_commit` and `git_branch`. In a forked run also `forked_from`.
+        """
+        return self._identity.environment
+
+    @property
+    def dir(self) -> Path:
+        """The run's folder, which holds its journal."""
+        return self._dir
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """JSON values that belong to the plugin being called, carried from one attempt to the next.
+
+        A tracker's are saved at each flush, a callback's in `state_dict()`.
+        """
+        return self._state
+
+    def warn(self, message: str) -> None:
+        """Show a warning in the training process. The same message is shown once."""
+        self._warn(message)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.project}/{self.name} id={self.id}>"

@@ -1,0 +1,1 @@
+"""The rich values that `run.log()` takes."""

@@ -1,0 +1,178 @@
+"""The contract between a run and its plugins.
+
+Mark an implementation with `trackhub.hookimpl` and take only the arguments you want. Plugins are called
+one at a time, in the order given. Whatever the trainer leaves out, each attempt arrives in this order:
+
+    on_open
+      on_pretrain_routine_start
+      on_pretrain_routine_end
+      on_train_start
+        on_train_epoch_start, on_train_batch_end..., on_fit_epoch_end    (steps may also lie outside epochs)
+      on_train_end
+      on_run_end
+    on_flush, on_close
+
+A failed or killed attempt goes from wherever it is straight to `on_run_end`. The data hooks fire anywhere
+between `on_pretrain_routine_start` and `on_run_end`.
+
+A callback gets each hook once, and its `run` is the live `trackhub.Run`. A tracker gets each hook at least
+once: after a crash or an exception, a new instance is opened and gets everything since the last
+acknowledged `on_flush` again. Arguments are shared among plugins, so do not change them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import pluggy
+
+if TYPE_CHECKING:
+    from trackhub.plugin import Artifact, Destination, Media, ReadBack, Row, RunInfo, Status
+
+_hookspec = pluggy.HookspecMarker("trackhub")
+
+
+# The lifecycle
+
+
+@_hookspec
+def on_pretrain_routine_start(run: RunInfo) -> None:
+    """Fires once per attempt, as its first event. A resumed run is a new attempt with the same `run.id`."""
+
+
+@_hookspec
+def on_pretrain_routine_end(run: RunInfo) -> None:
+    """Fires once per attempt, when model and data are ready, and always before `on_train_start`."""
+
+
+@_hookspec
+def on_train_start(run: RunInfo, params: Mapping[str, Any]) -> None:
+    """Fires once per attempt, before its first epoch or step. `params` is the whole config so far."""
+
+
+@_hookspec
+def on_train_epoch_start(run: RunInfo, epoch: int) -> None:
+    """Fires at the start of each epoch, counted from 0. The epoch before it has been closed."""
+
+
+@_hookspec
+def on_train_batch_end(run: RunInfo, step: int, metrics: Mapping[str, float]) -> None:
+    """Fires after each optimizer step, counted from 1. `metrics` has already passed `on_scalars`."""
+
+
+@_hookspec
+def on_fit_epoch_end(run: RunInfo, epoch: int, step: int, metrics: Mapping[str, float]) -> None:
+    """Fires once per epoch, after validation, but not for an epoch that a failure cut short.
+
+    `metrics` has the last value of each scalar logged in the epoch; all have passed `on_scalars`.
+    """
+
+
+@_hookspec
+def on_train_end(run: RunInfo, summary: Mapping[str, float | str]) -> None:
+    """Fires once, at a clean finish, a requested stop included. `summary` is the whole summary."""
+
+
+@_hookspec
+def on_run_end(run: RunInfo, status: Status, time: float) -> None:
+    """Fires last in every attempt. `status` is "finished", "failed" or "killed".
+
+    `time` is when the attempt ended, in Unix seconds. A tracker gets "killed" even after `kill -9`. An
+    old attempt can be synced after a newer one: compare `run.started` before overwriting a status.
+    """
+
+
+# The data
+
+
+@_hookspec
+def on_params(run: RunInfo, params: Mapping[str, Any]) -> None:
+    """Fires for the config and for each `log_params()`, with that call's params only.
+
+    They are nested JSON values with secrets masked. A key can come again with another value.
+    """
+
+
+@_hookspec
+def on_scalars(run: RunInfo, rows: Sequence[Row]) -> None:
+    """Fires with one or more rows, in the order logged. Every scalar is in exactly one row.
+
+    Steps can repeat and come in any order. Values can be NaN or infinite.
+    """
+
+
+@_hookspec
+def on_media(run: RunInfo, media: Media) -> None:
+    """Fires once for each image, histogram, table, confusion matrix, curve or text.
+
+    Later releases may add kinds of value, so pass over those that you do not know.
+    """
+
+
+@_hookspec
+def on_artifact(run: RunInfo, artifact: Artifact) -> None:
+    """Fires once for each file or folder. Its path is valid until the hook returns: read it, never move it.
+
+    Each new best checkpoint arrives during training, unless a better one has replaced it by then. The
+    last and the runners-up arrive just before the attempt ends, however it ends.
+    """
+
+
+@_hookspec
+def on_summary(run: RunInfo, summary: Mapping[str, float | str], step: int, time: float) -> None:
+    """Fires for each `log_summary()`, with that call's values only. They belong on no curve."""
+
+
+@_hookspec
+def on_rewind(run: RunInfo, step: int, time: float) -> None:
+    """Fires when training goes back to `step`: at a resume, or when `epochs()` starts over under `id=`.
+
+    Scalars and media that the tracker holds for later steps are out of date. It may hold none.
+    """
+
+
+# The plugin instance
+
+
+@_hookspec
+def on_configure(run: RunInfo, named: bool) -> Destination | None:
+    """Fires for trackers only, inside `start()` or `trackhub sync --to`, on an instance made for this call.
+
+    Turn options, variables and relative paths into a `Destination`, and raise `SetupError` for what cannot
+    work. This is the training process: import no SDK and contact no server. `named` is false when the
+    tracker was only discovered, and should then keep the run on this machine.
+    """
+
+
+@_hookspec
+def on_open(run: RunInfo) -> str | None:
+    """Fires once per instance, before any event. Return a link to the run, or the command that shows it.
+
+    A tracker can be opened in the middle of an attempt. `run.state` is then as of the last acknowledged
+    flush, and the tracker may hold more than that. The state is empty when delivery starts over, as it
+    does for a moved run, so find the run by `run.id`.
+    """
+
+
+@_hookspec
+def on_flush(run: RunInfo) -> bool | None:
+    """Fires about once a second while a tracker gets data, and at the end. Store what you have buffered.
+
+    Returning acknowledges everything so far, and `run.state` is saved with the cursor. Return False
+    instead while data is still on its way: delivery goes on, and the hook is called again. For a callback
+    it fires at `run.flush()` and at the end.
+    """
+
+
+@_hookspec
+def on_close(run: RunInfo) -> None:
+    """Fires once per instance, last, also after a hook has raised. Release what `on_open` took."""
+
+
+@_hookspec
+def on_read_back(run: RunInfo) -> ReadBack | None:
+    """Fires for `trackhub verify`, on a tracker instance that is never opened. Change nothing.
+
+    Return what the tracker holds for the run, under the names as logged, or None if it has no such run.
+    """

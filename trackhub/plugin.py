@@ -1,0 +1,31 @@
+"""What plugin authors use: the data that hooks carry, and helpers that more than one tracker needs."""
+
+from trackhub._data import Artifact, Destination, Media, ReadBack, RecordId, Row, Status
+from trackhub._errors import RecordRejected, RunRefused, SetupError
+from trackhub._files import copy, digest, writable_folder, write_atomically
+from trackhub._info import RunInfo
+from trackhub._locks import locked
+from trackhub._names import NameMap, flatten, merge, safe_name
+
+__all__ = [
+    "Artifact",
+    "Destination",
+    "Media",
+    "NameMap",
+    "ReadBack",
+    "RecordId",
+    "RecordRejected",
+    "Row",
+    "RunInfo",
+    "RunRefused",
+    "SetupError",
+    "Status",
+    "copy",
+    "digest",
+    "flatten",
+    "locked",
+    "merge",
+    "safe_name",
+    "writable_folder",
+    "write_atomically",
+]
