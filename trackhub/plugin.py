@@ -6,6 +6,7 @@ from trackhub._files import copy, digest, writable_folder, write_atomically
 from trackhub._info import RunInfo
 from trackhub._locks import locked
 from trackhub._names import NameMap, flatten, merge, safe_name
+from trackhub._values import as_csv, as_image, as_markdown, as_table
 
 __all__ = [
     "Artifact",
@@ -20,6 +21,10 @@ __all__ = [
     "RunRefused",
     "SetupError",
     "Status",
+    "as_csv",
+    "as_image",
+    "as_markdown",
+    "as_table",
     "copy",
     "digest",
     "flatten",

@@ -1,0 +1,91 @@
+"""What all rich values share: they hold either their content, or what was wrong with the input."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+_V = TypeVar("_V", bound="Value")
+
+
+class Content(Struct, frozen=True, kw_only=True):
+    """A value as the journal stores it. The fields of each subclass are part of the journal's format."""
+
+
+class Value:
+    """The base of `Image`, `Histogram`, `Table`, `ConfusionMatrix`, `Curve` and `Text`.
+
+    Building one never raises for bad data, since that would end a training. `run.log()` warns instead, and
+    reading an attribute raises `ValueError`.
+    """
+
+    _content: Any = None
+    _problem: str | None = None
+
+    def _fill(self, convert: Callable[..., Content], *inputs: Any) -> None:
+        try:
+            self._content = convert(*inputs)
+        except ValueError as error:
+            self._problem = clean(str(error))
+        except Exception as error:
+            self._problem = clean(f"its input cannot be read ({type(error).__name__}: {error}).")
+
+    @classmethod
+    def _build(cls: type[_V], convert: Callable[..., Content], *inputs: Any) -> _V:
+        value = cls.__new__(cls)
+        value._fill(convert, *inputs)
+        return value
+
+    @classmethod
+    def _holding(cls: type[_V], content: Content) -> _V:
+        value = cls.__new__(cls)
+        value._content = content
+        return value
+
+    def _checked(self) -> Any:
+        if self._problem is not None:
+            raise ValueError(f"Bad {type(self).__name__}: {self._problem}")
+        return self._content
+
+    def _describe(self) -> str:
+        return ""
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Value):
+            return NotImplemented
+        return bool(self._problem == other._problem and self._content == other._content)
+
+    def __hash__(self) -> int:
+        return hash(repr(self._problem or type(self._content)))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self._problem or self._describe()}>"
+
+
+def clean(text: str) -> str:
+    """Return a plain `str` that UTF-8 can hold: lone surrogates are spelled out."""
+    return str.encode(text, "utf-8", "backslashreplace").decode()
+
+
+def refuse_past(limit: int, count: int, what: str, fix: str) -> None:
+    if count > limit:
+        raise ValueError(f"it has more than {limit:,} {what}. {fix}")
+
+
+def distinct(names: list[str]) -> list[str]:
+    """Number the repeats among `names`, since trackers use them as keys. ImageNet has two "crane"s."""
+    taken = set(names)
+    repeats: dict[str, int] = {}
+    result = []
+    for name in names:
+        numbered = name
+        if name in repeats:
+            while numbered in taken:
+                repeats[name] += 1
+                numbered = f"{name} ({repeats[name]})"
+            taken.add(numbered)
+        repeats.setdefault(name, 1)
+        result.append(numbered)
+    return result

@@ -1,0 +1,45 @@
+"""Rich values as the journal's plain data. The kinds and their fields are a permanent format."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+
+from trackhub._values.base import Content, Value
+from trackhub._values.confusion import ConfusionContent, ConfusionMatrix
+from trackhub._values.curve import Curve, CurveContent
+from trackhub._values.histogram import Histogram, HistogramContent
+from trackhub._values.image import Image, ImageContent
+from trackhub._values.table import Table, TableContent
+from trackhub._values.text import Text, TextContent
+
+_KINDS: dict[str, tuple[type[Value], type[Content]]] = {
+    "image": (Image, ImageContent),
+    "histogram": (Histogram, HistogramContent),
+    "table": (Table, TableContent),
+    "confusion_matrix": (ConfusionMatrix, ConfusionContent),
+    "curve": (Curve, CurveContent),
+    "text": (Text, TextContent),
+}
+
+
+def encode(value: Value) -> dict[str, Any]:
+    """Return plain data that msgpack can hold, or raise `ValueError` for a value built from bad input."""
+    content = value._checked()
+    for kind, (_, content_type) in _KINDS.items():
+        if isinstance(content, content_type):
+            return {"kind": kind, **msgspec.structs.asdict(content)}
+    raise ValueError(f"{type(value).__name__} is no kind of value that trackhub knows. Convert it to one.")
+
+
+def decode(data: Any) -> Value:
+    """Undo `encode`, or raise `ValueError`. The data may be a stranger's; unknown fields are ignored."""
+    kind = data.get("kind") if isinstance(data, dict) else None
+    if not isinstance(kind, str) or kind not in _KINDS:
+        raise ValueError(f"Unknown kind of value {kind!r:.40}. A newer trackhub may be able to read it.")
+    value_type, content_type = _KINDS[kind]
+    try:
+        return value_type._holding(msgspec.convert(data, content_type, builtin_types=(bytes,)))
+    except (msgspec.ValidationError, OverflowError) as error:
+        raise ValueError(f"Malformed {kind}: {error}") from None

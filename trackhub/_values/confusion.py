@@ -1,0 +1,163 @@
+"""Confusion matrices, which cost by their classes and not by their samples."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from trackhub._values.base import Content, Value, clean, distinct, refuse_past
+from trackhub._values.inputs import as_list, check_tallies, plain, same_length, tallies, vector
+
+MAX_CLASSES = 4_096
+_ONE_CLASS_EACH = "Pass one class per sample: scores.argmax(-1) for scores, .flatten() for masks."
+
+Labels = Iterable[Any] | Mapping[Any, Any] | None
+
+
+class ConfusionContent(Content, frozen=True):
+    labels: list[str]
+    counts: list[list[int | float]]
+    normalize: bool
+
+    def __post_init__(self) -> None:
+        size = len(self.counts)
+        refuse_past(MAX_CLASSES, size, "classes", "Merge some.")
+        if set(map(len, self.counts)) != {size}:
+            raise ValueError("its counts are not square. Pass one row and one column per class.")
+        if not len(set(self.labels)) == len(self.labels) == size:
+            raise ValueError(f"it has {size} classes and {len(set(self.labels))} labels. Pass one per class.")
+        for row in self.counts:
+            check_tallies(row)
+
+
+class ConfusionMatrix(Value):
+    """How often each true class was predicted as each class.
+
+    For class ids, `labels` has their names, as a list or as a dict by id. For classes that are strings, it
+    fixes their order. With `normalize`, trackers show each row as shares of its true class.
+    """
+
+    def __init__(self, y_true: Any, y_pred: Any, *, labels: Labels = None, normalize: bool = False) -> None:
+        self._fill(_convert, y_true, y_pred, labels, normalize)
+
+    @classmethod
+    def from_counts(cls, counts: Any, *, labels: Labels = None, normalize: bool = False) -> ConfusionMatrix:
+        """Take a square matrix with a row per true class and a column per predicted class."""
+        return cls._build(_from_counts, counts, labels, normalize)
+
+    @property
+    def _own(self) -> ConfusionContent:
+        content: ConfusionContent = self._checked()
+        return content
+
+    @property
+    def labels(self) -> list[str]:
+        """No two are the same."""
+        return self._own.labels
+
+    @property
+    def counts(self) -> list[list[float]]:
+        """`counts[true][predicted]`. Ints, unless `from_counts` got fractions."""
+        return self._own.counts
+
+    @property
+    def normalize(self) -> bool:
+        return self._own.normalize
+
+    @property
+    def cells(self) -> list[list[float]]:
+        """What to show: the counts, or with `normalize` each row's shares, computed at each use."""
+        if not self.normalize:
+            return self.counts
+        totals = [sum(row) or 1 for row in self.counts]
+        return [[count / total for count in row] for row, total in zip(self.counts, totals, strict=True)]
+
+    def _describe(self) -> str:
+        return f"{len(self.labels)} classes"
+
+
+def _convert(y_true: Any, y_pred: Any, labels: Labels, normalize: Any) -> ConfusionContent:
+    true, predicted = vector(y_true, "y_true", _ONE_CLASS_EACH), vector(y_pred, "y_pred", _ONE_CLASS_EACH)
+    same_length(true, predicted, "y_true and y_pred")
+    seen = _classes_in(true, "y_true") | _classes_in(predicted, "y_pred")
+    if len({isinstance(each, str) for each in seen}) > 1:
+        raise ValueError("its classes are partly strings and partly numbers. Pass one kind in both.")
+    classes, names = _name_classes(seen, labels)
+    refuse_past(MAX_CLASSES, len(classes), "classes", "Merge some.")
+    index = {each: position for position, each in enumerate(classes)}
+    for each in sorted(seen - index.keys()):
+        raise ValueError(
+            f"class {each!r:.40} is not among its {len(classes)} labels. "
+            "Pass a label for every class, or leave those samples out."
+        )
+    counts = _count(true, predicted, {each: index[each] for each in sorted(seen)}, len(classes))
+    return ConfusionContent(labels=_texts(names), counts=counts, normalize=bool(normalize))
+
+
+def _classes_in(samples: Any, name: str) -> set[Any]:
+    if not isinstance(samples, list):
+        import numpy as np
+
+        samples = np.unique(samples)[: MAX_CLASSES + 1].tolist()
+    classes = set()
+    for each in set(samples):
+        if isinstance(each, float) and each.is_integer():
+            each = int(each)
+        if not isinstance(each, (int, str)):
+            raise ValueError(f"{name} holds {each!r:.40}, which is no class id or name. {_ONE_CLASS_EACH}")
+        classes.add(each)
+    refuse_past(MAX_CLASSES, len(classes), "classes", "Merge some.")
+    return classes
+
+
+def _name_classes(seen: set[Any], labels: Labels) -> tuple[list[Any], list[Any]]:
+    if labels is None:
+        return sorted(seen), sorted(seen)
+    if isinstance(labels, Mapping):
+        classes = list(labels) if any(isinstance(each, str) for each in labels) else sorted(labels)
+        return classes, [labels[each] for each in classes]
+    names = _listed(labels)
+    if all(isinstance(name, str) for name in names) and not any(isinstance(each, str) for each in seen):
+        return list(range(len(names))), names
+    return names, names
+
+
+def _listed(labels: Any) -> list[Any]:
+    return [plain(label) for label in as_list(labels, "labels", MAX_CLASSES, "classes")]
+
+
+def _texts(names: list[Any]) -> list[str]:
+    return distinct([clean(str(name))[:1000] for name in names])
+
+
+def _count(true: Any, predicted: Any, index: dict[Any, int], size: int) -> list[list[float]]:
+    """`index` has the position of each class that occurs, in rising order of the classes."""
+    counts: list[list[float]]
+    if isinstance(true, list) or isinstance(predicted, list):
+        counts = [[0] * size for _ in range(size)]
+        for actual, guess in zip(as_list(true, "y_true"), as_list(predicted, "y_pred"), strict=True):
+            counts[index[actual]][index[guess]] += 1
+        return counts
+    import numpy as np
+
+    classes, positions = np.array(list(index), dtype=np.int64), np.array(list(index.values()))
+    flat = np.zeros(size * size, dtype=np.int64)
+    chunk = 1 << 22
+    for start in range(0, len(true), chunk):
+        rows, columns = (
+            positions[np.searchsorted(classes, each[start : start + chunk].astype(np.int64, copy=False))]
+            for each in (true, predicted)
+        )
+        flat += np.bincount(rows * size + columns, minlength=size * size)
+    counts = flat.reshape(size, size).tolist()
+    return counts
+
+
+def _from_counts(matrix: Any, labels: Labels, normalize: Any) -> ConfusionContent:
+    rows = as_list(matrix, "counts", MAX_CLASSES, "classes") if not hasattr(matrix, "iloc") else matrix.values
+    counts = [tallies(row, MAX_CLASSES, "classes") for row in rows]
+    if labels is None:
+        names = list(getattr(matrix, "columns", range(len(counts))))
+    else:
+        names = _name_classes(set(), labels)[1]
+    return ConfusionContent(labels=_texts(names), counts=counts, normalize=bool(normalize))

@@ -1,0 +1,186 @@
+"""Curves of y against x, precision-recall and ROC among them."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from itertools import pairwise
+from typing import Any
+
+from trackhub._values.base import Content, Value, clean, refuse_past
+from trackhub._values.inputs import numbers, same_length
+
+# W&B draws no more rows of a table.
+MAX_POINTS = 10_000
+_MAX_THRESHOLDS = 2_000
+_ONE_LINE = "Log one Curve per line."
+_ONE_CLASS = "For class k, pass y_true == k and scores[:, k]."
+
+
+class CurveContent(Content, frozen=True):
+    x: list[float]
+    y: list[float]
+    x_label: str
+    y_label: str
+
+    def __post_init__(self) -> None:
+        same_length(self.x, self.y, "x and y")
+        refuse_past(MAX_POINTS, len(self.x), "points", "Log fewer.")
+        if not all(map(math.isfinite, self.x + self.y)):
+            raise ValueError("a point is NaN or infinite.")
+
+
+class Curve(Value):
+    """A line through the points in the order given. Points with a NaN or infinite part are left out."""
+
+    def __init__(self, x: Any, y: Any, *, x_label: str = "x", y_label: str = "y") -> None:
+        self._fill(_convert, x, y, x_label, y_label)
+
+    @classmethod
+    def pr(cls, y_true: Any, scores: Any) -> Curve:
+        """Precision against rising recall. `y_true` is 1 or True for the class that high scores stand for."""
+        return cls._build(_precision_recall, y_true, scores)
+
+    @classmethod
+    def roc(cls, y_true: Any, scores: Any) -> Curve:
+        """The true against the false positive rate. `y_true` is as for `pr`."""
+        return cls._build(_roc, y_true, scores)
+
+    @property
+    def _own(self) -> CurveContent:
+        content: CurveContent = self._checked()
+        return content
+
+    @property
+    def x(self) -> list[float]:
+        return self._own.x
+
+    @property
+    def y(self) -> list[float]:
+        return self._own.y
+
+    @property
+    def x_label(self) -> str:
+        return self._own.x_label
+
+    @property
+    def y_label(self) -> str:
+        return self._own.y_label
+
+    def _describe(self) -> str:
+        return f"{self.y_label} against {self.x_label}, {len(self.x)} points"
+
+
+def _pair(first: Any, second: Any, names: tuple[str, str], fix: str) -> tuple[Any, Any]:
+    """Return two lists of floats, or two arrays."""
+    first, second = numbers(first, names[0], fix), numbers(second, names[1], fix)
+    same_length(first, second, " and ".join(names))
+    if isinstance(first, list) and isinstance(second, list):
+        return first, second
+    import numpy as np
+
+    return np.asarray(first), np.asarray(second)
+
+
+def _picked(x: Any, y: Any, kept: Any, x_label: Any, y_label: Any) -> CurveContent:
+    return CurveContent(
+        x=[float(x[index]) for index in kept],
+        y=[float(y[index]) for index in kept],
+        x_label=clean(str(x_label))[:1000],
+        y_label=clean(str(y_label))[:1000],
+    )
+
+
+def _convert(x: Any, y: Any, x_label: Any, y_label: Any) -> CurveContent:
+    x, y = _pair(x, y, ("x", "y"), _ONE_LINE)
+    if isinstance(x, list):
+        finite = [index for index in range(len(x)) if math.isfinite(x[index]) and math.isfinite(y[index])]
+        x, y = [x[index] for index in finite], [y[index] for index in finite]
+    else:
+        import numpy as np
+
+        mask = np.isfinite(x) & np.isfinite(y)
+        x, y = x[mask], y[mask]
+    if not len(x):
+        raise ValueError("it has no finite point. Pass at least one that is neither NaN nor infinite.")
+    return _picked(x, y, range(len(x)) if len(x) <= MAX_POINTS else _extremes(y), x_label, y_label)
+
+
+def _extremes(y: Any) -> list[int]:
+    """Pick both ends, and the lowest and highest point of each stretch, so that no spike is lost."""
+    kept = {0, len(y) - 1}
+    stretches = MAX_POINTS // 2 - 1
+    for start, end in pairwise(len(y) * index // stretches for index in range(stretches + 1)):
+        part = y[start:end]
+        if isinstance(part, list):
+            kept.update((start + part.index(min(part)), start + part.index(max(part))))
+        else:
+            kept.update((start + int(part.argmin()), start + int(part.argmax())))
+    return sorted(kept)
+
+
+def _precision_recall(y_true: Any, scores: Any) -> CurveContent:
+    hits, misses = _ranked(y_true, scores)
+    if not hits[-1]:
+        raise ValueError(f"y_true has no positive sample, so recall is undefined. {_ONE_CLASS}")
+    recall = [hit / hits[-1] for hit in hits]
+    precision = [hit / (hit + miss) if hit + miss else 1.0 for hit, miss in zip(hits, misses, strict=True)]
+    return _picked(recall, precision, range(len(hits)), "recall", "precision")
+
+
+def _roc(y_true: Any, scores: Any) -> CurveContent:
+    hits, misses = _ranked(y_true, scores)
+    if not (hits[-1] and misses[-1]):
+        raise ValueError("y_true has one class only, so a rate is undefined. Pass samples of both.")
+    x, y = [miss / misses[-1] for miss in misses], [hit / hits[-1] for hit in hits]
+    return _picked(x, y, range(len(hits)), "false positive rate", "true positive rate")
+
+
+def _ranked(y_true: Any, scores: Any) -> tuple[list[int], list[int]]:
+    """Count the true and the false positives at falling thresholds, from one that nothing reaches."""
+    y_true, scores = _pair(y_true, scores, ("y_true", "scores"), _ONE_CLASS)
+    hits, misses = (_rank_lists if isinstance(scores, list) else _rank_arrays)(y_true, scores)
+    kept = range(len(hits)) if len(hits) <= _MAX_THRESHOLDS else _spread(hits, misses)
+    return [int(hits[index]) for index in kept], [int(misses[index]) for index in kept]
+
+
+def _check_samples(classes: set[float], any_nan: bool) -> None:
+    if not (classes <= {0, 1} or classes <= {-1, 1}):
+        raise ValueError(f"y_true holds other values than 0 and 1. {_ONE_CLASS}")
+    if any_nan:
+        raise ValueError("scores holds NaN, which cannot be ranked. Leave those samples out.")
+
+
+def _rank_lists(y_true: list[float], scores: list[float]) -> tuple[Any, Any]:
+    _check_samples(set(y_true), any(map(math.isnan, scores)))
+    hits, misses, threshold = [0], [0], None
+    for score, truth in sorted(zip(scores, y_true, strict=True), reverse=True):
+        if score != threshold:
+            hits.append(hits[-1])
+            misses.append(misses[-1])
+            threshold = score
+        (hits if truth == 1 else misses)[-1] += 1
+    return hits, misses
+
+
+def _rank_arrays(y_true: Any, scores: Any) -> tuple[Any, Any]:
+    import numpy as np
+
+    _check_samples(set(np.unique(y_true)[:3].tolist()), bool(np.isnan(scores).any()))
+    order = np.argsort(scores)[::-1]
+    scores = scores[order]
+    ends = np.flatnonzero(np.append(scores[1:] != scores[:-1], True))
+    hits = np.cumsum((y_true == 1)[order])[ends]
+    return np.append(0, hits), np.append(0, ends + 1 - hits)
+
+
+def _spread(hits: Any, misses: Any) -> list[int]:
+    """Pick thresholds evenly along each of the two rates, so that a rare class keeps its detail."""
+    kept = {0, len(hits) - 1}
+    marks = _MAX_THRESHOLDS // 4 - 1
+    for counts in (hits, misses):
+        for mark in range(1, marks + 1):
+            index = bisect_left(counts, int(counts[-1]) * mark / marks)
+            # The point before is kept too, since tied scores make jumps.
+            kept.update((max(index - 1, 0), index))
+    return sorted(kept)

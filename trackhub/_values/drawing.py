@@ -1,0 +1,217 @@
+"""Rich values as pictures, drawn with Pillow alone."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from trackhub._values.base import Value
+from trackhub._values.confusion import ConfusionMatrix
+from trackhub._values.curve import Curve
+from trackhub._values.histogram import Histogram
+from trackhub._values.image import Image
+
+_INK, _GRID, _BLUE, _DARK_BLUE = "#202428", "#e2e5e9", "#2b6cb8", "#0b3a75"
+# Pages show pictures at about half their size, so the type is large.
+_TYPE = 22
+_MAX_NUMBERED_CLASSES = 25
+_MAX_LABELS = 100
+
+
+def as_image(value: Value) -> Image:
+    """Return an Image as it is, and draw a Histogram, ConfusionMatrix or Curve as a PNG. Needs Pillow."""
+    if isinstance(value, Image):
+        return value
+    if isinstance(value, Histogram):
+        return Image(_histogram(value))
+    if isinstance(value, Curve):
+        return Image(_curve(value))
+    if isinstance(value, ConfusionMatrix):
+        return Image(_matrix(value))
+    raise TypeError(f"as_image() cannot draw a value of type {type(value).__name__}.")
+
+
+@functools.cache
+def _font(size: int) -> Any:
+    from PIL import ImageFont
+
+    # Pillow's own font has little beyond ASCII.
+    for name in ("DejaVuSans.ttf", "Arial Unicode.ttf", "arial.ttf"):
+        with contextlib.suppress(OSError, ImportError):
+            return ImageFont.truetype(name, size)
+    return ImageFont.load_default(size)
+
+
+def _shortened(text: str, length: int) -> str:
+    text = " ".join(text.split())
+    # The end stays, since that is where long names tend to differ.
+    return text if len(text) <= length else f"{text[: length - 11]}...{text[-8:]}"
+
+
+class _Canvas:
+    def __init__(self, width: int, height: int) -> None:
+        from PIL import Image as Pillow
+        from PIL import ImageDraw
+
+        self.picture = Pillow.new("RGB", (width, height), "white")
+        self.draw = ImageDraw.Draw(self.picture)
+
+    def text(self, x: float, y: float, text: str, anchor: str, size: int = _TYPE, color: str = _INK) -> None:
+        self.draw.text((x, y), text, fill=color, font=_font(size), anchor=anchor)
+
+    def upright_text(self, x: float, top: float, text: str, size: int = _TYPE) -> None:
+        """Write from bottom to top, centred on `x` and ending at `top`."""
+        from PIL import Image as Pillow
+        from PIL import ImageDraw
+
+        mask = Pillow.new("L", (int(_font(size).getlength(text)) + 2, 2 * size))
+        ImageDraw.Draw(mask).text((0, size), text, fill=255, font=_font(size), anchor="lm")
+        self.picture.paste(_INK, (round(x) - size, round(top)), mask.rotate(90, expand=True))
+
+
+class _Axis:
+    """Round ticks for a range, and each value's place along it from 0 to 1."""
+
+    def __init__(self, low: float, high: float) -> None:
+        # Ranges at the very ends of what floats can hold are cut, so that nothing below overflows.
+        low, high = (min(max(each, -1e300), 1e300) for each in (low, high))
+        if high - low <= max(abs(low) * 1e-12, 1e-300):
+            margin = abs(low) * 0.05 if abs(low) > 1e-290 else 0.5
+            low, high = low - margin, high + margin
+        self._low, self._span = low, high - low
+        power = 10.0 ** math.floor(math.log10(self._span / 5))
+        step = next(power * factor for factor in (1, 2, 5, 10) if self._span / (power * factor) <= 6.5)
+        marks = range(math.ceil(low / step - 1e-6), math.floor(high / step + 1e-6) + 1)
+        digits = max(6, 2 + math.ceil(math.log10(max(abs(low), abs(high)) / step)))
+        self.ticks = [(mark * step, f"{mark * step:.{digits}g}") for mark in marks]
+
+    def place(self, value: float) -> float:
+        return 0.02 + 0.96 * min(max((value - self._low) / self._span, 0), 1)
+
+
+class _Chart(_Canvas):
+    def __init__(self, x: _Axis, y: _Axis, x_label: str, y_label: str) -> None:
+        super().__init__(800, 560)
+        self._x, self._y = x, y
+        widest_x, widest_y = (max(_font(_TYPE).getlength(text) for _, text in each.ticks) for each in (x, y))
+        self._left, self._right = max(60 + widest_y, widest_x / 2), 790 - widest_x / 2
+        self._top, self._bottom = 16, 480
+        every = math.ceil((widest_x + 16) * len(x.ticks) / (self._right - self._left))
+        for value, text in x.ticks[::every]:
+            across, _ = self.at(value, 0)
+            self.draw.line((across, self._top, across, self._bottom), _GRID, 2)
+            self.text(across, self._bottom + 8, text, "ma")
+        for value, text in y.ticks:
+            _, down = self.at(0, value)
+            self.draw.line((self._left, down, self._right, down), _GRID, 2)
+            self.text(self._left - 8, down, text, "rm")
+        self.draw.rectangle((self._left, self._top, self._right, self._bottom), outline=_INK)
+        self.text((self._left + self._right) / 2, 536, _shortened(x_label, 48), "mm")
+        y_label = _shortened(y_label, 34)
+        self.upright_text(22, (self._top + self._bottom - _font(_TYPE).getlength(y_label)) / 2, y_label)
+
+    def at(self, x: float, y: float) -> tuple[float, float]:
+        return (
+            self._left + self._x.place(x) * (self._right - self._left),
+            self._bottom - self._y.place(y) * (self._bottom - self._top),
+        )
+
+    def line(self, points: Sequence[tuple[float, float]]) -> None:
+        from PIL import Image as Pillow
+        from PIL import ImageDraw
+
+        # Pillow draws jagged lines, so this one is drawn larger and scaled down.
+        scale = 3
+        mask = Pillow.new("L", (self.picture.width * scale, self.picture.height * scale))
+        draw = ImageDraw.Draw(mask)
+        scaled = [(x * scale, y * scale) for x, y in points]
+        draw.line(scaled, 255, 3 * scale)
+        radius = (5 if len(points) <= 30 else 1.4) * scale
+        for x, y in scaled:
+            draw.ellipse((x - radius, y - radius, x + radius, y + radius), 255)
+        self.picture.paste(_BLUE, (0, 0), mask.reduce(scale))
+
+
+def _histogram(histogram: Histogram) -> Any:
+    edges, counts = histogram.edges, histogram.counts
+    chart = _Chart(_Axis(edges[0], edges[-1]), _Axis(0, max(counts) or 1), "value", "count")
+    for low, high, count in zip(edges, edges[1:], counts, strict=False):
+        if count:
+            (left, top), (right, bottom) = chart.at(low, count), chart.at(high, 0)
+            gap = 2 if right - left > 6 else 0
+            chart.draw.rectangle((left, min(top, bottom - 1), right - gap, bottom), _BLUE)
+    return chart.picture
+
+
+def _curve(curve: Curve) -> Any:
+    x, y = (min(curve.x), max(curve.x)), (min(curve.y), max(curve.y))
+    # A fixed frame lets one compare a precision-recall curve from step to step.
+    if x == (0, 1) and y[0] >= 0 and y[1] == 1:
+        y = (0, 1)
+    chart = _Chart(_Axis(*x), _Axis(*y), curve.x_label, curve.y_label)
+    chart.line([chart.at(*point) for point in zip(curve.x, curve.y, strict=True)])
+    return chart.picture
+
+
+def _matrix(matrix: ConfusionMatrix) -> Any:
+    cells, size = matrix.cells, len(matrix.labels)
+    cell = max(480 // size, 44) if size <= _MAX_NUMBERED_CLASSES else max(1400 // size, 1)
+    side = cell * size
+    every = 1 if size <= _MAX_LABELS else math.ceil(size / 50)
+    type_size = min(_TYPE, cell * every - 2)
+    labels = {index: _shortened(matrix.labels[index], 24) for index in range(0, size, every)}
+    widest = math.ceil(max(map(_font(type_size).getlength, labels.values())))
+    upright = widest > cell * every - 8
+    left, top = 60 + widest, 20
+    bottom = top + side + 8 + (widest if upright else type_size + 4)
+    peak = 1 if matrix.normalize else max(map(max, cells)) or 1
+    scale = [_number(peak * share, matrix.normalize) for share in (1, 0)]
+
+    canvas = _Canvas(left + side + 70 + int(_font(_TYPE).getlength(scale[0])), bottom + 52)
+    canvas.picture.paste(_shades(cells, peak, side, side), (left, top))
+    canvas.draw.rectangle((left - 1, top - 1, left + side, top + side), outline=_INK)
+    for index, label in labels.items():
+        middle = (index + 0.5) * cell
+        canvas.text(left - 8, top + middle, label, "rm", type_size)
+        if upright:
+            canvas.upright_text(left + middle, top + side + 8, label, type_size)
+        else:
+            canvas.text(left + middle, top + side + 8, label, "ma", type_size)
+    canvas.text(left + side / 2, bottom + 24, "predicted", "mm")
+    canvas.upright_text(22, top + side / 2 - 32, "actual")
+    legend = [[peak * level / 255] for level in range(255, -1, -1)]
+    canvas.picture.paste(_shades(legend, peak, 20, side), (left + side + 24, top))
+    canvas.text(left + side + 52, top, scale[0], "lt")
+    canvas.text(left + side + 52, top + side, scale[1], "ls")
+    if size <= _MAX_NUMBERED_CLASSES:
+        texts = [[_number(value, matrix.normalize) for value in row] for row in cells]
+        longest = max(_font(_TYPE).getlength(text) for row in texts for text in row)
+        number_size = max(6, min(_TYPE + 4, int(_TYPE * (cell - 6) / longest)))
+        for down, row in enumerate(cells):
+            for across, value in enumerate(row):
+                color = "white" if value > peak * 0.4 else _INK if value else "#aab0b8"
+                x, y = left + (across + 0.5) * cell, top + (down + 0.5) * cell
+                canvas.text(x, y, texts[down][across], "mm", number_size, color)
+    return canvas.picture
+
+
+def _shades(cells: list[list[float]], peak: float, width: int, height: int) -> Any:
+    from PIL import Image as Pillow
+    from PIL import ImageOps
+
+    # The root and the floor keep rare mistakes visible beside a strong diagonal.
+    levels = bytes(int(20 + 235 * (value / peak) ** 0.7) if value else 0 for row in cells for value in row)
+    gray = Pillow.frombytes("L", (len(cells[0]), len(cells)), levels)
+    colored = ImageOps.colorize(gray, black="white", mid="#5b9bd8", white=_DARK_BLUE)
+    return colored.resize((width, height), Pillow.Resampling.NEAREST)
+
+
+def _number(value: float, share: bool) -> str:
+    if not value:
+        return "0"
+    if share:
+        return f"{value:.2f}"
+    return str(value) if isinstance(value, int) and value < 10**7 else f"{value:.3g}"

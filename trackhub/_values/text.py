@@ -1,0 +1,39 @@
+"""Plain text."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from trackhub._values.base import Content, Value, clean, refuse_past
+
+MAX_CHARACTERS = 20_000_000
+
+
+class TextContent(Content, frozen=True):
+    text: str
+
+
+class Text(Value):
+    """Text that is shown as it is, never as Markdown or HTML."""
+
+    def __init__(self, text: str) -> None:
+        self._fill(_convert, text)
+
+    @property
+    def _own(self) -> TextContent:
+        content: TextContent = self._checked()
+        return content
+
+    @property
+    def text(self) -> str:
+        return self._own.text
+
+    def _describe(self) -> str:
+        return repr(self.text[:40])
+
+
+def _convert(text: Any) -> TextContent:
+    if not isinstance(text, str):
+        raise ValueError(f"its input is of type {type(text).__name__}. Pass a string, or use a Table.")
+    refuse_past(MAX_CHARACTERS, len(text), "characters", "Write it to a file for run.log_artifact().")
+    return TextContent(text=clean(text))
