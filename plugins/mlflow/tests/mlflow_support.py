@@ -1,0 +1,86 @@
+"""What the MLflow tests share."""
+
+import functools
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import mlflow_store
+from mlflow import MlflowClient
+
+import trackhub
+
+
+@functools.cache
+def _empty_database():
+    folder = tempfile.TemporaryDirectory()
+    MlflowClient(f"sqlite:///{folder.name}/mlflow.db")
+    return folder
+
+
+def new_database(folder):
+    """MLflow takes seconds to create a database, so most tests copy one."""
+    shutil.copy(Path(_empty_database().name, "mlflow.db"), folder)
+    return f"sqlite:///{folder}/mlflow.db"
+
+
+class Place:
+    """One test's project in a tracking store."""
+
+    def __init__(self, uri, project):
+        self.uri, self.project = uri, project
+        self.client = MlflowClient(uri, uri)
+
+    def start(self, options=(), **arguments):
+        options = {"tracking_uri": self.uri, "inline": True, **dict(options)}
+        return trackhub.start(self.project, trackers={"mlflow": options}, **arguments)
+
+    def runs(self):
+        experiment = self.client.get_experiment_by_name(self.project)
+        return (
+            self.client.search_runs([experiment.experiment_id], order_by=["start_time"]) if experiment else []
+        )
+
+    @property
+    def run(self):
+        (run,) = self.runs()
+        return run
+
+    def stored(self):
+        return mlflow_store.read(self.client, self.run)
+
+    def paths(self, folder=None):
+        return mlflow_store.paths(self.client, self.run.info.run_id, folder)
+
+    def content(self, path):
+        return mlflow_store.content(self.client, self.run.info.run_id, path)
+
+    def versions(self):
+        found = self.client.search_model_versions(f"run_id = '{self.run.info.run_id}'")
+        return sorted(found, key=lambda version: (version.name, int(version.version)))
+
+
+def file(path, content):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+    return path
+
+
+def forget_delivery(run):
+    (run.dir / "trackers" / "mlflow" / "cursor.json").unlink()
+
+
+def command(*arguments, **options):
+    arguments = [sys.executable, "-m", "trackhub", *map(str, arguments)]
+    return subprocess.run(arguments, capture_output=True, text=True, **options)
+
+
+def eventually(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "The condition never came true."
+        time.sleep(0.1)

@@ -1,0 +1,215 @@
+"""Files, models and checkpoints.
+
+A tag points at the version that is the newest of a name, and one at the holder of each alias. It is set
+when the upload is whole, and only then is a replaced checkpoint deleted.
+"""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from trackhub.plugin import Artifact, NameMap, RecordRejected, safe_name
+from trackhub_mlflow import _names
+from trackhub_mlflow._errors import is_denied
+from trackhub_mlflow._registry import Registry
+from trackhub_mlflow._run import StoredRun
+
+_NEWEST = "trackhub.artifact."
+_ALIAS = "trackhub.alias."
+
+
+class Pointer(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    path: str
+    name: str
+    slot: str | None = None
+    is_folder: bool = False
+    renamed_inside: bool = False
+    step: int
+    logged: tuple[float, float]
+    """When the attempt started, and the time of the call."""
+    metadata: Mapping[str, Any] = {}
+    """A checkpoint's, which is registered when the hook that brought it is long past."""
+
+    @property
+    def folder(self) -> str:
+        return self.path if self.is_folder else posixpath.dirname(self.path)
+
+
+def pointers(tags: Mapping[str, str]) -> Iterator[Pointer]:
+    """Yield the newest version per name and slot."""
+    for key, text in tags.items():
+        if key.startswith((_NEWEST, _ALIAS)):
+            pointer = msgspec.json.decode(text, type=Pointer)
+            if key == _tag(pointer.name, pointer.slot):
+                yield pointer
+
+
+class Artifacts:
+    def __init__(self, run: StoredRun) -> None:
+        self._run = run
+        self._registry = Registry(run)
+        self._file_name = NameMap(run.info, _names.repair_file_name, max_bytes=240)
+
+    def log(self, artifact: Artifact) -> None:
+        self._run.refresh()
+        if artifact.slot:
+            self._log_checkpoint(artifact)
+        elif artifact.type == "model" or artifact.aliases:
+            self._log_version(artifact)
+        else:
+            self._log_in_place(artifact)
+
+    def register_checkpoints(self) -> None:
+        """A registered version stays for ever, so of an attempt's many best ones only the final is."""
+        if not self._run.store.settings.register_models:
+            return
+        self._run.refresh()
+        # The best goes last, so that it is also the registry's latest.
+        for pointer in sorted(pointers(self._run.tags), key=lambda each: each.slot == "best"):
+            if pointer.slot and pointer.logged[0] <= self._run.info.started:
+                self._registry.register(pointer.name, pointer.folder, [pointer.slot], pointer.metadata)
+
+    def _log_in_place(self, artifact: Artifact) -> None:
+        root = f"files/{self._file_name(artifact.name)}"
+        is_root = artifact.path.name == artifact.name or artifact.path.is_dir()
+        path = root if is_root else f"{root}/{self._file_name(artifact.path.name)}"
+        pointer, files = self._plan(artifact, path)
+        previous = self._holder(artifact.name, None)
+        if previous and (previous == pointer or previous.logged > pointer.logged):
+            return
+        if previous and (was_folder := self._run.entries("files").get(root)) is not None:
+            if was_folder == (root in files):
+                self._delete(root)
+            elif was_folder:
+                for leftover in set(self._run.files(root)) - set(files):
+                    self._delete(leftover)
+        self._upload(artifact, pointer, files)
+        self._point(None, pointer)
+
+    def _log_version(self, artifact: Artifact) -> None:
+        kind = "models" if artifact.type == "model" else "versions"
+        pointer, files = self._plan(artifact, self._version_path(kind, artifact))
+        is_model = artifact.type == "model"
+        stored = self._holder(artifact.name, None) == pointer
+        if not stored and not (is_model and self._registry.version(artifact.name, pointer.folder)):
+            self._upload(artifact, pointer, files)
+        aliases = [alias for alias in artifact.aliases if self._point(alias, pointer)]
+        self._point(None, pointer)
+        if is_model:
+            self._registry.register(artifact.name, pointer.folder, aliases, artifact.metadata)
+
+    def _log_checkpoint(self, artifact: Artifact) -> None:
+        pointer, files = self._plan(artifact, self._version_path("checkpoints", artifact))
+        previous = self._holder(artifact.name, artifact.slot)
+        if previous and previous.logged > pointer.logged:
+            return
+        if previous != pointer:
+            self._upload(artifact, pointer, files)
+            self._run.refresh()
+            if not self._point(artifact.slot, pointer):
+                self._delete(_version_folder(pointer))
+                return
+        kept = _version_folder(pointer)
+        if self._run.superseded:
+            # Any other folder may be an upload that the newer attempt is in the middle of.
+            replaced = {_version_folder(previous)} if previous and previous.slot else set()
+        else:
+            parent = posixpath.dirname(kept)
+            replaced = {
+                path
+                for path in self._run.entries(parent)
+                if path.startswith(f"{parent}/{artifact.slot}-step-")
+            }
+        for folder in self._registry.unregistered(replaced - {kept}):
+            self._delete(folder)
+
+    def _version_path(self, kind: str, artifact: Artifact) -> str:
+        version = f"{artifact.slot}-{_version(artifact)}" if artifact.slot else _version(artifact)
+        return f"{kind}/{self._file_name(artifact.name)}/{version}/{self._file_name(artifact.path.name)}"
+
+    def _plan(self, artifact: Artifact, path: str) -> tuple[Pointer, dict[str, Path]]:
+        """Return the pointer to an artifact at `path`, and the local file for each stored path."""
+        is_folder = artifact.path.is_dir()
+        inner = [file.relative_to(artifact.path).parts for file in _files(artifact.path)]
+        files = {
+            "/".join([path, *map(self._file_name, parts)]): artifact.path.joinpath(*parts) for parts in inner
+        }
+        pointer = Pointer(
+            path=path,
+            name=artifact.name,
+            slot=artifact.slot,
+            is_folder=is_folder,
+            renamed_inside=any(self._file_name(part) != part for parts in inner for part in parts),
+            step=artifact.step,
+            logged=(self._run.info.started, artifact.time),
+            metadata=artifact.metadata if artifact.slot else {},
+        )
+        encoded = msgspec.json.encode(pointer)
+        if len(encoded) > _names.MAX_TAG_LENGTH:
+            raise RecordRejected(f"The artifact name {artifact.name[:80]!r}... is too long for MLflow.")
+        # As it will be read back, so that the two compare equal.
+        return msgspec.json.decode(encoded, type=Pointer), files
+
+    def _upload(self, artifact: Artifact, pointer: Pointer, files: Mapping[str, Path]) -> None:
+        for path, file in files.items():
+            self._run.upload(file, path)
+        if not artifact.slot and (artifact.metadata or artifact.type not in ("file", "model")):
+            about = {"path": pointer.path, "type": artifact.type, "metadata": artifact.metadata}
+            self._run.upload_json(
+                about, f"metadata/{self._file_name(artifact.name)}/{_version(artifact)}.json"
+            )
+
+    def _holder(self, name: str, alias: str | None) -> Pointer | None:
+        text = self._run.tags.get(_tag(name, alias))
+        return msgspec.json.decode(text, type=Pointer) if text else None
+
+    def _point(self, alias: str | None, pointer: Pointer) -> bool:
+        """Give the alias to a version, unless a newer one has it."""
+        holder = self._holder(pointer.name, alias)
+        if holder and holder.logged > pointer.logged:
+            return False
+        self._run.set_tags({_tag(pointer.name, alias): msgspec.json.encode(pointer).decode()})
+        return True
+
+    def _delete(self, path: str) -> None:
+        try:
+            self._run.delete(path)
+        except Exception as error:
+            # The right to log does not always come with the right to delete.
+            if not (is_denied(error) or isinstance(error, PermissionError | NotImplementedError)):
+                raise
+            self._run.info.warn(
+                "MLflow does not let this user delete files, so replaced ones stay in the run."
+            )
+
+
+def _tag(name: str, alias: str | None) -> str:
+    key = safe_name(name, _names.repair_flat_key, max_bytes=160)
+    if alias is None:
+        return _NEWEST + key
+    alias = safe_name(alias, lambda text: re.sub(r"[^\w-]", "_", text), max_bytes=64)
+    return f"{_ALIAS}{key}.{alias}"
+
+
+def _version(artifact: Artifact) -> str:
+    return f"step-{artifact.step}-{_names.short_hash(artifact.id)}"
+
+
+def _version_folder(pointer: Pointer) -> str:
+    return posixpath.dirname(pointer.path)
+
+
+def _files(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Yield a file, or a folder's files. Links are followed, except those that form a loop."""
+    if path.is_file():
+        yield path
+    elif path.is_dir() and path.resolve() not in above:
+        for inner in sorted(path.iterdir()):
+            if inner.name != ".trackhub":
+                yield from _files(inner, above | {path.resolve()})

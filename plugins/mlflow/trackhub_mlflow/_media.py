@@ -1,0 +1,114 @@
+"""Rich values, as the files that MLflow's page looks for.
+
+`log_image` names its files at random and `log_table` appends, so both would duplicate a value that is
+delivered again. Here each file is named after its record.
+"""
+
+from __future__ import annotations
+
+import io
+import json
+import math
+import posixpath
+import re
+
+import trackhub
+from trackhub.plugin import Media, NameMap, as_csv, as_image, as_table
+from trackhub_mlflow import _names
+from trackhub_mlflow._run import StoredRun
+
+_LOGGED_TABLES = "mlflow.loggedArtifacts"
+_PREVIEW_PIXELS = 640
+_STEP_AND_TIME = re.compile(r"step\+(-?\d+)\+timestamp\+(\d+)\+")
+
+
+class MediaFiles:
+    def __init__(self, run: StoredRun) -> None:
+        self._run = run
+        # Step, time and record share the 255 bytes of a file's name.
+        self._key = NameMap(run.info, _repair, max_bytes=150)
+
+    def log(self, media: Media) -> None:
+        value = media.value
+        self._run.note_step(media.step)
+        if isinstance(value, trackhub.Image):
+            self._log_image(media, value)
+            if value.caption:
+                self._run.upload(value.caption.encode(), self._path("captions", media, "txt"))
+        elif isinstance(value, trackhub.Histogram | trackhub.ConfusionMatrix | trackhub.Curve):
+            self._log_image(media, as_image(value))
+            self._run.upload(as_csv(as_table(value)).encode(), self._path("charts", media, "csv"))
+        elif isinstance(value, trackhub.Table):
+            self._log_table(self._path("tables", media, "json"), value)
+        elif isinstance(value, trackhub.Text):
+            self._run.upload(value.text.encode(), self._path("text", media, "txt"))
+
+    def has_values_after(self, step: int, time: float) -> bool:
+        paths = (path for folder in ("images", "tables", "text") for path in self._run.files(folder))
+        matches = filter(None, map(_STEP_AND_TIME.search, paths))
+        return any(int(match[1]) > step and int(match[2]) <= _names.milliseconds(time) for match in matches)
+
+    def _name(self, media: Media) -> str:
+        return self._key(media.name).replace("/", "~")
+
+    def _path(self, folder: str, media: Media, suffix: str) -> str:
+        return f"{folder}/{self._name(media)}/{_stamp(media, digits=8)}.{suffix}"
+
+    def _log_image(self, media: Media, image: trackhub.Image) -> None:
+        stem = f"images/{self._name(media)}+{_stamp(media)}"
+        full, preview = _png_and_preview(image)
+        self._run.upload(full, f"{stem}.png")
+        self._run.upload(preview, f"{stem}+compressed.webp")
+        self._run.set_tags({"mlflow.loggedImages": "True"})
+
+    def _log_table(self, path: str, table: trackhub.Table) -> None:
+        # A browser cannot parse NaN or Infinity.
+        rows = [
+            [str(cell) if isinstance(cell, float) and not math.isfinite(cell) else cell for cell in row]
+            for row in table.rows
+        ]
+        self._run.upload(json.dumps({"columns": list(table.columns), "data": rows}).encode(), path)
+        self._run.refresh()
+        listed = json.loads(self._run.tags.get(_LOGGED_TABLES, "[]"))
+        if (entry := {"path": path, "type": "table"}) not in listed:
+            listed.append(entry)
+            while len(json.dumps(listed)) > _names.MAX_TAG_LENGTH:
+                listed.remove(_least_needed(listed))
+            self._run.set_tags({_LOGGED_TABLES: json.dumps(listed)})
+
+
+def _least_needed(listed: list[dict[str, str]]) -> dict[str, str]:
+    """Return the oldest of our tables, sparing each name's newest while there are others."""
+    ours = [entry for entry in listed if _STEP_AND_TIME.search(entry["path"])]
+    newest = {posixpath.dirname(entry["path"]): entry for entry in ours}
+    return next((entry for entry in ours if entry not in newest.values()), ours[0])
+
+
+def _stamp(media: Media, digits: int = 1) -> str:
+    time, record = _names.milliseconds(media.time), _names.short_hash(media.id)
+    return f"step+{media.step:0{digits}}+timestamp+{time}+{record}"
+
+
+def _repair(name: str) -> str:
+    """The page splits a file's name at "+" or "%", and reads "~" and "#" as "/"."""
+    return _names.repair_key(name.replace(":", "_"))
+
+
+def _png_and_preview(image: trackhub.Image) -> tuple[bytes, bytes]:
+    """The page shows a WebP in its charts, opens a PNG on a click, and knows no other format."""
+    import PIL.Image
+
+    with PIL.Image.open(io.BytesIO(image.data)) as opened:
+        picture = opened.convert("RGBA" if opened.has_transparency_data else "RGB")
+    full, preview = io.BytesIO(), io.BytesIO()
+    if image.format != "png":
+        picture.save(full, "PNG")
+    scale = _PREVIEW_PIXELS / max(picture.size)
+    # A browser would blur a small image, such as an 8x8 digit, when it enlarges it.
+    enlarge = scale >= 2
+    if enlarge or scale < 1:
+        size = max(1, round(picture.width * scale)), max(1, round(picture.height * scale))
+        resampling = PIL.Image.Resampling
+        picture = picture.resize(size, resampling.NEAREST if enlarge else resampling.LANCZOS)
+    picture.save(preview, "WEBP", lossless=enlarge, quality=90, method=0)
+    return full.getvalue() or image.data, preview.getvalue()

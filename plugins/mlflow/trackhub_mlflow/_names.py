@@ -1,0 +1,86 @@
+"""The names, and the forms of values, that MLflow takes."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterable
+
+from trackhub.plugin import NameMap, RunInfo
+
+ID = "trackhub.id"
+ATTEMPT = "trackhub.attempt"
+RESUMED_AT = "trackhub.resumed_at"
+REWIND = "trackhub.rewind"
+CHANGED_PARAM = "trackhub.param."
+SUMMARY = "summary/"
+
+MAX_KEY_LENGTH = 250
+MAX_PARAM_LENGTH = 6000
+MAX_TAG_LENGTH = 8000
+
+
+class Keys:
+    """Legal keys among one run's metrics, params or tags."""
+
+    def __init__(
+        self,
+        run: RunInfo,
+        *,
+        prefix: str = "",
+        reserved: tuple[str, ...] = (),
+        files: Iterable[str] | None = None,
+    ) -> None:
+        """`files` are the keys in use in a file store, where `time` and `time/load` would clash."""
+        self._prefix = prefix
+        self._reserved = reserved
+        self._files = None if files is None else set(files)
+        self._map = NameMap(run, self._repair, max_bytes=MAX_KEY_LENGTH - len(prefix))
+
+    def __call__(self, name: str) -> str:
+        key = self._prefix + self._map(name)
+        if self._files is not None:
+            self._files.add(key)
+        return key
+
+    def _repair(self, name: str) -> str:
+        key = repair_key(name)
+        if key.startswith(self._reserved) or self._clashes(self._prefix + key):
+            return "_" + key.replace("/", "_")
+        return key
+
+    def _clashes(self, key: str) -> bool:
+        return any(key.startswith(f"{used}/") or used.startswith(f"{key}/") for used in self._files or ())
+
+
+def repair_key(name: str) -> str:
+    """MLflow wants word characters and ` .-:/`, in the form of a normalised relative path."""
+    parts = re.sub(r"[^\w .\-:/]", "_", name).split("/")
+    key = "/".join("_" if part in ("", ".", "..") else part for part in parts)
+    return f"_{key}" if key.startswith("..") else key
+
+
+def repair_flat_key(name: str) -> str:
+    return repair_key(name.replace("/", "_"))
+
+
+def repair_file_name(name: str) -> str:
+    """MLflow puts an artifact's path into a URL without quoting it."""
+    return re.sub(r"^\.\.|^\.$|[/\\#?%;\x00-\x1f\x7f]", "_", name)
+
+
+def shortened(text: str, limit: int) -> str:
+    """The hash tells a change in the part that was cut."""
+    text = text.replace("\0", "\ufffd")  # PostgreSQL cannot store it.
+    if len(text) <= limit:
+        return text
+    mark = f"... [shortened from {len(text)} characters, {short_hash(text)}]"
+    return text[: limit - len(mark)] + mark
+
+
+def short_hash(text: object) -> str:
+    return hashlib.sha256(str(text).encode()).hexdigest()[:10]
+
+
+def milliseconds(seconds: float) -> int:
+    return int(seconds * 1000)

@@ -1,0 +1,176 @@
+"""Opening a tracking store, and finding a trackhub run in it."""
+
+from __future__ import annotations
+
+import contextlib
+import getpass
+import os
+import shlex
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import quote
+
+from mlflow import MlflowClient
+from mlflow.entities import Experiment, Run, ViewType
+
+from trackhub.plugin import RunInfo, RunRefused, locked, safe_name
+from trackhub_mlflow import _names, _uris
+from trackhub_mlflow._errors import deleted, ignoring
+from trackhub_mlflow._settings import Settings, current_workspace
+
+_TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
+_SHORT_TIMEOUT = 25
+_SLOW_BYTES_PER_SECOND = 1_000_000
+
+
+class Store:
+    def __init__(self, settings: Settings) -> None:
+        # MLflow takes the workspace from the process, and not per client.
+        if settings.workspace != current_workspace():
+            fix = (
+                f"Set MLFLOW_WORKSPACE={settings.workspace}"
+                if settings.workspace
+                else "Unset MLFLOW_WORKSPACE"
+            )
+            raise RunRefused(f"This run was started in another MLflow workspace. {fix}.")
+        if _in_worker():
+            # MLflow's own retries block for minutes, and trackhub retries anyway.
+            os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+            os.environ.setdefault(_TIMEOUT, str(_SHORT_TIMEOUT))
+        self.settings = settings
+        self.is_file_store = _uris.scheme(settings.tracking_uri) == "file"
+        registry_uri = settings.registry_uri
+        for uri in (settings.tracking_uri, registry_uri):
+            if uri and (path := _uris.sqlite_path(uri)) and not path.exists():
+                _create_database(path)
+        self.uri = _uris.with_credentials(settings.tracking_uri, "MLFLOW_TRACKING_URI")
+        if registry_uri == settings.tracking_uri:
+            registry_uri = self.uri
+        elif registry_uri:
+            registry_uri = _uris.with_credentials(registry_uri, "MLFLOW_REGISTRY_URI")
+        self.client = MlflowClient(self.uri, registry_uri)
+
+    def find(self, run: RunInfo) -> Run | None:
+        if self.settings.run_id and not run.parent:
+            return self._get(self.settings.run_id)
+        if (known := run.state.get("run_id")) and (found := self._get(known)):
+            return found
+        if run.parent:
+            parent = self.find(run.parent)
+            return self._search(parent.info.experiment_id, run) if parent else None
+        experiment = self._experiment(run)
+        return self._search(experiment.experiment_id, run) if experiment else None
+
+    def find_or_create(self, run: RunInfo) -> Run:
+        found = self.find(run) or self._create(run)
+        if found.info.lifecycle_stage != "active":
+            raise deleted("run", found.info.run_id)
+        if run.state.get("run_id", found.info.run_id) != found.info.run_id:
+            run.warn(f"This attempt goes to another MLflow run than the earlier {run.state['run_id']}.")
+        run.state["run_id"] = found.info.run_id
+        return found
+
+    def link(self, run: Run) -> str:
+        uri = _uris.without_credentials(self.settings.tracking_uri)
+        if _uris.scheme(uri) in ("http", "https"):
+            query = f"?workspace={quote(self.settings.workspace)}" if self.settings.workspace else ""
+            return f"{uri}/#/experiments/{run.info.experiment_id}/runs/{run.info.run_id}{query}"
+        if self.is_file_store or _uris.is_database(uri):
+            return f"mlflow ui --backend-store-uri {shlex.quote(uri)}"
+        return f"{uri}, run {run.info.run_id}"
+
+    def _get(self, run_id: str) -> Run | None:
+        with ignoring("RESOURCE_DOES_NOT_EXIST"):
+            return self.client.get_run(run_id)
+        return None
+
+    def _search(self, experiment_id: str, run: RunInfo) -> Run | None:
+        found = self.client.search_runs([experiment_id], f"tags.`{_names.ID}` = '{run.id}'", ViewType.ALL)
+        # A request that timed out can still create its run, after the retry has made the one in use.
+        return max(found, key=lambda each: _names.ATTEMPT in each.data.tags, default=None)
+
+    def _experiment(self, run: RunInfo) -> Experiment | None:
+        if not self.settings.experiment_id:
+            return self.client.get_experiment_by_name(self._experiment_name(run))
+        with ignoring("RESOURCE_DOES_NOT_EXIST"):
+            return self.client.get_experiment(self.settings.experiment_id)
+        raise RunRefused(f"MLflow has no experiment with the id {self.settings.experiment_id}.")
+
+    def _experiment_name(self, run: RunInfo) -> str:
+        return safe_name(self.settings.experiment or run.project, str.strip, max_bytes=500)
+
+    def _ensure_experiment(self, run: RunInfo) -> str:
+        if (experiment := self._experiment(run)) is None:
+            with ignoring("RESOURCE_ALREADY_EXISTS"), self._one_at_a_time_in_folder():
+                return self.client.create_experiment(
+                    self._experiment_name(run), self.settings.artifact_location
+                )
+            return self._ensure_experiment(run)
+        if experiment.lifecycle_stage != "active":
+            raise deleted("experiment", repr(experiment.name))
+        return str(experiment.experiment_id)
+
+    def _one_at_a_time_in_folder(self) -> contextlib.AbstractContextManager[None]:
+        """Unlike a database, the file store does not keep two jobs from creating the same name."""
+        if not self.is_file_store:
+            return contextlib.nullcontext()
+        return locked(_uris.folder(self.settings.tracking_uri) / ".trackhub.lock")
+
+    def _create(self, run: RunInfo) -> Run:
+        tags = {_names.ID: run.id, "mlflow.user": run.environment.get("user") or _current_user()}
+        if run.parent:
+            parent = self.find_or_create(run.parent).info
+            experiment_id, tags["mlflow.parentRunId"] = parent.experiment_id, parent.run_id
+        elif self.settings.run_id:
+            raise RunRefused(f"MLflow has no run with the id {self.settings.run_id}.")
+        else:
+            experiment_id = self._ensure_experiment(run)
+        # The worker of a child in another process may be creating this run too.
+        lock = run.dir / f"mlflow-{_names.short_hash(_uris.without_credentials(self.uri))}.lock"
+        with locked(lock) if run.dir.is_dir() else contextlib.nullcontext():
+            return self._search(experiment_id, run) or self.client.create_run(
+                experiment_id, _names.milliseconds(run.created), tags, _names.shortened(run.name, 250)
+            )
+
+
+@contextlib.contextmanager
+def patience_for(size: int) -> Iterator[None]:
+    """A server answers an upload only when it has passed the file on to its own storage."""
+    if not _in_worker() or os.environ.get(_TIMEOUT) != str(_SHORT_TIMEOUT):
+        yield
+        return
+    os.environ[_TIMEOUT] = str(_SHORT_TIMEOUT + size // _SLOW_BYTES_PER_SECOND)
+    try:
+        yield
+    finally:
+        os.environ[_TIMEOUT] = str(_SHORT_TIMEOUT)
+
+
+def _in_worker() -> bool:
+    return os.environ.get("TRACKHUB_WORKER") == "1"
+
+
+def _create_database(path: Path) -> None:
+    """Let MLflow build the database aside: a migration that is killed or raced leaves it unusable."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock, drafts = path.with_name(f".{path.name}.lock"), path.with_name(f".{path.name}.draft")
+    with locked(lock):
+        if not path.exists():
+            shutil.rmtree(drafts, ignore_errors=True)
+            draft = drafts / "mlflow.db"
+            SqlAlchemyStore(_uris.sqlite_uri(draft), (path.parent / "mlartifacts").as_uri()).engine.dispose()
+            if not path.exists():
+                draft.rename(path)
+            shutil.rmtree(drafts, ignore_errors=True)
+    lock.unlink(missing_ok=True)
+
+
+def _current_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "unknown"

@@ -1,0 +1,138 @@
+"""The hooks. MLflow is imported only once a run is opened or read."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from trackhub import hookimpl
+from trackhub.plugin import Artifact, Destination, Media, ReadBack, Row, RunInfo, Status
+from trackhub_mlflow._errors import translated
+from trackhub_mlflow._settings import Settings, pin
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+
+class MLflowTracker:
+    """Stores a run in MLflow. Each option that is left out follows MLflow's own variable.
+
+    Args:
+        tracking_uri: A server, a database or a path. The default is `sqlite:///mlflow.db`.
+        registry_uri: Where models are registered. The default is the tracking store.
+        experiment: The experiment's name. The default is the project.
+        experiment_id: An existing experiment, instead of a name.
+        run_id: An existing MLflow run to log to.
+        artifact_location: Where an experiment that has yet to be created keeps its files.
+        register_models: True registers each model as `<project>-<artifact name>`. A mapping from artifact
+            names to registered models' names registers only those.
+    """
+
+    requires = ("mlflow",)
+
+    def __init__(
+        self,
+        *,
+        tracking_uri: str | os.PathLike[str] | None = None,
+        registry_uri: str | os.PathLike[str] | None = None,
+        experiment: str | None = None,
+        experiment_id: str | int | None = None,
+        run_id: str | None = None,
+        artifact_location: str | os.PathLike[str] | None = None,
+        register_models: bool | Mapping[str, str] = False,
+        _joined: bool = False,
+        _workspace: str | None = None,
+    ) -> None:
+        self.native: MlflowClient | None = None
+        self._settings = Settings(
+            tracking_uri=_text(tracking_uri) or "",
+            registry_uri=_text(registry_uri),
+            experiment=_text(experiment),
+            experiment_id=_text(experiment_id),
+            run_id=run_id,
+            artifact_location=_text(artifact_location),
+            register_models=dict(register_models)
+            if isinstance(register_models, Mapping)
+            else register_models,
+            joined=_joined,
+            workspace=_workspace,
+        )
+
+    @hookimpl
+    def on_configure(self) -> Destination:
+        return pin(self._settings)
+
+    @hookimpl
+    def on_open(self, run: RunInfo) -> str:
+        from trackhub_mlflow import _artifacts, _media, _metrics, _params, _run, _store
+
+        with translated():
+            store = _store.Store(self._settings)
+            self.native = store.client
+            self._run = _run.StoredRun(store, run, store.find_or_create(run))
+        self._metrics = _metrics.Metrics(self._run)
+        self._params = _params.Params(self._run)
+        self._media = _media.MediaFiles(self._run)
+        self._artifacts = _artifacts.Artifacts(self._run)
+        return store.link(self._run.latest)
+
+    @hookimpl
+    def on_pretrain_routine_start(self) -> None:
+        with translated():
+            self._run.begin_attempt()
+
+    @hookimpl
+    def on_params(self, params: Mapping[str, Any]) -> None:
+        with translated():
+            self._params.log(params)
+
+    @hookimpl
+    def on_scalars(self, rows: Sequence[Row]) -> None:
+        with translated():
+            self._metrics.add(rows)
+
+    @hookimpl
+    def on_summary(self, summary: Mapping[str, float | str], step: int, time: float) -> None:
+        self._metrics.add_summary(summary, step, time)
+
+    @hookimpl
+    def on_media(self, media: Media) -> None:
+        with translated():
+            self._media.log(media)
+
+    @hookimpl
+    def on_artifact(self, artifact: Artifact) -> None:
+        with translated():
+            self._artifacts.log(artifact)
+
+    @hookimpl
+    def on_rewind(self, step: int, time: float) -> None:
+        with translated():
+            self._metrics.flush()
+            self._run.refresh()
+            outdated = self._metrics.has_points_after(step, time) or self._media.has_values_after(step, time)
+            self._run.note_rewind(step, outdated=outdated)
+
+    @hookimpl
+    def on_run_end(self, status: Status, time: float) -> None:
+        with translated():
+            self._metrics.flush()
+            self._artifacts.register_checkpoints()
+            self._run.end_attempt(status, time)
+
+    @hookimpl
+    def on_flush(self) -> None:
+        with translated():
+            self._metrics.flush()
+
+    @hookimpl
+    def on_read_back(self, run: RunInfo) -> ReadBack | None:
+        from trackhub_mlflow._read_back import read_back
+
+        with translated():
+            return read_back(self._settings, run)
+
+
+def _text(value: object) -> str | None:
+    return None if value is None else str(value)
