@@ -1,0 +1,98 @@
+"""Turns the scalars, media and rewinds of one commit into events, leaving out what is stored already."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tensorboard.compat.proto.event_pb2 import Event
+
+from trackhub.plugin import Media, RecordId, Row, RunInfo
+from trackhub_tensorboard._ledger import Ledger
+from trackhub_tensorboard._overview import RESERVED, Overview
+
+
+class Batch:
+    def __init__(self, ledger: Ledger, run: RunInfo, reached: dict[str, int]) -> None:
+        """`reached` has the last position per source that this instance has committed."""
+        self.overview = Overview(ledger, run)
+        self.reached = dict(reached)
+        self.rewound: list[tuple[int, float]] = []
+        """Events above the step and before the time must leave the file."""
+        self._ledger = ledger
+        self._run = run
+        self._events: list[Any] = []
+        self._first: dict[str, int] = {}
+        # A later attempt may have got here first, and gone back to this step.
+        self._last_valid_step = min(
+            (step for attempt, _, step in ledger.rewinds if attempt > run.started), default=math.inf
+        )
+
+    def scalars(self, rows: Sequence[Row]) -> None:
+        self.overview.begin()
+        for row in rows:
+            if self._is_wanted(row.id, row.step) and row.values:
+                event = Event(wall_time=row.time, step=row.step)
+                add = event.summary.value.add
+                for name, value in row.values.items():
+                    add(tag=self._claim(name, "scalar", row.step), simple_value=float(value))
+                self._events.append(event)
+
+    def media(self, media: Media, parts: list[tuple[str, Any]]) -> None:
+        if self._is_wanted(media.id, media.step) and parts:
+            event = Event(wall_time=media.time, step=media.step)
+            for kind, value in parts:
+                event.summary.value.append(value)
+                event.summary.value[-1].tag = self._claim(media.name, kind, media.step)
+            self._events.append(event)
+
+    def rewind(self, step: int, time: float) -> None:
+        ledger, entry = self._ledger, [self._run.started, time, step]
+        if entry in ledger.rewinds:
+            return
+        ledger.rewinds.append(entry)
+        self._events = [event for event in self._events if event.step <= step]
+        beyond = [tag for tag in ledger.tags.values() if tag[2] > step]
+        if beyond and self.overview.is_newest:
+            self.rewound.append((step, math.inf))
+            for tag in beyond:
+                tag[2] = step
+        elif beyond:
+            self.rewound.append((step, time))
+
+    def is_current(self, event: Any) -> bool:
+        if any(event.step > step and event.wall_time < time for step, time in self.rewound):
+            return bool(event.summary.value[0].tag.startswith(RESERVED))
+        return True
+
+    def finish(self, folder: Path) -> list[Any]:
+        for source, first in self._first.items():
+            self._ledger.add_stretch(source, first, self.reached[source])
+        return self.overview.finish(folder) + self._events
+
+    def _is_wanted(self, record: RecordId, step: int) -> bool:
+        source = record.source
+        if source not in self._first:
+            before = RecordId(source, self.reached.get(source, record.position))
+            self._first[source] = before.position if self._ledger.holds(before) else record.position
+        self.reached[source] = record.position
+        return step <= self._last_valid_step and not self._ledger.holds(record)
+
+    def _claim(self, name: str, kind: str, step: int) -> str:
+        """Return the tag for a value, and note its step. TensorBoard allows one kind of value per tag."""
+        tag = f"{name} (caption)" if kind == "caption" else name
+        tag = usual = f"_{tag}" if tag.startswith(RESERVED) else tag
+        while (owner := self._ledger.tags.get(tag)) and (owner[0] != name or owner[1] != kind):
+            tag = f"{tag} ({kind})"
+        if owner is None:
+            self._ledger.tags[tag] = [name, kind, step]
+            if kind != "caption" and tag != name:
+                reason = "is reserved" if tag == usual else "is taken by another kind of value"
+                self._run.warn(f"The {kind} {name!r} is stored as {tag!r}, because its name {reason}.")
+        elif step < owner[2]:
+            self._ledger.unsorted = True
+        else:
+            owner[2] = step
+        return tag

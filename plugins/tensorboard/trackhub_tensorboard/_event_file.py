@@ -1,0 +1,142 @@
+"""A run's one event file, which is appended to, and replaced when that cannot give the right picture.
+
+The fast loader drops a tag's points when a lower step follows, and ignores restart markers; the Python
+loader does the opposite. Both show a file right if its steps rise and nothing in it is out of date. A server
+that is running follows a replacement too: the fast loader because each tag starts over, the Python loader
+because of the restart marker at its head.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from google.protobuf.message import DecodeError
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from trackhub_tensorboard._ledger import Ledger
+
+_HEAD, _TAIL = 12, 4
+_KEEP_EMPTIED_SECONDS = 600
+
+
+def framed(events: Iterable[Any]) -> bytes:
+    buffer = io.BytesIO()
+    writer = RecordWriter(buffer)
+    for event in events:
+        writer.write(event.SerializeToString())
+    return buffer.getvalue()
+
+
+def version_event(wall_time: float) -> Any:
+    return Event(wall_time=wall_time, file_version="brain.Event:2")
+
+
+class EventFile:
+    """Its methods update the ledger, which the caller then saves."""
+
+    def __init__(self, folder: Path, ledger: Ledger) -> None:
+        self._folder = folder
+        self._ledger = ledger
+        self._prefix = f"events.out.tfevents.{ledger.stamp}.trackhub-"
+
+    @property
+    def path(self) -> Path:
+        return self._folder / f"{self._prefix}{self._ledger.generation:06}"
+
+    def is_as_committed(self) -> bool:
+        if not self.path.exists() or self.path.stat().st_size != self._ledger.size:
+            return False
+        return max(self._generations()) == self._ledger.generation
+
+    def events(self) -> Iterator[Any]:
+        if self.path.exists():
+            with self.path.open("rb") as reader:
+                yield from (event for event, _, _ in self._records(reader))
+
+    def append(self, events: list[Any], *, sync: bool) -> None:
+        data = framed(events)
+        with self.path.open("ab") as writer:
+            writer.write(data)
+            if sync:
+                _sync(writer)
+        self._ledger.size += len(data)
+
+    def replace(self, keep: Callable[[Any], bool], more: list[Any], created: float) -> None:
+        """Write the next generation: the committed events that pass `keep`, and `more`, by rising step."""
+        generation = max([self._ledger.generation, *self._generations()]) + 1
+        # The Python loader ignores a run's first marker, so the first file has one that purges nothing.
+        restart = -(2**63) if generation > 1 else 2**63 - 1
+        marker = Event(wall_time=created, step=restart, session_log=SessionLog(status=SessionLog.START))
+        draft = self._folder / ".events.draft"
+        try:
+            with (
+                draft.open("wb") as writer,
+                self.path.open("rb") if self.path.exists() else io.BytesIO() as old,
+            ):
+                writer.write(framed([version_event(created), marker]))
+                order = [
+                    (event.step, event.wall_time, offset, length)
+                    for event, offset, length in self._records(old)
+                    if keep(event)
+                ]
+                end = self._ledger.size
+                order += [(event.step, event.wall_time, end + index, 0) for index, event in enumerate(more)]
+                for _, _, offset, length in sorted(order):
+                    if length:
+                        old.seek(offset)
+                    writer.write(old.read(length) if length else framed([more[offset - end]]))
+                _sync(writer)
+                size = writer.tell()
+            self._ledger.generation, self._ledger.size, self._ledger.unsorted = generation, size, False
+            draft.rename(self.path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def retire_others(self) -> None:
+        """Empty the earlier generations. A running Python loader would be stuck on a file that is gone."""
+        for generation, path in self._generations().items():
+            if generation < self._ledger.generation:
+                status = path.stat()
+                if status.st_size:
+                    os.truncate(path, 0)
+                elif time.time() - status.st_mtime > _KEEP_EMPTIED_SECONDS:
+                    path.unlink()
+
+    def _generations(self) -> dict[int, Path]:
+        names = [name for name in os.listdir(self._folder) if name.startswith(self._prefix)]
+        numbers = [name.removeprefix(self._prefix) for name in names]
+        return {
+            int(number): self._folder / (self._prefix + number) for number in numbers if number.isdecimal()
+        }
+
+    def _records(self, reader: BinaryIO) -> Iterator[tuple[Any, int, int]]:
+        """Yield each committed event that has values, with its record's offset and length.
+
+        TensorBoard's own reader checks sums in Python, which would take minutes for a long run.
+        """
+        offset = 0
+        while len(head := reader.read(_HEAD)) == _HEAD:
+            length = _HEAD + int.from_bytes(head[:8], "little") + _TAIL
+            if (
+                offset + length > self._ledger.size
+                or len(body := reader.read(length - _HEAD)) < length - _HEAD
+            ):
+                return
+            try:
+                event = Event.FromString(body[:-_TAIL])
+            except DecodeError:
+                event = Event()
+            if event.summary.value:
+                yield event, offset, length
+            offset += length
+
+
+def _sync(writer: BinaryIO) -> None:
+    writer.flush()
+    os.fsync(writer.fileno())

@@ -1,0 +1,76 @@
+"""`trackhub.json`, which says what a run's event file holds. Replacing it is what commits a batch.
+
+Later releases must be able to read it: add fields with defaults, and change none.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from trackhub.plugin import RecordId, merge, write_atomically
+
+LEDGER = "trackhub.json"
+
+
+@dataclass
+class Ledger:
+    id: str
+    name: str
+    stamp: int
+    """With `generation`, it names the event file."""
+    generation: int = 0
+    size: int = 0
+    """Bytes of the event file beyond this were never acknowledged, and will come again."""
+    unsorted: bool = False
+    delivered: dict[str, list[list[int]]] = field(default_factory=dict)
+    """Per source, the first and last position of each stretch of records that is stored."""
+    tags: dict[str, list[Any]] = field(default_factory=dict)
+    """Per TensorBoard tag: the name as logged, the kind of value, and a step that no value exceeds."""
+    rewinds: list[list[float]] = field(default_factory=list)
+    """The attempt's start, the time and the step of each."""
+    attempts: list[dict[str, Any]] = field(default_factory=list)
+    """Oldest first. They are kept apart, so that one that is synced late overwrites nothing newer."""
+    notes: int = 0
+    announced: dict[str, str] = field(default_factory=dict)
+    """The hparams and the status that the event file holds, where TensorBoard reads only the first."""
+
+    @classmethod
+    def load(cls, folder: Path) -> Ledger | None:
+        try:
+            stored = json.loads((folder / LEDGER).read_bytes())
+            return cls(**{each.name: stored[each.name] for each in fields(cls) if each.name in stored})
+        except (FileNotFoundError, ValueError, TypeError):
+            return None
+
+    def save(self, folder: Path) -> None:
+        write_atomically(folder / LEDGER, json.dumps(vars(self)).encode())
+
+    def holds(self, record: RecordId) -> bool:
+        return any(first <= record.position <= last for first, last in self.delivered.get(record.source, ()))
+
+    def add_stretch(self, source: str, first: int, last: int) -> None:
+        apart = []
+        for low, high in self.delivered.get(source, ()):
+            if low <= last and first <= high:
+                first, last = min(first, low), max(last, high)
+            else:
+                apart.append([low, high])
+        self.delivered[source] = sorted([*apart, [first, last]])
+
+    @property
+    def params(self) -> dict[str, Any]:
+        params: dict[str, Any] = {}
+        for attempt in self.attempts:
+            params = merge(params, attempt["params"])
+        return params
+
+    @property
+    def summary(self) -> dict[str, float | str]:
+        return {name: value for attempt in self.attempts for name, (value, _) in attempt["summary"].items()}
+
+    @property
+    def status(self) -> Any:
+        return self.attempts[-1]["status"] if self.attempts else "running"

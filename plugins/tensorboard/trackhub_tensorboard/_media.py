@@ -1,0 +1,90 @@
+"""Rich values as TensorBoard's images, histograms and text."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from tensorboard.compat.proto import summary_pb2, types_pb2
+
+from trackhub import ConfusionMatrix, Curve, Histogram, Image, Table, Text
+from trackhub.plugin import Media, as_csv, as_image, as_markdown, as_table, write_atomically
+from trackhub_tensorboard._folders import file_name
+
+# The server turns Markdown into HTML at each request, which takes seconds for more than this.
+_SHOWN_ROWS, _SHOWN_COLUMNS, _SHOWN_CELL_CHARACTERS = 100, 30, 1_000
+_SHOWN_CHARACTERS = 100_000
+
+
+def render(media: Media, folder: Path) -> list[tuple[str, Any]]:
+    """Return the kind and the untagged summary value of each part. What does not fit goes to a file."""
+    value = media.value
+    if isinstance(value, Histogram):
+        return [("histogram", _histogram(value))]
+    if isinstance(value, Image):
+        caption = [("caption", text_value(as_markdown(Text(value.caption))))] if value.caption else []
+        return [("image", _image(value)), *caption]
+    if isinstance(value, (ConfusionMatrix, Curve)):
+        _save(media, folder, "csv", as_csv(as_table(value)))
+        return [("image", _image(as_image(value)))]
+    if isinstance(value, Table):
+        shown = _corner(value)
+        path = _save(media, folder, "csv", as_csv(value))
+        note = (
+            f"\n\nA part of {len(value.rows):,} rows and {len(value.columns):,} columns. All is in `{path}`."
+        )
+        return [("text", text_value(as_markdown(shown) + ("" if shown == value else note)))]
+    if isinstance(value, Text):
+        markdown = as_markdown(Text(value.text[:_SHOWN_CHARACTERS]))
+        if len(value.text) > _SHOWN_CHARACTERS:
+            markdown += f"\n\nThe whole text is in `{_save(media, folder, 'txt', value.text)}`."
+        return [("text", text_value(markdown))]
+    return []
+
+
+def text_value(markdown: str, tag: str = "") -> Any:
+    value = summary_pb2.Summary.Value(tag=tag)
+    value.metadata.plugin_data.plugin_name = "text"
+    value.tensor.dtype = types_pb2.DT_STRING
+    value.tensor.tensor_shape.SetInParent()
+    value.tensor.string_val.append(markdown.encode())
+    return value
+
+
+def _image(image: Image) -> Any:
+    picture = summary_pb2.Summary.Image(
+        width=image.width, height=image.height, encoded_image_string=image.data
+    )
+    return summary_pb2.Summary.Value(image=picture)
+
+
+def _histogram(histogram: Histogram) -> Any:
+    return summary_pb2.Summary.Value(
+        histo=summary_pb2.HistogramProto(
+            min=histogram.min,
+            max=histogram.max,
+            num=sum(histogram.counts),
+            sum=histogram.sum,
+            sum_squares=histogram.sum_squares,
+            bucket_limit=histogram.edges[1:],
+            bucket=histogram.counts,
+        )
+    )
+
+
+def _corner(table: Table) -> Table:
+    limit = _SHOWN_CELL_CHARACTERS
+    rows = [
+        [f"{cell[:limit]}..." if isinstance(cell, str) and len(cell) > limit else cell for cell in row]
+        for row in (whole[:_SHOWN_COLUMNS] for whole in table.rows[:_SHOWN_ROWS])
+    ]
+    return Table(rows, columns=table.columns[:_SHOWN_COLUMNS])
+
+
+def _save(media: Media, folder: Path, suffix: str, content: str) -> str:
+    # The record's id in the name makes a second delivery write the same file.
+    relative = f"media/{file_name(media.name)}/step-{media.step}-{media.id}.{suffix}"
+    path = folder / relative
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, content.encode())
+    return relative

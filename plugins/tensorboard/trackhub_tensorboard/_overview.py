@@ -1,0 +1,190 @@
+"""What describes a run as a whole: its row on the HParams page, and its notes on the Text page."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2
+
+from trackhub import Table
+from trackhub.plugin import RunInfo, Status, as_markdown, flatten, merge, write_atomically
+from trackhub_tensorboard._event_file import framed, version_event
+from trackhub_tensorboard._ledger import Ledger
+from trackhub_tensorboard._media import text_value
+
+RESERVED = ("_run/", "_summary/", "_hparams_/")
+
+# Both loaders take a run's first hparams and first status, and read files in the order of their names.
+_CORRECTIONS = "events.out.tfevents.0.trackhub-hparams"
+_STATUSES = {
+    "running": api_pb2.STATUS_RUNNING,
+    "finished": api_pb2.STATUS_SUCCESS,
+    "failed": api_pb2.STATUS_FAILURE,
+    "killed": api_pb2.STATUS_FAILURE,
+}
+
+
+class Overview:
+    def __init__(self, ledger: Ledger, run: RunInfo) -> None:
+        self._ledger = ledger
+        self._run = run
+        self._events: list[Any] = []
+        self._changed = False
+        known = [each for each in ledger.attempts if each["started"] == run.started]
+        self._attempt = known[0] if known else self._new_attempt()
+
+    @property
+    def is_newest(self) -> bool:
+        return self._attempt is self._ledger.attempts[-1]
+
+    def begin(self) -> None:
+        """A running server never updates hparams, so they wait for those that are logged during set-up."""
+        if not self._attempt["begun"]:
+            self._attempt["begun"] = self._changed = True
+
+    def params(self, params: Mapping[str, Any], number: int) -> None:
+        before = {name: _spelled(value) for name, value in flatten(self._ledger.params).items()}
+        self._attempt["params"] = merge(self._attempt["params"], params)
+        self._changed = True
+        if number > self._attempt["params_calls"]:
+            self._attempt["params_calls"] = number
+            given = {name: _spelled(value) for name, value in flatten(params).items()}
+            news = {name: text for name, text in given.items() if before.get(name) != text}
+            self._note("params", "param", news, self._run.started)
+
+    def summary(self, summary: Mapping[str, float | str], time: float) -> None:
+        before, own = self._ledger.summary, self._attempt["summary"]
+        own.update(
+            {name: [value, time] for name, value in summary.items() if time >= own.get(name, (0, 0))[1]}
+        )
+        now = self._ledger.summary
+        news = {name: value for name, value in now.items() if repr(before.get(name)) != repr(value)}
+        if news:
+            self._note("summary", "name", now, time)
+        # The HParams page shows scalars only. At one fixed step, a new value takes the place of the old.
+        event = Event(wall_time=time, step=0)
+        for name, value in news.items():
+            if not isinstance(value, str):
+                event.summary.value.add(tag=f"_summary/{name}", simple_value=float(value))
+        if event.summary.value:
+            self._events.append(event)
+
+    def end(self, status: Status, time: float) -> None:
+        self.begin()
+        if self._attempt["status"] != status:
+            self._attempt.update(status=status, ended=time)
+            self._changed = True
+            if self.is_newest:
+                self._describe(time)
+
+    def finish(self, folder: Path) -> list[Any]:
+        """Return the events to append, and correct the hparams and status that the event file holds."""
+        ledger = self._ledger
+        if not self._changed or not any(attempt["begun"] for attempt in ledger.attempts):
+            return self._events
+        hparams = self._hparams()
+        fingerprint = hashlib.sha256(json.dumps(hparams, sort_keys=True).encode()).hexdigest()
+        current = {"hparams": (fingerprint, self._start_event(hparams))}
+        if ledger.status != "running" or "status" in ledger.announced:
+            current["status"] = (f"{ledger.status} {ledger.attempts[-1]['ended']}", self._end_event())
+        for key, (mark, event) in current.items():
+            if key not in ledger.announced:
+                ledger.announced[key] = mark
+                self._events.append(event)
+        corrections = folder / _CORRECTIONS
+        if corrections.exists() or any(ledger.announced[key] != mark for key, (mark, _) in current.items()):
+            events = [version_event(self._run.created), *(event for _, event in current.values())]
+            write_atomically(corrections, framed(events))
+        return self._events
+
+    def _new_attempt(self) -> dict[str, Any]:
+        run = self._run
+        self._attempt = {
+            "started": run.started,
+            "ended": None,
+            "begun": False,
+            "status": "running",
+            "group": run.group,
+            "tags": list(run.tags),
+            "environment": dict(run.environment),
+            "params": {},
+            "params_calls": 0,
+            "summary": {},
+        }
+        self._ledger.attempts = sorted(
+            [*self._ledger.attempts, self._attempt], key=lambda each: each["started"]
+        )
+        self._changed = True
+        if self.is_newest:
+            self._describe(run.started)
+        return self._attempt
+
+    def _describe(self, time: float) -> None:
+        run = self._run
+        facts = {
+            "status": self._attempt["status"],
+            "name": run.name,
+            "id": run.id,
+            "project": run.project,
+            "group": run.group,
+            "tags": ", ".join(run.tags),
+            "parent": run.parent and run.parent.id,
+            **run.environment,
+        }
+        self._note("info", "run", {name: value for name, value in facts.items() if value}, time)
+
+    def _note(self, topic: str, heading: str, facts: Mapping[str, Any], time: float) -> None:
+        """Notes are numbered in place of a step, since the fast loader shows one value per step."""
+        if facts:
+            self._ledger.notes += 1
+            event = Event(wall_time=time, step=self._ledger.notes)
+            table = Table(list(facts.items()), columns=[heading, "value"])
+            event.summary.value.append(text_value(as_markdown(table), f"_run/{topic}"))
+            self._events.append(event)
+
+    def _hparams(self) -> dict[str, bool | float | str]:
+        labels = {}
+        for attempt in self._ledger.attempts:
+            given = {"_run/group": attempt["group"], "_run/tags": ", ".join(attempt["tags"])}
+            labels.update({name: text for name, text in given.items() if text})
+        return {name: _hparam(value) for name, value in {**labels, **flatten(self._ledger.params)}.items()}
+
+    def _start_event(self, hparams: Mapping[str, bool | float | str]) -> Any:
+        info = plugin_data_pb2.SessionStartInfo(start_time_secs=self._run.created)
+        for name, value in hparams.items():
+            if isinstance(value, bool):
+                info.hparams[name].bool_value = value
+            elif isinstance(value, str):
+                info.hparams[name].string_value = value
+            else:
+                info.hparams[name].number_value = value
+        return self._hparams_event(metadata.SESSION_START_INFO_TAG, session_start_info=info)
+
+    def _end_event(self) -> Any:
+        ended = self._ledger.attempts[-1]["ended"]
+        info = plugin_data_pb2.SessionEndInfo(status=_STATUSES[self._ledger.status], end_time_secs=ended)
+        return self._hparams_event(metadata.SESSION_END_INFO_TAG, session_end_info=info)
+
+    def _hparams_event(self, tag: str, **content: Any) -> Any:
+        event = Event(wall_time=self._run.created, step=0)
+        described = metadata.create_summary_metadata(plugin_data_pb2.HParamsPluginData(**content))
+        event.summary.value.add(tag=tag, metadata=described, tensor=metadata.NULL_TENSOR)
+        return event
+
+
+def _spelled(value: Any) -> str:
+    return value if isinstance(value, str) else repr(value)
+
+
+def _hparam(value: Any) -> bool | float | str:
+    if (isinstance(value, int) and abs(value) <= 2**53) or (
+        isinstance(value, float) and math.isfinite(value)
+    ):
+        return value
+    return _spelled(value)

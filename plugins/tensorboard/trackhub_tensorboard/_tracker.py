@@ -1,0 +1,132 @@
+"""The hooks. They only translate, and import TensorBoard no sooner than `on_open`."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trackhub import hookimpl
+from trackhub.plugin import (
+    Artifact,
+    Destination,
+    Media,
+    ReadBack,
+    Row,
+    RunInfo,
+    SetupError,
+    Status,
+    writable_folder,
+)
+from trackhub_tensorboard._artifacts import store_artifact
+from trackhub_tensorboard._folders import run_folder
+
+if TYPE_CHECKING:
+    from trackhub_tensorboard._writer import Writer
+
+_FIX = 'Choose another with trackers={"tensorboard": {"dir": ...}}.'
+
+
+class TensorBoardTracker:
+    """Writes each run to `<dir>/<project>/<name>@<id>`."""
+
+    requires = ("tensorboard", "PIL")
+
+    def __init__(self, *, dir: str | os.PathLike[str] = "runs") -> None:
+        self._dir = dir
+        self._opened: Writer | None = None
+        self._native: Any = None
+
+    @property
+    def native(self) -> Any:
+        """TensorBoard's own `EventFileWriter`, for a sub-folder of the run named `native`."""
+        if self._native is None and self._opened is not None:
+            from tensorboard.summary.writer.event_file_writer import EventFileWriter
+
+            # The Python loader follows one file per folder, so a second writer needs a folder of its own.
+            self._native = EventFileWriter(str(self._opened.folder / "native"))
+        return self._native
+
+    @property
+    def _writer(self) -> Writer:
+        assert self._opened is not None
+        return self._opened
+
+    @hookimpl
+    def on_configure(self) -> Destination:
+        if not isinstance(self._dir, (str, os.PathLike)) or "://" in str(self._dir):
+            raise SetupError(f"TensorBoard's dir must be the path of a folder on a mounted disk. {_FIX}")
+        root = str(writable_folder(self._dir, fix=_FIX))
+        return Destination(location=root, options={"dir": root})
+
+    @hookimpl
+    def on_open(self, run: RunInfo) -> str:
+        from trackhub_tensorboard._writer import Writer
+
+        root = Path(self._dir).absolute()
+        self._opened = Writer(run_folder(root, run), run)
+        self._opened.commit()
+        return f"tensorboard --logdir {shlex.quote(str(root))}"
+
+    @hookimpl
+    def on_params(self, run: RunInfo, params: Mapping[str, Any]) -> None:
+        # Params carry no record id, so a call that comes again is recognised by its number.
+        attempt, calls = run.state.get("params", (None, 0))
+        number = calls + 1 if attempt == run.started else 1
+        run.state["params"] = [run.started, number]
+        self._writer.add(lambda batch: batch.overview.params(params, number))
+
+    @hookimpl
+    def on_train_start(self) -> None:
+        self._writer.add(lambda batch: batch.overview.begin())
+
+    @hookimpl
+    def on_scalars(self, rows: Sequence[Row]) -> None:
+        self._writer.add(lambda batch: batch.scalars(rows))
+
+    @hookimpl
+    def on_media(self, media: Media) -> None:
+        from trackhub_tensorboard._media import render
+
+        parts = render(media, self._writer.folder)
+        size = sum(value.ByteSize() for _, value in parts)
+        self._writer.add(lambda batch: batch.media(media, parts), size=size)
+
+    @hookimpl
+    def on_artifact(self, run: RunInfo, artifact: Artifact) -> None:
+        store_artifact(self._writer.folder, artifact, run.started)
+
+    @hookimpl
+    def on_summary(self, summary: Mapping[str, float | str], time: float) -> None:
+        self._writer.add(lambda batch: batch.overview.summary(summary, time))
+
+    @hookimpl
+    def on_rewind(self, step: int, time: float) -> None:
+        self._writer.add(lambda batch: batch.rewind(step, time))
+
+    @hookimpl
+    def on_run_end(self, status: Status, time: float) -> None:
+        self._writer.add(lambda batch: batch.overview.end(status, time))
+        self._writer.commit(final=True)
+
+    @hookimpl
+    def on_flush(self) -> None:
+        self._writer.flush()
+        if self._native is not None:
+            self._native.flush()
+
+    @hookimpl
+    def on_close(self) -> None:
+        writer, native, self._opened, self._native = self._opened, self._native, None, None
+        if native is not None:
+            native.close()
+        if writer is not None:
+            writer.close()
+
+    @hookimpl
+    def on_read_back(self, run: RunInfo) -> ReadBack | None:
+        from trackhub_tensorboard._read_back import read_back
+
+        return read_back(run_folder(Path(self._dir).absolute(), run))

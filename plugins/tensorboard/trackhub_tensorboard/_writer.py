@@ -1,0 +1,92 @@
+"""Commits what the hooks have queued, all or nothing, and under a lock.
+
+Each commit starts from the folder and not from memory, since a late sync of an old attempt may be writing to
+the same run.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from trackhub.plugin import RunInfo, locked
+from trackhub_tensorboard._batch import Batch
+from trackhub_tensorboard._event_file import EventFile
+from trackhub_tensorboard._ledger import Ledger
+
+_MAX_QUEUED_BYTES = 16_000_000
+# Sorting costs by the length of the run, so it gets at most this share of the time.
+_SORTING_SHARE = 0.02
+_SORTING_PAUSE_SECONDS = 10
+_SYNC_PAUSE_SECONDS = 0.5
+
+
+class Writer:
+    def __init__(self, folder: Path, run: RunInfo) -> None:
+        self.folder = folder
+        self._run = run
+        self._queue: list[Callable[[Batch], None]] = []
+        self._queued_bytes = 0
+        self._reached: dict[str, int] = {}
+        self._unsorted = False
+        self._next_sort = self._next_sync = -math.inf
+
+    def add(self, change: Callable[[Batch], None], *, size: int = 0) -> None:
+        self._queue.append(change)
+        self._queued_bytes += size
+        if self._queued_bytes > _MAX_QUEUED_BYTES:
+            self.commit()
+
+    def flush(self) -> None:
+        if self._queue:
+            self.commit()
+
+    def close(self) -> None:
+        # What is still queued was never acknowledged, and comes again.
+        self._queue = []
+        if self._unsorted:
+            self.commit(final=True)
+
+    def commit(self, *, final: bool = False) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with locked(self.folder / ".events.lock"):
+            ledger = self._load()
+            file = EventFile(self.folder, ledger)
+            batch = Batch(ledger, self._run, self._reached)
+            for change in self._queue:
+                change(batch)
+            events = batch.finish(self.folder)
+            now = time.monotonic()
+            sort = ledger.unsorted and (final or now >= self._next_sort)
+            if sort or batch.rewound or not file.is_as_committed():
+                file.replace(batch.is_current, events, self._run.created)
+                if sort:
+                    spent = time.monotonic() - now
+                    self._next_sort = now + max(_SORTING_PAUSE_SECONDS, spent / _SORTING_SHARE)
+            elif final or now >= self._next_sync:
+                file.append(events, sync=True)
+                self._next_sync = now + _SYNC_PAUSE_SECONDS
+            else:
+                file.append(events, sync=False)
+            ledger.save(self.folder)
+            file.retire_others()
+        self._queue, self._queued_bytes = [], 0
+        self._reached, self._unsorted = batch.reached, ledger.unsorted
+
+    def _load(self) -> Ledger:
+        ledger = Ledger.load(self.folder)
+        if ledger is not None:
+            path = EventFile(self.folder, ledger).path
+            if not ledger.size or path.exists():
+                if ledger.size and path.stat().st_size < ledger.size:
+                    self._run.warn(f"The event file in {self.folder} was cut short, and lacks some values.")
+                return ledger
+        # A new stamp, so that event files that have lost their ledger are left as they are.
+        stamp = int(time.time())
+        while any(self.folder.glob(f"events.out.tfevents.{stamp}.*")):
+            stamp += 1
+        ledger = Ledger(id=self._run.id, name=self._run.name, stamp=stamp)
+        ledger.save(self.folder)
+        return ledger
