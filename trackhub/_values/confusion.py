@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
 from trackhub._values.base import Content, Value, clean, distinct, refuse_past
 from trackhub._values.inputs import as_list, check_tallies, plain, same_length, tallies, vector
@@ -132,9 +132,8 @@ def _texts(names: list[Any]) -> list[str]:
 
 def _count(true: Any, predicted: Any, index: dict[Any, int], size: int) -> list[list[float]]:
     """`index` has the position of each class that occurs, in rising order of the classes."""
-    counts: list[list[float]]
     if isinstance(true, list) or isinstance(predicted, list):
-        counts = [[0] * size for _ in range(size)]
+        counts: list[list[float]] = [[0] * size for _ in range(size)]
         for actual, guess in zip(as_list(true, "y_true"), as_list(predicted, "y_pred"), strict=True):
             counts[index[actual]][index[guess]] += 1
         return counts
@@ -149,8 +148,7 @@ def _count(true: Any, predicted: Any, index: dict[Any, int], size: int) -> list[
             for each in (true, predicted)
         )
         flat += np.bincount(rows * size + columns, minlength=size * size)
-    counts = flat.reshape(size, size).tolist()
-    return counts
+    return cast("list[list[float]]", flat.reshape(size, size).tolist())
 
 
 def _from_counts(matrix: Any, labels: Labels, normalize: Any) -> ConfusionContent:

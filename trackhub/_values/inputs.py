@@ -28,7 +28,7 @@ def as_array(data: Any) -> Any:
         # numpy has no bfloat16 or float8.
         data = (data.float() if "float" in str(data.dtype) and data.element_size() < 4 else data).numpy()
     if np.ma.isMaskedArray(data) and np.ma.is_masked(data):
-        data = data.astype(float).filled(np.nan)
+        data = np.ma.filled(data.astype(float), np.nan)
     array = np.asarray(data)
     # JAX brings its own small float types.
     return array.astype(np.float32) if array.dtype.kind == "V" and "float" in array.dtype.name else array

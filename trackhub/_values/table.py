@@ -15,7 +15,7 @@ Cell = None | bool | int | float | str
 MAX_ROWS = 1_000_000
 MAX_COLUMNS = 10_000
 MAX_CELLS = 10_000_000
-MAX_TEXT_BYTES = 150_000_000
+MAX_TEXT_BYTES = 100_000_000
 _TOO_BIG = "Log a part of it, or write it to a file for run.log_artifact()."
 
 
@@ -65,7 +65,8 @@ def _convert(data: Any, wanted: Any) -> TableContent:
         names, columns = _select(list(data), list(data.values()), wanted)
     else:
         names, columns = _from_rows(data, wanted)
-    cells, text_bytes = [], 0
+    cells: list[list[Cell]] = []
+    text_bytes = 0
     for name, column in zip(names, columns, strict=True):
         items = _items(column, name)
         _check_size(len(items), len(names))

@@ -64,9 +64,13 @@ def as_markdown(value: Value) -> str:
         return f"{fence}\n{text}\n{fence}"
     if not isinstance(value, Table):
         raise TypeError(f"as_markdown() cannot show a value of type {type(value).__name__}.")
-    lines = [list(map(_markdown_cell, row)) for row in (value.columns, *value.rows)]
+    lines = [list(map(_markdown_cell, row)) for row in _with_header(value)]
     lines.insert(1, ["---"] * len(value.columns))
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _with_header(table: Table) -> list[list[Cell]]:
+    return [list(table.columns), *table.rows]
 
 
 def _markdown_cell(cell: Cell) -> str:
@@ -81,7 +85,7 @@ def _markdown_cell(cell: Cell) -> str:
 def as_csv(value: Table) -> str:
     """Return a table as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     buffer = io.StringIO()
-    csv.writer(buffer).writerows(map(_csv_cell, row) for row in (value.columns, *value.rows))
+    csv.writer(buffer).writerows(map(_csv_cell, row) for row in _with_header(value))
     return buffer.getvalue()
 
 
