@@ -1,0 +1,219 @@
+"""In a DVC repository: experiments, pipelines and Studio."""
+
+import http.server
+import json
+import shlex
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+from dvclive_helpers import (
+    commit,
+    dvc,
+    dvc_repository,
+    experiments,
+    folders,
+    forget_delivery,
+    git,
+    load_yaml,
+    metrics,
+    plots,
+    start,
+    sync,
+    train,
+    warnings,
+)
+from dvclive_store import stored_run
+
+import trackhub
+
+STAGE = """
+import trackhub
+from pathlib import Path
+Path("model.pt").write_text(Path("params.yaml").read_text())
+with trackhub.start("digits", name="staged", trackers=["dvclive"]) as run:
+    run.step({"loss": 0.25})
+    run.log_artifact("model.pt", type="model")
+    with run.child("fold") as child:
+        child.step({"loss": 0.75})
+"""
+
+
+@pytest.fixture(autouse=True)
+def _repository(_own_folder):
+    dvc_repository()
+
+
+def saved():
+    """Return the rows of `dvc exp show`, by experiment name."""
+    rows = [row for base in dvc("exp", "show", "--json") for row in base.get("experiments") or []]
+    return {row["name"]: row["revs"][0]["data"] for row in rows}
+
+
+def discovered(monkeypatch):
+    """Start a run that finds DVCLive by itself, as if no other tracker were installed."""
+    import importlib.metadata
+
+    only = importlib.metadata.entry_points(group="trackhub", name="dvclive")
+    with monkeypatch.context() as patch:
+        patch.setattr(importlib.metadata, "entry_points", lambda **_: only)
+        return trackhub.start("digits", strict=True)
+
+
+def test_named_runs_become_experiments_and_take_turns_in_one_folder(caplog):
+    Path("train.py").write_text("edited\n", encoding="utf-8")
+    Path("secret.txt").write_text("untracked\n", encoding="utf-8")
+    with start(name="lr 0.1", tags=["a"], config={"lr": 0.1}) as run:
+        run.step({"loss": 0.5, "old": 1})
+        run.log({"roc": trackhub.Curve([0, 1], [0, 1]), "notes": trackhub.Text("hi")})
+        run.log_artifact("train.py")
+    Path("dvclive/plots/images/notes/mine.txt").write_text("mine", encoding="utf-8")
+    second = train(name="lr 0.1", config={"lr": 0.2})
+
+    assert warnings(caplog) == []
+    assert folders() == ["dvclive"]
+    now = stored_run("dvclive")
+    assert (now.id, list(now.series), now.media, now.files) == (second.id, ["loss"], {}, {})
+    assert Path("dvclive/plots/images/notes/mine.txt").exists()
+    assert "artifacts" not in load_yaml("dvc.yaml")
+    assert git("status", "--porcelain").splitlines() == [
+        "M train.py",
+        "?? dvc.yaml",
+        "?? dvclive/",
+        "?? secret.txt",
+    ]
+    assert git("diff", "--cached", "--name-only") == ""
+
+    rows = saved()
+    assert sorted(rows) == ["lr-0.1", "lr-0.1-2"]
+    assert rows["lr-0.1"]["metrics"]["dvclive/metrics.json"]["data"] == {"loss": 0.5, "old": 1, "step": 1}
+    about = rows["lr-0.1"]["params"]["dvclive/run.yaml"]["data"]["run"]
+    assert (about["name"], about["tags"], about["status"]) == ("lr 0.1", ["a"], "finished")
+    difference = dvc("params", "diff", "lr-0.1", "lr-0.1-2", "--json")["dvclive/params.yaml"]["lr"]
+    assert (difference["old"], difference["new"]) == (0.1, 0.2)
+    assert list(plots()) == ["dvclive/plots/metrics/loss.tsv"]
+
+
+def test_a_resumed_run_updates_its_experiment(monkeypatch):
+    monkeypatch.setenv("DVC_EXP_NAME", "chosen")
+    with start() as run:
+        run.step({"loss": 1.0})
+        state = run.state_dict()
+    with start(resume=state, options={"exp_message": "Longer"}) as run:
+        run.step({"loss": 0.5})
+
+    assert experiments() == ["chosen"]
+    assert saved()["chosen"]["metrics"]["dvclive/metrics.json"]["data"] == {"loss": 0.5, "step": 2}
+    assert git("for-each-ref", "--format=%(subject)", "refs/exps") == "Longer"
+
+
+def test_only_what_git_holds_unchanged_is_replaced():
+    unsaved = {"options": {"save_dvc_exp": False}}
+    with start(name="a", **unsaved) as first:
+        first.step({"loss": 1.0})
+        state = first.state_dict()
+    train(name="b", **unsaved)
+    assert folders() == ["dvclive", "dvclive-b"]
+
+    commit()
+    series = Path("dvclive/plots/metrics/loss.tsv")
+    committed = series.read_bytes()
+    series.write_bytes(committed + b"0\t2\t0.5\n")
+    train(name="c", **unsaved)
+    series.write_bytes(committed)
+    fourth = train(name="d", **unsaved)
+    assert folders() == ["dvclive", "dvclive-b", "dvclive-c"]
+
+    commit()
+    with start(name="a", resume=state, **unsaved) as run:
+        run.step({"loss": 0.5})
+    assert stored_run("dvclive").id == fourth.id
+    assert stored_run("dvclive-a").series == {"loss": [(1, 1.0), (2, 0.5)]}
+    assert experiments() == []
+
+
+def test_saving_spares_a_live_run_whose_files_git_tracks():
+    with start(name="live", options={"save_dvc_exp": False}) as live:
+        live.step({"loss": 1.0})
+        commit()
+        live.step({"loss": 0.5})
+        train(name="beside")
+        live.step({"loss": 0.25})
+
+    assert stored_run("dvclive").series == {"loss": [(1, 1.0), (2, 0.5), (3, 0.25)]}
+    assert saved()["beside"]["metrics"]["dvclive-beside/metrics.json"]["data"]["step"] == 3
+
+
+def test_a_later_sync_saves_no_experiment():
+    run = train(name="a", options={"save_dvc_exp": True})
+    dvc("exp", "remove", "a")
+    forget_delivery(run)
+    sync()
+    with trackhub.start("digits", name="b", trackers=[]) as unsent:
+        unsent.step({"loss": 1.0})
+    sync(unsent.id, "--to", "dvclive")
+
+    assert stored_run("dvclive-b").series == {"loss": [(1, 1.0)]}
+    assert experiments() == []
+
+
+@pytest.mark.parametrize("outputs", [[], ["-o", "dvclive/artifacts", "-M", "dvclive/metrics.json"]])
+def test_under_dvc_exp_run(outputs):
+    Path("stage.py").write_text(STAGE, encoding="utf-8")
+    Path("params.yaml").write_text("lr: 1\n", encoding="utf-8")
+    dvc("stage", "add", "-n", "train", "-p", "lr", *outputs, f"{shlex.quote(sys.executable)} stage.py")
+    commit()
+    train(options={"save_dvc_exp": False})
+    dvc("exp", "run", "-n", "piped", "-S", "lr=2")
+
+    assert folders() == ["dvclive", "dvclive-fold"]
+    assert experiments() == ["piped"]
+    expected = {
+        "dvclive/metrics.json": {"loss": 0.25, "step": 1},
+        "dvclive-fold/metrics.json": {"loss": 0.75, "step": 1},
+    }
+    assert {path: each["data"] for path, each in saved()["piped"]["metrics"].items()} == expected == metrics()
+    dvc("get", ".", "dvclive/artifacts/model/model.pt", "--rev", "piped", "-o", "fetched")
+    assert Path("fetched").read_text(encoding="utf-8") == "lr: 2\n"
+    assert stored_run("dvclive").series == {"loss": [(1, 0.25)]}
+
+
+@pytest.fixture
+def studio(monkeypatch):
+    posts = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(200)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("DVC_STUDIO_URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("DVC_STUDIO_REPO_URL", "file:///digits")
+        monkeypatch.setenv("DVC_STUDIO_TOKEN", "FAKE123")
+        yield posts
+        server.shutdown()
+
+
+def test_a_named_tracker_updates_studio(studio):
+    train(name="a", config={"lr": 1})
+
+    assert [studio[0]["type"], studio[-1]["type"]] == ["start", "done"]
+    assert {post["name"] for post in studio} == {"a"}
+    assert studio[-1]["experiment_rev"] == git("for-each-ref", "--format=%(objectname)", "refs/exps")
+    sent = [post["plots"]["dvclive/plots/metrics/loss.tsv"]["data"] for post in studio if post.get("plots")]
+    assert [(row["step"], row["loss"]) for rows in sent for row in rows] == [(1, 1), (2, 1 / 2), (3, 1 / 3)]
+
+
+def test_a_discovered_tracker_saves_and_sends_nothing(studio, monkeypatch):
+    with discovered(monkeypatch) as run:
+        run.step({"loss": 1.0})
+
+    assert stored_run("dvclive").series == {"loss": [(1, 1.0)]}
+    assert (experiments(), studio) == ([], [])

@@ -1,0 +1,218 @@
+"""One run's folder, kept in step with its ledger."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from trackhub.plugin import Artifact, Media, RunInfo, flatten, merge, safe_name
+from trackhub_dvclive import _dvcyaml, _ledger, _media, _repository
+from trackhub_dvclive._artifacts import ArtifactWriter
+from trackhub_dvclive._ledger import Ledger, Version
+from trackhub_dvclive._live import ManagedLive, read_params
+from trackhub_dvclive._series import SeriesWriter
+from trackhub_dvclive._studio import Studio
+from trackhub_dvclive._workspace import Mode, Workspace
+
+
+class RunFolder:
+    def __init__(self, workspace: Workspace, run: RunInfo) -> None:
+        self._workspace = workspace
+        self._shown: dict[str, str] = {}
+        self._pictures: list[Path] = []
+        self.studio: Studio | None = None
+        with workspace.lock():
+            self.path, mode = workspace.settle(run)
+            self.is_new = _ledger.holder(self.path) != run.id
+            self._ledger = _take_over(self.path, run, mode) if self.is_new else Ledger.load(self.path)
+            self._ledger.commit()
+            self._ledger.sweep()
+            self._contents = self._ledger.contents
+            self.live = ManagedLive(self.path)
+            self.series = SeriesWriter(self._ledger)
+            self._media = _media.MediaWriter(self._ledger, self.live)
+            self._artifacts = ArtifactWriter(self._ledger)
+            if run.started > self._contents["attempt"]:
+                self._contents["attempt"] = run.started
+                self._contents["run"] = _description(run)
+            self.flush(run)
+
+    def is_newest(self, run: RunInfo) -> bool:
+        return run.started >= self._contents["attempt"]
+
+    def add_params(self, run: RunInfo, params: Mapping[str, Any]) -> None:
+        old = flatten(self._contents["params"])
+        for key, value in flatten(params).items():
+            # Compared as text, since NaN differs from itself.
+            if key in old and repr(old[key]) != repr(value):
+                seen = self._contents["changed_params"].setdefault(key, [old[key]])
+                if repr(value) not in map(repr, seen):
+                    seen.append(value)
+        self._contents["params"] = self._combined(run, self._contents["params"], params)
+
+    def add_summary(self, run: RunInfo, summary: Mapping[str, float | str]) -> None:
+        self._contents["summary"] = self._combined(run, self._contents["summary"], summary)
+
+    def _combined(self, run: RunInfo, held: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+        new = copy.deepcopy(dict(new))
+        combined = merge(held, new)
+        return combined if self.is_newest(run) else merge(combined, held)
+
+    def add_media(self, run: RunInfo, media: Media) -> None:
+        if self._media.wants(run, media) and (files := _media.render(media.value)):
+            with self._writing():
+                self._pictures += self._media.write(run, media, files)
+
+    def add_artifact(self, run: RunInfo, artifact: Artifact) -> None:
+        if not self._artifacts.wants(run, artifact):
+            return
+        # DVC's cache keeps every version, so what is being replaced waits for the end of the attempt.
+        is_settled = artifact.slot != "best" and not self._artifacts.versions(artifact)
+        self._artifacts.prepare(artifact)
+        with self._writing():
+            version = self._artifacts.write(run, artifact)
+            if is_settled:
+                self._cache(run, [version])
+
+    def rewind(self, run: RunInfo, step: int, time: float) -> None:
+        rewind = [run.started, time, step]
+        if rewind in self._contents["rewinds"]:
+            return
+        logged_before = math.inf if self.is_newest(run) else time
+        with self._writing():
+            self.flush(run)
+            self.series.trim(step, logged_before)
+            self._media.trim(step, logged_before)
+            self._contents["rewinds"].append(rewind)
+            self.flush(run, prune=True)
+
+    def end(self, run: RunInfo, status: str) -> None:
+        with self._writing():
+            if self.is_newest(run):
+                self._contents["run"]["status"] = status
+            self._cache(run, [each for each in self._contents["artifacts"] if not each["cached"]])
+            self.flush(run, prune=True)
+
+    def flush(self, run: RunInfo, *, prune: bool = False) -> None:
+        contents = self._contents
+        with self._writing():
+            points = self.series.write(run)
+            contents["plots"].update(self.live.take_plots())
+            contents["native"] = sorted({*contents["native"], *self.live.take_files()})
+            self._ledger.commit()
+
+            if self._has_changed("params", contents["params"]) and contents["params"]:
+                self.live.log_params(contents["params"])
+            changed = {"changed_params": contents["changed_params"]} if contents["changed_params"] else {}
+            description = {"run": {**contents["run"], **changed}}
+            if self._has_changed("run", description):
+                self.live.describe(description)
+            self.live.run_summary = _summary(contents)
+            if self._has_changed("summary", [self.live.summary, self.live.run_summary]):
+                self.live.make_summary()
+            self._declare(run, prune=prune)
+        pictures, self._pictures = self._pictures, []
+        if self.studio and self._has_changed("studio", contents):
+            self.studio.send(contents["params"], self.live.run_summary, points, pictures)
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        with self._workspace.lock():
+            self._ledger.check()
+            yield
+
+    def _has_changed(self, what: str, value: object) -> bool:
+        before, self._shown[what] = self._shown.get(what), repr(value)
+        return before != self._shown[what]
+
+    def _declare(self, run: RunInfo, *, prune: bool) -> None:
+        dvcyaml = self._workspace.dvcyaml_of(self.path)
+        if dvcyaml is None:
+            return
+        folders: dict[str, dict[str, Any] | None] = {"plots/metrics": {"x": "step"}, "plots/images": None}
+        plots = {path: definition for path, definition in folders.items() if (self.path / path).is_dir()}
+        entries = _dvcyaml.Entries(
+            params=[name for name in ("params.yaml", "run.yaml") if (self.path / name).exists()],
+            metrics=["metrics.json"],
+            plots={**plots, **self._contents["plots"]},
+            artifacts=self._artifacts.definitions(),
+        )
+        if self._has_changed("dvc.yaml", entries) or prune:
+            try:
+                _dvcyaml.declare(dvcyaml, self.path, entries, prune=prune)
+            except _dvcyaml.UnreadableError as error:
+                run.warn(f"{dvcyaml} was left as it is, and does not list this run: {error}")
+
+    def _cache(self, run: RunInfo, versions: list[Version]) -> None:
+        if self._workspace.root is None or not versions:
+            return
+        try:
+            _repository.cache(self._workspace.root, [self.path / version["path"] for version in versions])
+        except _repository.RepositoryError as error:
+            run.warn(f"The artifacts are in {self.path / 'artifacts'}, but DVC did not cache them: {error}")
+            return
+        for version in versions:
+            version["cached"] = True
+        self._ledger.commit()
+
+
+def _take_over(folder: Path, run: RunInfo, mode: Mode) -> Ledger:
+    folder.mkdir(parents=True, exist_ok=True)
+    earlier, files = _ledger.read(folder), _ledger.run_files(folder)
+    ledger = Ledger(folder, _ledger.empty(run.id, run.parent.id if run.parent else None))
+    if mode != "continue":
+        files += [version["path"] for version in earlier["artifacts"]] if earlier else []
+        ledger.contents["loose"] = [file for file in files if file != _ledger.FILE]
+    elif earlier:
+        ledger.contents = {**earlier, "id": run.id, "attempt": 0.0}
+    else:
+        SeriesWriter(ledger).adopt(files)
+        ledger.contents["native"] = files
+        ledger.contents["params"] = read_params(folder)
+    return ledger
+
+
+def _description(run: RunInfo) -> dict[str, Any]:
+    description = {
+        "id": run.id,
+        "project": run.project,
+        "name": run.name,
+        "group": run.group,
+        "tags": list(run.tags),
+        "parent": run.parent.id if run.parent else None,
+        "status": "running",
+        "environment": dict(run.environment),
+    }
+    return {key: value for key, value in description.items() if value}
+
+
+def _summary(contents: _ledger.Contents) -> dict[str, Any]:
+    """Lay out metrics.json as DVCLive does: the latest values, nested at each "/", and the step."""
+    series = contents["series"]
+    latest = {each["stored"]: each["latest"] for each in series.values() if each["latest"]}
+    flat = {name: value for name, (_, value) in latest.items()}
+    for name, value in contents["summary"].items():
+        if name in series:
+            name = series[name]["stored"]
+        elif name == "step":
+            name = safe_name(name, lambda name: f"{name}_")
+        flat[name] = value
+    if latest:
+        flat["step"] = max(step for step, _ in latest.values())
+
+    summary: dict[str, Any] = {}
+    for name, value in flat.items():
+        *groups, key = name.split("/")
+        place = summary
+        for depth, group in enumerate(groups):
+            if "/".join(groups[: depth + 1]) in flat:
+                # "time" is a number, so "time/load" cannot go inside it.
+                key = "/".join([*groups[depth:], key])
+                break
+            place = place.setdefault(group, {})
+        place[key] = str(value) if isinstance(value, float) and not math.isfinite(value) else value
+    return summary

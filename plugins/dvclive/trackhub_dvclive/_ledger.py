@@ -1,0 +1,204 @@
+"""`trackhub.json`, which says whose a folder is and how much of the run it holds.
+
+Replacing this file is what commits a write. Bytes of a series beyond its recorded size, and files listed
+as loose, belong to a write that a crash cut short; their records come again.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypedDict, cast
+
+from trackhub.plugin import RecordId, RunRefused, write_atomically
+
+FILE = "trackhub.json"
+VERSION = 1
+
+
+class Series(TypedDict):
+    stored: str
+    size: int
+    latest: list[Any] | None  # [step, value], of the highest step
+
+
+class Gallery(TypedDict):
+    stored: str
+    positions: dict[str, int]
+    curve_step: int | None
+
+
+class Version(TypedDict):
+    name: str
+    slot: str | None
+    key: str
+    path: str
+    order: list[Any]  # [start of the attempt, time, record position]
+    type: str
+    aliases: list[str]
+    metadata: dict[str, Any]
+    cached: bool
+
+
+class Contents(TypedDict):
+    id: str
+    version: int
+    parent: str | None
+    attempt: float  # when the newest attempt started
+    run: dict[str, Any]
+    params: dict[str, Any]
+    changed_params: dict[str, list[Any]]
+    summary: dict[str, float | str]
+    positions: dict[str, int]
+    rewinds: list[list[float]]  # [start of the attempt, time, step]
+    series: dict[str, Series]
+    media: dict[str, Gallery]
+    plots: dict[str, dict[str, Any] | None]
+    artifacts: list[Version]
+    native: list[str]
+    loose: list[str]
+
+
+def empty(run_id: str, parent: str | None) -> Contents:
+    return Contents(
+        id=run_id,
+        version=VERSION,
+        parent=parent,
+        attempt=0.0,
+        run={},
+        params={},
+        changed_params={},
+        summary={},
+        positions={},
+        rewinds=[],
+        series={},
+        media={},
+        plots={},
+        artifacts=[],
+        native=[],
+        loose=[],
+    )
+
+
+def holder(folder: Path) -> str | None:
+    """Return the id of the run in a folder, without reading the whole ledger."""
+    try:
+        with (folder / FILE).open("rb") as reader:
+            match = re.match(rb'\s*\{\s*"id":\s*"([^"]+)"', reader.read(128))
+    except OSError:
+        return None
+    return match[1].decode(errors="replace") if match else None
+
+
+def read(folder: Path) -> Contents | None:
+    """Return None where there is no ledger that this release can read."""
+    try:
+        contents = json.loads((folder / FILE).read_bytes())
+    except (OSError, ValueError):
+        return None
+    readable = isinstance(contents, dict) and contents.get("version") == VERSION
+    return cast(Contents, contents) if readable else None
+
+
+def is_new(positions: dict[str, int], record: RecordId) -> bool:
+    return record.position > positions.get(record.source, -1)
+
+
+class Ledger:
+    def __init__(self, folder: Path, contents: Contents) -> None:
+        self.folder = folder
+        self.contents = contents
+        self._on_disk = self._bytes()
+
+    @classmethod
+    def load(cls, folder: Path) -> Ledger:
+        contents = read(folder)
+        if contents is None:
+            raise RunRefused(
+                f"{folder / FILE} is damaged or from a newer release. Upgrade, or move the folder away."
+            )
+        return cls(folder, contents)
+
+    def check(self) -> None:
+        if self._bytes() != self._on_disk:
+            raise RuntimeError(f"{self.folder} was changed or removed by another program.")
+
+    def commit(self) -> None:
+        data = json.dumps(self.contents).encode() + b"\n"
+        if data != self._on_disk:
+            write_atomically(self.folder / FILE, data)
+            self._on_disk = data
+
+    def announce(self, paths: Iterable[str]) -> None:
+        """Record files before they are made, so that after a crash they are not taken for the user's."""
+        self.contents["loose"] = list(paths)
+        self.commit()
+
+    def sweep(self) -> None:
+        """Remove the loose files that no artifact refers to."""
+        in_use = {version["path"] for version in self.contents["artifacts"]}
+        for path in self.contents["loose"]:
+            if path not in in_use:
+                remove(self.folder, path)
+        self.announce([])
+
+    def is_rewound(self, attempt: float, step: int) -> bool:
+        """Tell whether a later attempt, which was delivered first, went back to before this step."""
+        return any(later > attempt and step > kept for later, _, kept in self.contents["rewinds"])
+
+    def _bytes(self) -> bytes | None:
+        try:
+            return (self.folder / FILE).read_bytes()
+        except FileNotFoundError:
+            return None
+
+
+def remove(folder: Path, relative: str) -> None:
+    """Remove a file or folder, and the folders below `folder` that this leaves empty."""
+    path = folder / relative
+    # The ledger travels through git, so its paths are not trusted.
+    if path.name in ("", "..") or not path.parent.resolve().is_relative_to(folder.resolve()):
+        return
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    elif os.path.lexists(path):
+        path.unlink()
+    for parent in path.parents:
+        if parent == folder or not parent.is_dir() or parent.is_symlink() or any(parent.iterdir()):
+            break
+        parent.rmdir()
+
+
+def media_files(folder: Path, stored: str) -> Iterator[Path]:
+    for top in (folder / "plots/images" / stored, folder / "media" / stored):
+        for place in (top, *top.glob("~*")):
+            yield from (path for path in place.glob("*.*") if path.stem.isdigit() and path.is_file())
+
+
+def run_files(folder: Path) -> list[str]:
+    """List the files of a folder's run that belong in git: all but the artifacts' own bytes."""
+    contents = read(folder)
+    paths = [folder / "metrics.json", folder / "params.yaml"]
+    if contents is None:
+        paths += folder.glob("plots/metrics/**/*.tsv")
+        if any(path.is_file() for path in paths):
+            # DVCLive wrote here by itself, and these are the files that it would replace.
+            patterns = ["custom/**/*.json", "sklearn/**/*.json"]
+            patterns += [f"images/**/*.{suffix}" for suffix in ("png", "jpg", "jpeg", "gif")]
+            paths += (path for pattern in patterns for path in folder.glob(f"plots/{pattern}"))
+    else:
+        paths += (folder / name for name in (FILE, "run.yaml", *contents["plots"], *contents["native"]))
+        paths += (folder / f"plots/metrics/{each['stored']}.tsv" for each in contents["series"].values())
+        paths += (path for each in contents["media"].values() for path in media_files(folder, each["stored"]))
+        for version in contents["artifacts"]:
+            paths += (folder / name for name in pointer_files(version["path"]))
+    return sorted({path.relative_to(folder).as_posix() for path in paths if path.is_file()})
+
+
+def pointer_files(artifact: str) -> list[str]:
+    """Name the files that `dvc add` writes beside an artifact."""
+    return [f"{artifact}.dvc", f"{artifact.rpartition('/')[0]}/.gitignore"]

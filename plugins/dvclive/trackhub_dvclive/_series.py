@@ -1,0 +1,136 @@
+"""Scalars, in the TSV files of `Live.log_metric(timestamp=True)`.
+
+Rows are appended here in bulk, because the SDK opens the file for each value and cannot take its time.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from trackhub.plugin import Row, RunInfo
+from trackhub_dvclive._ledger import Ledger, Series, is_new
+from trackhub_dvclive._paths import series_path
+
+Point = tuple[int, int, float]  # milliseconds, step, value
+
+
+class SeriesWriter:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._series = ledger.contents["series"]
+        self._waiting: dict[str, list[Point]] = {}
+        self._positions = dict(ledger.contents["positions"])
+
+    def add(self, run: RunInfo, rows: Sequence[Row]) -> None:
+        for row in rows:
+            if not is_new(self._positions, row.id):
+                continue
+            self._positions[row.id.source] = row.id.position
+            if not self._ledger.is_rewound(run.started, row.step):
+                milliseconds = int(row.time * 1000)
+                for name, value in row.values.items():
+                    self._waiting.setdefault(name, []).append((milliseconds, row.step, value))
+
+    def write(self, run: RunInfo) -> dict[Path, list[Point]]:
+        """Append the waiting points and return them. They count once the ledger is committed."""
+        for name in self._waiting:
+            if name not in self._series:
+                stored = series_path(run, name, (each["stored"] for each in self._series.values()))
+                self._series[name] = Series(stored=stored, size=0, latest=None)
+        # New files are on record before they exist.
+        self._ledger.commit()
+        written = {}
+        for name, points in self._waiting.items():
+            path = tsv(self._ledger.folder, self._series[name])
+            _append(path, self._series[name], points)
+            written[path] = points
+        self._waiting = {}
+        self._ledger.contents["positions"] = dict(self._positions)
+        return written
+
+    def trim(self, step: int, logged_before: float) -> None:
+        for series in self._series.values():
+            if series["latest"] and series["latest"][0] > step:
+                path = tsv(self._ledger.folder, series)
+                points = read(path, series["size"])
+                _rewrite(path, series, (p for p in points if p[1] <= step or p[0] > logged_before * 1000))
+
+    def adopt(self, files: Iterable[str]) -> None:
+        """Go on with the series that DVCLive wrote by itself."""
+        for file in files:
+            if file.startswith("plots/metrics/"):
+                name = file.removeprefix("plots/metrics/").removesuffix(".tsv")
+                series = self._series[name] = Series(stored=name, size=0, latest=None)
+                path = tsv(self._ledger.folder, series)
+                _rewrite(path, series, read(path))
+
+
+def tsv(folder: Path, series: Series) -> Path:
+    return folder / f"plots/metrics/{series['stored']}.tsv"
+
+
+def read(path: Path, size: float = math.inf) -> Iterator[Point]:
+    """Yield the points in a file's first `size` bytes."""
+    if not path.exists():
+        return
+    with path.open("rb") as reader:
+        size -= len(reader.readline())
+        for line in reader:
+            size -= len(line)
+            if size < 0 or not line.endswith(b"\n"):
+                return
+            *time, step, value = line.strip().split(b"\t")
+            yield int(time[0]) if time else 0, int(step), _number(value)
+
+
+def _number(text: bytes) -> float:
+    if text.lstrip(b"-").isdigit():
+        return int(text)
+    try:
+        return float(text)
+    except ValueError:
+        # DVCLive by itself also writes booleans and strings.
+        return {b"True": 1, b"False": 0}.get(text, math.nan)
+
+
+def _append(path: Path, series: Series, points: list[Point]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab") as writer:
+        if writer.tell() > series["size"]:
+            writer.truncate(series["size"])
+            writer.seek(series["size"])
+        header = "" if writer.tell() else _header(series)
+        writer.write((header + "".join(_lines(series, points))).encode())
+        series["size"] = writer.tell()
+
+
+def _rewrite(path: Path, series: Series, points: Iterable[Point]) -> None:
+    series["latest"] = None
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(".draft.tmp")
+    with draft.open("w", encoding="utf-8", newline="") as writer:
+        writer.write(_header(series))
+        writer.writelines(_lines(series, points))
+    if series["latest"] is None:
+        # `dvc plots` cannot draw a file that has no rows.
+        draft.unlink()
+        path.unlink(missing_ok=True)
+        series["size"] = 0
+    else:
+        os.replace(draft, path)
+        series["size"] = path.stat().st_size
+
+
+def _header(series: Series) -> str:
+    return f"timestamp\tstep\t{series['stored'].rpartition('/')[2]}{os.linesep}"
+
+
+def _lines(series: Series, points: Iterable[Point]) -> Iterator[str]:
+    """Yield the rows for `points`, and note the latest value on the way."""
+    for milliseconds, step, value in points:
+        if series["latest"] is None or step >= series["latest"][0]:
+            series["latest"] = [step, value]
+        yield f"{milliseconds}\t{step}\t{value!r}{os.linesep}"

@@ -1,0 +1,240 @@
+"""The hooks."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from trackhub import hookimpl
+from trackhub.plugin import (
+    Artifact,
+    Destination,
+    Media,
+    ReadBack,
+    Row,
+    RunInfo,
+    SetupError,
+    Status,
+    digest,
+    flatten,
+    writable_folder,
+)
+from trackhub_dvclive import _ledger, _series
+from trackhub_dvclive._workspace import Mode, Workspace
+
+if TYPE_CHECKING:
+    from dvclive.live import Live
+
+    from trackhub_dvclive._folder import RunFolder
+
+
+class DVCLiveTracker:
+    """Writes a run in DVCLive's layout, for `dvc metrics`, `dvc params`, `dvc plots` and `dvc exp`.
+
+    `dir` is the folder; a run that would overwrite a live or unsaved one gets `<dir>-<name>`. `dvcyaml` is
+    the file that lists it, or False for none. `save_dvc_exp`, `exp_name` and `exp_message` concern the
+    experiment that is saved at the end, in a DVC repository, when the tracker was named.
+    """
+
+    requires = ("dvclive",)
+
+    def __init__(
+        self,
+        *,
+        dir: str | os.PathLike[str] = "dvclive",
+        dvcyaml: str | os.PathLike[str] | bool = True,
+        save_dvc_exp: bool = True,
+        exp_name: str | None = None,
+        exp_message: str | None = None,
+        _live: Sequence[Literal["save", "stage", "studio"]] = (),
+    ) -> None:
+        self._dir = dir
+        self._dvcyaml = dvcyaml
+        self._save_dvc_exp = save_dvc_exp
+        self._exp_name = exp_name
+        self._exp_message = exp_message
+        # What only the attempt's own delivery may do, and never a later sync.
+        self._live = _live
+        self._opened: RunFolder | None = None
+
+    @property
+    def native(self) -> Live | None:
+        """The `dvclive.Live` for the run's folder."""
+        return self._opened.live if self._opened else None
+
+    @hookimpl
+    def on_configure(self, run: RunInfo, named: bool) -> Destination:
+        self._check_options()
+        workspace = self._find_workspace()
+        fix = 'Choose another place with trackers={"dvclive": {"dir": ..., "dvcyaml": ...}}.'
+        for folder in (workspace.main, workspace.main.parent, (workspace.dvcyaml or workspace.main).parent):
+            writable_folder(folder, fix=fix)
+
+        in_stage = bool(os.environ.get("DVC_ROOT"))
+        mode: Mode = "replace" if in_stage else "spare"
+        if re.search("1|y|true", os.environ.get("DVCLIVE_RESUME", ""), re.IGNORECASE):
+            mode = "continue"
+        live = []
+        if workspace.root:
+            if in_stage and os.environ.get("DVC_EXP_BASELINE_REV"):
+                live.append("stage")
+            if named and self._save_dvc_exp and not in_stage:
+                live.append("save")
+            if named:
+                live.append("studio")
+        return Destination(
+            location=str(workspace.claim(run, mode)),
+            options={
+                "dir": str(workspace.main),
+                "dvcyaml": str(workspace.dvcyaml) if workspace.dvcyaml else False,
+            },
+            live_options={"_live": live, "exp_name": self._exp_name or os.environ.get("DVC_EXP_NAME")},
+        )
+
+    @hookimpl
+    def on_open(self, run: RunInfo) -> str:
+        from trackhub_dvclive._folder import RunFolder
+
+        if run.parent:
+            # A child is part of its parent's experiment.
+            self._live = ()
+        self._workspace = self._find_workspace()
+        folder = self._opened = RunFolder(self._workspace, run)
+        if folder.is_new and "folder" in run.state:
+            run.warn(
+                f"{run.state['folder']} no longer holds what was delivered to it. "
+                f"The rest of the run goes to {folder.path}."
+            )
+        run.state["folder"] = str(folder.path)
+        if "studio" in self._live:
+            self._connect_studio(run)
+        home = self._workspace.root or (self._workspace.dvcyaml or self._workspace.main).parent
+        return f"cd {shlex.quote(str(home))} && dvc plots show"
+
+    @hookimpl
+    def on_params(self, run: RunInfo, params: Mapping[str, Any]) -> None:
+        self._folder.add_params(run, params)
+
+    @hookimpl
+    def on_scalars(self, run: RunInfo, rows: Sequence[Row]) -> None:
+        self._folder.series.add(run, rows)
+
+    @hookimpl
+    def on_media(self, run: RunInfo, media: Media) -> None:
+        self._folder.add_media(run, media)
+
+    @hookimpl
+    def on_artifact(self, run: RunInfo, artifact: Artifact) -> None:
+        self._folder.add_artifact(run, artifact)
+
+    @hookimpl
+    def on_summary(self, run: RunInfo, summary: Mapping[str, float | str]) -> None:
+        self._folder.add_summary(run, summary)
+
+    @hookimpl
+    def on_rewind(self, run: RunInfo, step: int, time: float) -> None:
+        self._folder.rewind(run, step, time)
+
+    @hookimpl
+    def on_flush(self, run: RunInfo) -> None:
+        self._folder.flush(run)
+
+    @hookimpl
+    def on_run_end(self, run: RunInfo, status: Status) -> None:
+        from trackhub_dvclive import _repository
+
+        folder, commit = self._folder, None
+        folder.end(run, status)
+        try:
+            if "save" in self._live:
+                name = self._exp_name or run.name
+                commit = _repository.save(self._workspace, folder.path, name, self._exp_message)
+            elif "stage" in self._live and status == "finished":
+                _repository.stage(self._workspace, folder.path)
+        except _repository.RepositoryError as error:
+            run.warn(f"The run is in {folder.path}, but in no DVC experiment: {error}")
+        self._workspace.release(run)
+        studio, folder.studio = folder.studio, None
+        if studio and not studio.close(commit, ended=True):
+            run.warn("DVC Studio is slow, and may lack the last updates. `dvc exp push` sends the whole run.")
+
+    @hookimpl
+    def on_close(self) -> None:
+        if self._opened and self._opened.studio:
+            self._opened.studio.close(None, ended=False)
+
+    @hookimpl
+    def on_read_back(self, run: RunInfo) -> ReadBack | None:
+        from trackhub_dvclive._live import read_params
+
+        folder = self._find_workspace().find(run.id)
+        contents = _ledger.read(folder) if folder else None
+        if folder is None or contents is None:
+            return None
+        series = {
+            name: [(step, value) for _, step, value in _series.read(_series.tsv(folder, each))]
+            for name, each in contents["series"].items()
+        }
+        paths = {(each["name"], each["slot"]): folder / each["path"] for each in contents["artifacts"]}
+        return ReadBack(
+            series={name: points for name, points in series.items() if points},
+            params=flatten(read_params(folder)),
+            status=contents["run"].get("status"),
+            artifacts={key: digest(path) for key, path in paths.items() if path.exists()},
+        )
+
+    @property
+    def _folder(self) -> RunFolder:
+        assert self._opened is not None
+        return self._opened
+
+    def _check_options(self) -> None:
+        if (
+            not isinstance(self._dir, str | os.PathLike)
+            or not _absolute(self._dir).name
+            or not str(self._dir)
+        ):
+            raise SetupError(f"DVCLive's dir must name a folder, such as 'dvclive', not {self._dir!r}.")
+        is_path = isinstance(self._dvcyaml, str | os.PathLike) and Path(self._dvcyaml).name == "dvc.yaml"
+        if not is_path and self._dvcyaml not in (True, False, None):
+            raise SetupError(
+                f"DVCLive's dvcyaml must be False or a path that ends in dvc.yaml, not {self._dvcyaml!r}."
+            )
+        for option, value in (("exp_name", self._exp_name), ("exp_message", self._exp_message)):
+            if not isinstance(value, str | None):
+                raise SetupError(f"DVCLive's {option} must be a string, not {value!r}.")
+        if not isinstance(self._save_dvc_exp, bool):
+            raise SetupError(f"DVCLive's save_dvc_exp must be True or False, not {self._save_dvc_exp!r}.")
+
+    def _find_workspace(self) -> Workspace:
+        main = _absolute(self._dir)
+        if isinstance(self._dvcyaml, str | os.PathLike):
+            return Workspace(main, _absolute(self._dvcyaml))
+        if not self._dvcyaml:
+            return Workspace(main, None)
+        return Workspace(main, (Path.cwd() if main.is_relative_to(Path.cwd()) else main.parent) / "dvc.yaml")
+
+    def _connect_studio(self, run: RunInfo) -> None:
+        from trackhub_dvclive._repository import RepositoryError
+        from trackhub_dvclive._studio import Studio
+
+        if self._workspace.root is None:
+            return
+        try:
+            self._folder.studio = Studio.connect(
+                self._workspace.root,
+                self._folder.path,
+                self._exp_name or run.name,
+                self._exp_message,
+                inside_experiment="stage" in self._live,
+            )
+        except RepositoryError as error:
+            run.warn(f"DVC cannot open the repository at {self._workspace.root}: {error}")
+
+
+def _absolute(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(path)))

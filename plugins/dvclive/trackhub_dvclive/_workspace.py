@@ -1,0 +1,181 @@
+"""Which folder a run gets, among the jobs that share a working folder."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import json
+import os
+import re
+import socket
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, TypedDict
+
+from trackhub.plugin import RunInfo, locked, write_atomically
+from trackhub_dvclive import _ledger
+from trackhub_dvclive._saved import is_saved
+
+# What becomes of an earlier run in the main folder: it stays unless saved, is replaced, or is added to.
+Mode = Literal["spare", "replace", "continue"]
+
+# `start()` has either made its journal or failed by then.
+_START_SECONDS = 60
+
+
+class Claim(TypedDict):
+    """Holds a folder from `start()` until the attempt is delivered."""
+
+    id: str
+    mode: Mode
+    journal: str
+    started: float
+    host: str
+    pid: int
+
+
+def dvc_root(folder: Path) -> Path | None:
+    for each in (folder, *folder.parents):
+        if (each / ".dvc").is_dir():
+            return each
+        if os.path.ismount(each):
+            break
+    return None
+
+
+class Workspace:
+    def __init__(self, main: Path, dvcyaml: Path | None) -> None:
+        self.main = main
+        self.dvcyaml = dvcyaml
+        self.root = dvc_root(main.parent)
+        self._claims_file = _private(main.parent) / "claims.json"
+        self._private = sorted({_private(main.parent), _private((dvcyaml or main).parent)})
+        self._locked = False
+
+    @contextlib.contextmanager
+    def lock(self) -> Iterator[None]:
+        """Hold this for every write: saving an experiment stashes and restores all jobs' files."""
+        if self._locked:
+            yield
+            return
+        with contextlib.ExitStack() as stack:
+            for folder in self._private:
+                if not (folder / ".gitignore").exists():
+                    folder.mkdir(parents=True, exist_ok=True)
+                    write_atomically(folder / ".gitignore", b"*\n")
+                stack.enter_context(locked(folder / "lock"))
+            self._locked = True
+            try:
+                yield
+            finally:
+                self._locked = False
+
+    def dvcyaml_of(self, folder: Path) -> Path | None:
+        """A folder beside the main one has its own dvc.yaml, so that deleting it leaves nothing stale."""
+        return self.dvcyaml if self.dvcyaml is None or folder == self.main else folder / "dvc.yaml"
+
+    def folders(self) -> list[Path]:
+        return [self.main, *sorted(self.main.parent.glob(f"{glob.escape(self.main.name)}-*"))]
+
+    def find(self, run_id: str) -> Path | None:
+        return next((folder for folder in self.folders() if _ledger.holder(folder) == run_id), None)
+
+    def claim(self, run: RunInfo, mode: Mode) -> Path:
+        with self.lock():
+            claims = self._claims()
+            other = claims.get(str(self.main))
+            busy = other is not None and other["id"] != run.id and _is_alive(other)
+            if run.parent or busy:
+                mode = "spare"
+            folder = self._choose(run, claims) if mode == "spare" else self.main
+            claims = {path: claim for path, claim in claims.items() if claim["id"] != run.id}
+            claims[str(folder)] = Claim(
+                id=run.id,
+                mode=mode,
+                journal=str(run.dir),
+                started=run.started,
+                host=socket.gethostname(),
+                pid=os.getpid(),
+            )
+            self._store(claims)
+            return folder
+
+    def settle(self, run: RunInfo) -> tuple[Path, Mode]:
+        """Return the folder to write to now. It differs from the claim if another program has filled that."""
+        claims = self._claims()
+        claim = claims.get(str(self.main))
+        if claim and claim["id"] == run.id and claim["mode"] != "spare":
+            return self.main, claim["mode"]
+        return self._choose(run, claims), "spare"
+
+    def release(self, run: RunInfo) -> None:
+        with self.lock():
+            claims = self._claims().items()
+            self._store({p: c for p, c in claims if c["id"] != run.id or c["started"] > run.started})
+
+    def _choose(self, run: RunInfo, claims: dict[str, Claim]) -> Path:
+        taken = {path for path, claim in claims.items() if claim["id"] != run.id}
+        own = self.find(run.id)
+        if own and str(own) not in taken:
+            return own
+        claimed = [Path(path) for path, claim in claims.items() if claim["id"] == run.id]
+        for folder in claimed:
+            if folder.parent == self.main.parent and self._is_available(folder, run):
+                return folder
+        candidates = (folder for folder in self._candidates(run) if str(folder) not in taken)
+        return next(folder for folder in candidates if self._is_available(folder, run))
+
+    def _candidates(self, run: RunInfo) -> Iterator[Path]:
+        if run.parent is None:
+            yield self.main
+        name = re.sub(r"[^A-Za-z0-9_-]+", "-", run.name)[:60].strip("-") or run.id
+        yield self.main.with_name(f"{self.main.name}-{name}")
+        for number in range(1, 1_000_000):
+            yield self.main.with_name(f"{self.main.name}-{name}-{run.id}{f'-{number}' if number > 1 else ''}")
+
+    def _is_available(self, folder: Path, run: RunInfo) -> bool:
+        if not folder.is_dir():
+            return not os.path.lexists(folder)
+        if folder != self.main:
+            # A child takes the place of its namesake from an earlier parent, so that experiments compare.
+            earlier = _ledger.read(folder)
+            if not (run.parent and earlier and earlier["parent"] not in (None, run.parent.id)):
+                return not any(folder.iterdir())
+        elif not _ledger.run_files(folder) and not (folder / _ledger.FILE).exists():
+            return True
+        # A resumed run that has lost its folder needs a new location, which makes its delivery start over.
+        return run.created == run.started and self.root is not None and is_saved(folder)
+
+    def _claims(self) -> dict[str, Claim]:
+        try:
+            claims: dict[str, Claim] = json.loads(self._claims_file.read_bytes())
+        except (OSError, ValueError):
+            return {}
+        return {path: claim for path, claim in claims.items() if _holds(claim)}
+
+    def _store(self, claims: dict[str, Claim]) -> None:
+        write_atomically(self._claims_file, json.dumps(claims).encode())
+
+
+def _private(folder: Path) -> Path:
+    root = dvc_root(folder)
+    return root / ".dvc/tmp/trackhub" if root else folder / ".trackhub-dvclive"
+
+
+def _holds(claim: Claim) -> bool:
+    starting = time.time() - claim["started"] < _START_SECONDS and _is_alive(claim)
+    return starting or os.path.isdir(claim["journal"])
+
+
+def _is_alive(claim: Claim) -> bool:
+    if claim["host"] != socket.gethostname():
+        # It cannot be asked, and the job may have been requeued from there.
+        return time.time() - claim["started"] < _START_SECONDS
+    try:
+        os.kill(claim["pid"], 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:
+        pass
+    return True
