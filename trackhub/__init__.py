@@ -1,5 +1,28 @@
-"""Log from any trainer to any experiment tracker."""
+"""Log from any trainer to any experiment tracker. Begin with `trackhub.start()`."""
 
-import pluggy
+import pluggy as _pluggy
 
-hookimpl = pluggy.HookimplMarker("trackhub")
+from trackhub._cursor import DeliveryState
+from trackhub._errors import DeliveryError, SetupError, TrackhubError
+from trackhub._opening import start
+from trackhub._run import Run
+from trackhub._values import ConfusionMatrix, Curve, Histogram, Image, Table, Text
+
+hookimpl = _pluggy.HookimplMarker("trackhub")
+"""Marks a plugin's method as the implementation of a hook in `trackhub.hookspecs`."""
+
+__all__ = [
+    "ConfusionMatrix",
+    "Curve",
+    "DeliveryError",
+    "DeliveryState",
+    "Histogram",
+    "Image",
+    "Run",
+    "SetupError",
+    "Table",
+    "Text",
+    "TrackhubError",
+    "hookimpl",
+    "start",
+]

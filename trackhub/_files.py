@@ -20,13 +20,18 @@ def copy(source: Path, target: Path) -> None:
 
     Links are followed, and nothing is hard-linked: the original may be overwritten in place.
     """
+    copy_except(source, target, None)
+
+
+def copy_except(source: Path, target: Path, skipped: Path | None) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     if not source.is_dir():
         _copy_file(source, target)
         return
-    target.mkdir()
     # Listed first, since the target may lie inside the source.
-    for path in list(files_below(source)):
+    files = list(files_below(source, frozenset([skipped.resolve()] if skipped else [])))
+    target.mkdir()
+    for path in files:
         inner = target / path.relative_to(source)
         inner.parent.mkdir(parents=True, exist_ok=True)
         _copy_file(path, inner)
@@ -42,14 +47,14 @@ def _copy_file(source: Path, target: Path) -> None:
     shutil.copyfile(source, target)
 
 
-def files_below(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+def files_below(folder: Path, skipped: frozenset[Path] = frozenset()) -> Iterator[Path]:
     """Yield a folder's regular files in a fixed order. Links are followed, except those that form a loop."""
-    above = _above | {folder.resolve()}
+    skipped |= {folder.resolve()}
     for path in sorted(folder.iterdir()):
         if path.is_file():
             yield path
-        elif path.is_dir() and path.name != ".trackhub" and path.resolve() not in above:
-            yield from files_below(path, above)
+        elif path.is_dir() and path.resolve() not in skipped:
+            yield from files_below(path, skipped)
 
 
 def size(path: Path) -> int:

@@ -17,6 +17,7 @@ class Identity(Struct, frozen=True, kw_only=True):
     name: str
     group: str | None = None
     tags: tuple[str, ...] = ()
+    given: tuple[str, ...] = ()
     parent: Identity | None = None
     created: float
     started: float
@@ -55,6 +56,11 @@ class RunInfo:
     @property
     def tags(self) -> tuple[str, ...]:
         return self._identity.tags
+
+    @property
+    def given(self) -> frozenset[str]:
+        """Which of "project", "name" and "id" the user chose. A tracker's own variables may replace the others."""
+        return frozenset(self._identity.given)
 
     @property
     def parent(self) -> RunInfo | None:

@@ -1,0 +1,3 @@
+from trackhub._cli import main
+
+main()

@@ -1,0 +1,117 @@
+"""Snapshots of the user's files, from the call that logs them to the hook that reads them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from trackhub import _files
+from trackhub._data import Artifact, RecordId
+from trackhub._folder import RunFolder
+from trackhub._params import text_of
+
+
+class StoredFile(msgspec.Struct, frozen=True, kw_only=True):
+    token: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]+\Z")]
+    """Names the snapshot: `files/<token>/<filename>` in the run's folder."""
+    filename: Annotated[str, msgspec.Meta(pattern=r"\A(?!\.\.?\Z)[^/\x00]+\Z")]
+    original: str | None = None
+    """The user's own path, when there is no snapshot."""
+    fingerprint: str | None = None
+    """The run folder's. Once the run has moved, `original` is a stranger's word and is not read."""
+    size: int
+    name: str
+    type: str
+    step: int
+    time: float
+    aliases: tuple[str, ...] = ()
+    metadata: dict[str, Any] = {}
+
+    def path_in(self, run_folder: Path) -> Path:
+        return Path(self.original) if self.original else run_folder / "files" / self.token / self.filename
+
+    def as_artifact(self, id: RecordId, path: Path, slot: str | None) -> Artifact:
+        return Artifact(
+            id=id,
+            step=self.step,
+            time=self.time,
+            name=self.name,
+            type=self.type,
+            path=path,
+            aliases=(slot,) if slot else self.aliases,
+            metadata=self.metadata,
+            slot=slot,
+        )
+
+
+def store(
+    source: str | os.PathLike[str],
+    folder: RunFolder | None,
+    *,
+    copy: bool,
+    name: str | None,
+    type: str,
+    step: int,
+    aliases: Sequence[str] = (),
+    metadata: dict[str, Any],
+) -> StoredFile:
+    """Snapshot a file or folder into the run's folder, or without `copy` just point to it. Raises `OSError`."""
+    path = Path(os.path.abspath(os.path.expanduser(source)))
+    if not (path.is_file() or path.is_dir()):
+        raise FileNotFoundError(f"there is no file or folder at {path}")
+    token, filename = os.urandom(8).hex(), text_of(path.name) or "root"
+    snapshot = folder.path / "files" / token / filename if folder and copy else None
+    if folder and snapshot:
+        try:
+            # The folder may hold the journals, and with them every earlier snapshot.
+            _files.copy_except(path, snapshot, folder.path.parent)
+        except BaseException:
+            shutil.rmtree(snapshot.parent, ignore_errors=True)
+            raise
+    return StoredFile(
+        token=token,
+        filename=filename,
+        original=None if snapshot else text_of(path),
+        fingerprint=folder.fingerprint() if folder and not snapshot else None,
+        size=_files.size(snapshot or path),
+        name=name or filename,
+        type=type,
+        step=step,
+        time=time.time(),
+        aliases=tuple(aliases),
+        metadata=metadata,
+    )
+
+
+def discard(file: StoredFile, run_folder: Path) -> None:
+    if not file.original:
+        snapshot = run_folder / "files" / file.token
+        # Renamed first, so that a worker finds all of a folder or none of it.
+        with contextlib.suppress(OSError):
+            shutil.rmtree(snapshot.rename(snapshot.with_suffix(".discarded")))
+
+
+@contextlib.contextmanager
+def pinned(snapshot: Path, scratch: Path) -> Iterator[Path | None]:
+    """Keep a checkpoint's snapshot readable during an upload, even if the trainer discards it meanwhile."""
+    shutil.rmtree(scratch, ignore_errors=True)
+    pin = scratch / snapshot.name
+    try:
+        try:
+            scratch.mkdir()
+            if snapshot.is_dir():
+                shutil.copytree(snapshot, pin, copy_function=os.link)
+            else:
+                os.link(snapshot, pin)
+        except OSError:
+            pin = snapshot  # Not every disk has hard links.
+        yield pin if snapshot.exists() else None
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)

@@ -1,0 +1,39 @@
+"""`trackhub plugins`."""
+
+from __future__ import annotations
+
+import json
+from typing import Annotated
+
+import msgspec
+import typer
+
+from trackhub._discovery import Installed, Plugin
+from trackhub._errors import SetupError
+from trackhub._hooks import check
+from trackhub._messages import printable
+
+_STATES = {"ready": "ready", "missing": "SDK missing", "broken": "broken"}
+
+
+def plugins(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
+    """List the installed plugins: ready, SDK missing, or broken and why."""
+    found = [_with_hooks_checked(plugin) for plugin in Installed().all()]
+    if as_json:
+        fields = ("name", "kind", "package", "state", "problem")
+        print(json.dumps([{field: getattr(plugin, field) for field in fields} for plugin in found], indent=2))
+        return
+    width = max((len(plugin.name) for plugin in found), default=0)
+    for plugin in found:
+        line = f"{plugin.name:{width}}  {plugin.kind:8}  {_STATES[plugin.state]:11}  {plugin.problem or ''}"
+        print(printable(line.rstrip()))
+
+
+def _with_hooks_checked(plugin: Plugin) -> Plugin:
+    # On the class, since an instance may need options.
+    try:
+        if plugin.cls:
+            check(plugin.cls)
+    except SetupError as error:
+        return msgspec.structs.replace(plugin, state="broken", problem=str(error))
+    return plugin

@@ -1,0 +1,30 @@
+"""Where a run stands on the shared axis, and which epochs are still to come."""
+
+from __future__ import annotations
+
+import msgspec
+
+
+class Clock(msgspec.Struct):
+    step: int = 0
+    stepped: bool = False
+    epochs_begun: int = 0
+    loop_starts: list[int] = []
+    """The first epoch of each `epochs()` call, so that a resumed script skips the loops that it has left."""
+
+    @property
+    def epoch(self) -> int | None:
+        return self.epochs_begun - 1 if self.epochs_begun else None
+
+    @property
+    def position(self) -> int:
+        """The step at which a value lands. A loop of epochs alone counts its epochs."""
+        return self.step if self.stepped else self.epochs_begun
+
+    def loop(self, call: int, count: int) -> range:
+        """The epochs that are left for a script's `call`-th `epochs(count)`."""
+        if call + 1 < len(self.loop_starts):
+            return range(0)
+        if call == len(self.loop_starts):
+            self.loop_starts.append(self.epochs_begun if call else 0)
+        return range(self.epochs_begun, self.loop_starts[call] + count)

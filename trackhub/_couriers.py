@@ -1,0 +1,164 @@
+"""A run's delivery to one tracker as the trainer sees it, by a worker or inline, and waiting for such deliveries."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+from trackhub._cursor import DeliveryState
+from trackhub._delivery import Delivery, Progress
+from trackhub._folder import RunFolder
+from trackhub._messages import WarnOnce
+from trackhub._pool import Context, pool
+from trackhub._targets import Plan
+
+
+class Courier:
+    def __init__(self, folder: RunFolder, plan: Plan, warn: WarnOnce) -> None:
+        self.folder = folder
+        self.target = plan.target
+        self.progress = Progress()
+        self.first_fault: str | None = None
+        self._warn = warn
+
+    def size(self) -> int:
+        return self.folder.size(self.target.last_attempt)
+
+    def has_reached(self, goal: int | None) -> bool:
+        """Whether `goal` bytes are acknowledged, or with None the whole run and its end."""
+        return self.progress.done or (goal is not None and self.progress.acknowledged >= goal)
+
+    def state(self, goal: int | None) -> DeliveryState:
+        progress, reached = self.progress, self.has_reached(goal)
+        return DeliveryState(
+            state="delivered" if reached else "refused" if progress.refused else "pending",
+            pending_bytes=0 if reached else max(self.size() - progress.acknowledged, 0),
+            error=None if reached else progress.error,
+            rejected=progress.rejected,
+            link=progress.link or self.target.location or None,
+        )
+
+    def sync_command(self) -> str:
+        path = self.folder.path
+        is_default = str(path.parent) == os.path.abspath(".trackhub")
+        return f"trackhub sync {path.name if is_default else shlex.quote(str(path))}"
+
+    def hear(self, progress: Progress, notice: str | None) -> None:
+        self.progress = progress
+        name = self.target.name
+        if notice:
+            self._warn(f"{name}: {notice}")
+        elif progress.error:
+            self.first_fault = self.first_fault or f"{name}: {progress.error}"
+            outlook = (
+                "Delivery has stopped." if progress.refused else "Nothing is lost, and it is tried again."
+            )
+            # By kind of fault, since the text of one often differs at each try.
+            key = (name, progress.refused, progress.error.partition(":")[0])
+            self._warn(f"{name}: {progress.error.rstrip('.')}. {outlook}", key=key)
+
+    def nudge(self) -> None:
+        """Have the delivery look at the journal now."""
+        raise NotImplementedError
+
+    def is_working(self) -> bool:
+        return False
+
+    def give_up(self) -> None:
+        raise NotImplementedError
+
+
+class WorkerCourier(Courier):
+    def __init__(
+        self, folder: RunFolder, plan: Plan, warn: WarnOnce, context: Context, timeout: float
+    ) -> None:
+        super().__init__(folder, plan, warn)
+        self._ticket = pool.submit(folder, plan, context, timeout, self.hear)
+
+    def nudge(self) -> None:
+        pool.hurry(self._ticket)
+
+    def is_working(self) -> bool:
+        return pool.is_working(self._ticket)
+
+    def give_up(self) -> None:
+        pool.withdraw(self._ticket)
+
+
+class InlineCourier(Courier):
+    def __init__(self, folder: RunFolder, plan: Plan, warn: WarnOnce) -> None:
+        super().__init__(folder, plan, warn)
+        self.delivery = Delivery(folder, plan, self)
+        self._lock = threading.RLock()
+        self._delivering = False
+
+    def deliver(self) -> None:
+        with self._lock:
+            # An SDK's hook may itself call code that logs.
+            if self._delivering:
+                return
+            self._delivering = True
+            try:
+                while self.delivery.advance():
+                    pass
+            finally:
+                self._delivering = False
+        self.hear(self.delivery.progress, None)
+
+    def nudge(self) -> None:
+        self.delivery.hurry()
+        self.deliver()
+
+    def give_up(self) -> None:
+        with self._lock:
+            self.delivery.close()
+
+    def warn(self, message: str) -> None:
+        self.hear(self.progress, message)
+
+    def allow(self, seconds: float) -> None:
+        """Inline, nothing has a deadline."""
+
+
+def wait(
+    goals: Sequence[tuple[Courier, int | None]],
+    *,
+    patience: float,
+    limit: float = float("inf"),
+    show: Callable[[list[Courier]], None] = lambda waiting: None,
+) -> None:
+    """Return when each courier has reached its goal, was refused, or has not advanced for `patience` seconds."""
+    began = last_tick = time.monotonic()
+    nudged_at = float("-inf")
+    stalled = dict.fromkeys((courier for courier, _ in goals), 0.0)
+    furthest = dict.fromkeys(stalled, 0)
+    while True:
+        pool.poll()
+        waiting = [
+            courier for courier, goal in goals if not (courier.has_reached(goal) or courier.progress.refused)
+        ]
+        now = time.monotonic()
+        # Runs that share a worker take turns, so one's advance excuses the others.
+        advancing = set()
+        for courier in waiting:
+            reach = courier.progress.sent + courier.progress.acknowledged
+            if reach > furthest[courier]:
+                furthest[courier] = reach
+                advancing.add(courier.target.name)
+        for courier in waiting:
+            if courier.target.name in advancing:
+                stalled[courier] = 0.0
+            elif not courier.is_working():
+                stalled[courier] += now - last_tick
+        last_tick = now
+        if now - began > limit or all(stalled[courier] > patience for courier in waiting):
+            return
+        if now - nudged_at > 0.25:
+            for courier in waiting:
+                courier.nudge()
+            nudged_at = time.monotonic()
+        show(waiting)
+        time.sleep(0.01)

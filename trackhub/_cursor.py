@@ -1,0 +1,89 @@
+"""How much of a run one tracker has acknowledged."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import msgspec
+
+from trackhub._data import Status
+from trackhub._dispatch import AttemptSoFar, RunSoFar
+from trackhub._files import write_atomically
+from trackhub._folder import RunFolder
+from trackhub._targets import Target
+
+
+class DeliveryState(msgspec.Struct, frozen=True, kw_only=True):
+    """How far one tracker is."""
+
+    state: Literal["delivered", "pending", "refused"] = "pending"
+    """"refused": the tracker will not take the run until you mend the `error` and run `trackhub sync`."""
+    pending_bytes: int = 0
+    error: str | None = None
+    """The fault that holds up delivery now."""
+    rejected: int = 0
+    """How many records the tracker could not take. They stay in the journal."""
+    link: str | None = None
+    """A link to the run, the command that shows it, or else where it is stored."""
+
+
+class AttemptCursor(msgspec.Struct):
+    offsets: dict[str, int] = {}
+    seen: int = 0
+    """Bytes dealt with. Unlike the offsets, this counts torn tails."""
+    ending: tuple[Status, float] | None = None
+    last_time: float = 0.0
+    ended: bool = False
+    so_far: AttemptSoFar = msgspec.field(default_factory=AttemptSoFar)
+
+
+class Cursor(msgspec.Struct):
+    location: str
+    fingerprint: str
+    attempts: dict[int, AttemptCursor] = {}
+    so_far: RunSoFar = msgspec.field(default_factory=RunSoFar)
+    state: dict[str, Any] = {}
+    link: str | None = None
+    rejected: int = 0
+
+    @classmethod
+    def load(cls, run: RunFolder, target: Target) -> Cursor:
+        """A cursor that is missing, damaged or about another place is no error: delivery starts over."""
+        try:
+            data = (target.folder_in(run) / "cursor.json").read_bytes()
+            cursor = msgspec.convert(json.loads(data), cls, str_keys=True)
+            if (cursor.location, cursor.fingerprint) == (target.location, target.fingerprint):
+                return cursor
+        except (FileNotFoundError, ValueError, msgspec.ValidationError):
+            pass
+        return cls(target.location, target.fingerprint)
+
+    def save(self, run: RunFolder, target: Target) -> None:
+        # msgspec would write a NaN in the summary as null.
+        data = json.dumps(msgspec.to_builtins(self))
+        write_atomically(target.folder_in(run) / "cursor.json", data.encode())
+
+    @property
+    def seen(self) -> int:
+        return sum(attempt.seen for attempt in self.attempts.values())
+
+    def next_attempt(self, segments: Mapping[int, Mapping[str, int]], last: int) -> int | None:
+        """The oldest attempt with anything left, if only its ending."""
+        for number, sizes in segments.items():
+            cursor = self.attempts.get(number)
+            if number <= last and not (cursor and cursor.ended and cursor.seen >= sum(sizes.values())):
+                return number
+        return None
+
+
+def stored_state(run: RunFolder, target: Target) -> DeliveryState:
+    cursor = Cursor.load(run, target)
+    done = cursor.next_attempt(run.segments(), target.last_attempt) is None
+    return DeliveryState(
+        state="delivered" if done else "pending",
+        pending_bytes=max(run.size(target.last_attempt) - cursor.seen, 0),
+        rejected=cursor.rejected,
+        link=cursor.link or target.location or None,
+    )

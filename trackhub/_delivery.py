@@ -1,0 +1,248 @@
+"""Carrying one run's journal to one tracker. Workers, inline trackers and `trackhub sync` all use this."""
+
+from __future__ import annotations
+
+import importlib
+import time
+import traceback
+from typing import get_args
+
+import msgspec
+
+from trackhub._connection import Connection, Host
+from trackhub._cursor import AttemptCursor, Cursor
+from trackhub._data import RecordId, Status
+from trackhub._discovery import Installed, Plugin
+from trackhub._dispatch import Dispatcher
+from trackhub._errors import RunRefused, SetupError
+from trackhub._folder import RunFolder, source_name
+from trackhub._info import Identity
+from trackhub._locks import Lock
+from trackhub._messages import describe
+from trackhub._secrets import mask_message
+from trackhub._targets import Plan
+
+_TURN_SECONDS = 1.0
+_IMPORT_SECONDS = 300.0
+_LONGEST_BACK_OFF = 15.0
+_BACK_OFF_WHILE_AWAITED = 2.0
+
+
+class Progress(msgspec.Struct, kw_only=True):
+    """What a delivery tells those who wait for it."""
+
+    sent: int = 0
+    """The furthest that the tracker has been fed, in bytes of journal."""
+    acknowledged: int = 0
+    done: bool = False
+    refused: bool = False
+    error: str | None = None
+    failures: int = 0
+    """Since the last advance."""
+    rejected: int = 0
+    link: str | None = None
+
+
+class _Stream:
+    """One attempt on its way through one instance of the plugin."""
+
+    def __init__(self, number: int, identity: Identity, cursor: Cursor, connection: Connection) -> None:
+        self.number = number
+        self.identity = identity
+        self.cursor = cursor
+        self.attempt = cursor.attempts.setdefault(number, AttemptCursor())
+        # An attempt that is opened after its end has had late records, and gets its end again after them.
+        self.attempt.ended = False
+        self.connection = connection
+        self.dispatcher = Dispatcher(connection, cursor.so_far, self.attempt.so_far)
+        self.unacknowledged = True
+
+
+class Delivery:
+    def __init__(self, folder: RunFolder, plan: Plan, host: Host) -> None:
+        self.progress = Progress()
+        self._folder = folder
+        self._plan = plan
+        self._target = plan.target
+        self._host = host
+        self._lock = Lock(self._target.folder_in(folder) / "lock")
+        self._plugin: Plugin | None = None
+        self._stream: _Stream | None = None
+        self._back_off = 0.0
+        self._failed_when = 0.0
+        self._failed_at = 0
+
+    @property
+    def native(self) -> object:
+        return getattr(self._stream and self._stream.connection.plugin, "native", None)
+
+    @property
+    def over(self) -> bool:
+        return self.progress.done or self.progress.refused
+
+    def hurry(self) -> None:
+        self._back_off = min(self._back_off, _BACK_OFF_WHILE_AWAITED)
+
+    def advance(self) -> bool:
+        """Deliver for about a second. Return whether there is more to do at once."""
+        if self.over or time.monotonic() < self._failed_when + self._back_off:
+            return False
+        try:
+            if not self._lock.acquire():
+                # Another process is at it, and its advance counts as ours.
+                self._note(Cursor.load(self._folder, self._target))
+                return False
+            if not self._stream:
+                self._open_next_attempt()
+            return bool(self._stream and self._pump(self._stream))
+        except (Exception, SystemExit) as error:
+            self._fail(error)
+            return False
+        except BaseException:
+            # After Ctrl-C, what an inline tracker took is unknown, so it starts again from the cursor.
+            self._disconnect()
+            raise
+        finally:
+            if self.over:
+                self.close()
+
+    def close(self) -> None:
+        self._disconnect()
+        self._lock.release()
+
+    def _open_next_attempt(self) -> None:
+        cursor = Cursor.load(self._folder, self._target)
+        segments = self._folder.segments()
+        if not segments:
+            raise RunRefused(f"The journal in {self._folder.path} is gone.")
+        while (number := cursor.next_attempt(segments, self._target.last_attempt)) is not None:
+            if identity := self._identity(number, segments[number]):
+                self._note(cursor)
+                self._open(number, identity, cursor)
+                return
+            cursor.attempts[number] = AttemptCursor(seen=sum(segments[number].values()), ended=True)
+            cursor.save(self._folder, self._target)
+        self._note(cursor)
+
+    def _identity(self, number: int, sizes: dict[str, int]) -> Identity | None:
+        if identity := self._folder.identity(number):
+            return identity
+        if next(self._folder.read(sizes, {}, self._host.warn), None):
+            raise RunRefused(
+                f"Both copies of the head of attempt {number} in {self._folder.path} are damaged."
+            )
+        return None
+
+    def _open(self, number: int, identity: Identity, cursor: Cursor) -> None:
+        if not self._plugin:
+            self._host.allow(_IMPORT_SECONDS)
+            plugin = Installed().get(self._target.choice.plugin)
+            for module in () if plugin.problem else plugin.requires:
+                importlib.import_module(module)
+            self._plugin = plugin
+            self._host.allow(0)
+        own_attempt = number == self._target.last_attempt
+        hooks = self._plugin.build((self._plan if own_attempt else Plan(self._target)).options)
+        connection = Connection(hooks, self._folder, identity, self._target, cursor, self._host)
+        self._stream = _Stream(number, identity, cursor, connection)
+        connection.open()
+        self.progress.link = cursor.link
+        self._acknowledge(self._stream)
+
+    def _pump(self, stream: _Stream) -> bool:
+        attempt = stream.attempt
+        # Asked before reading: the owner may write its last records and let go at any moment.
+        over = attempt.ending is not None or not self._folder.is_live(stream.number)
+        more = False
+        if not attempt.ended:
+            more = self._feed(stream)
+            if over and not more:
+                if stream.unacknowledged and self._failed_at:
+                    self._acknowledge(stream)
+                stream.dispatcher.end(*attempt.ending or ("killed", attempt.last_time))
+                attempt.ended = stream.unacknowledged = True
+        self._note_sent(stream.cursor.seen + attempt.ended)
+        if stream.unacknowledged and not self._acknowledge(stream):
+            return more
+        if attempt.ended:
+            self._disconnect()
+        return more or attempt.ending is not None or attempt.ended
+
+    def _feed(self, stream: _Stream) -> bool:
+        """Pass on records until it is time to acknowledge. Return whether any may be left."""
+        attempt = stream.attempt
+        sizes = self._folder.segments().get(stream.number, {})
+        if attempt.seen == sum(sizes.values()):
+            return False
+        stream.unacknowledged = True
+        sources = {segment: source_name(stream.identity, segment) for segment in sizes}
+        # Around a failure, all but scalars are acknowledged one by one, so that retries repeat little.
+        careful = stream.cursor.seen < self._failed_at
+        deadline = time.monotonic() + _TURN_SECONDS
+        fed = False
+        for record, segment, start, end in self._folder.read(sizes, attempt.offsets, self._host.warn):
+            is_file = record.kind in ("artifact", "checkpoint")
+            if fed and (
+                is_file or time.monotonic() > deadline or (careful and record.kind not in ("step", "log"))
+            ):
+                stream.dispatcher.send_rows()
+                attempt.seen = sum(attempt.offsets.values())
+                return True
+            if record.kind == "end":
+                status = record.body.get("status")
+                attempt.ending = (status if status in get_args(Status) else "failed", record.time)
+            else:
+                stream.dispatcher.feed(RecordId(sources[segment], start), record)
+            attempt.offsets[segment], attempt.last_time = end, record.time
+            fed = True
+        stream.dispatcher.send_rows()
+        attempt.seen = sum(sizes.values())
+        return False
+
+    def _acknowledge(self, stream: _Stream) -> bool:
+        if not stream.connection.flush():
+            return False
+        stream.cursor.save(self._folder, self._target)
+        stream.unacknowledged = False
+        self._note_acknowledged(stream.cursor)
+        return True
+
+    def _note(self, cursor: Cursor) -> None:
+        self._note_acknowledged(cursor)
+        if cursor.next_attempt(self._folder.segments(), self._target.last_attempt) is None:
+            self.progress.done, self.progress.error = True, None
+
+    def _note_acknowledged(self, cursor: Cursor) -> None:
+        progress = self.progress
+        if cursor.seen > progress.acknowledged:
+            progress.error, progress.failures = None, 0
+        progress.acknowledged, progress.rejected, progress.link = cursor.seen, cursor.rejected, cursor.link
+        self._note_sent(cursor.seen)
+
+    def _note_sent(self, sent: int) -> None:
+        self.progress.sent = max(self.progress.sent, sent)
+
+    def _fail(self, error: BaseException) -> None:
+        progress = self.progress
+        if describe(error) != progress.error:
+            self._log(error)
+        self._failed_at = self._folder.size(self._target.last_attempt)
+        self._disconnect()
+        progress.error = describe(error)
+        progress.refused = isinstance(error, (RunRefused, SetupError))
+        progress.failures += 1
+        self._failed_when = time.monotonic()
+        self._back_off = min(0.1 * 2 ** min(progress.failures, 10), _LONGEST_BACK_OFF)
+
+    def _log(self, error: BaseException) -> None:
+        try:
+            with (self._target.folder_in(self._folder) / "worker.log").open("ab") as log:
+                text = f"{time.ctime()}\n{''.join(traceback.format_exception(error))}\n"
+                log.write(mask_message(text).encode(errors="backslashreplace"))
+        except OSError:
+            pass
+
+    def _disconnect(self) -> None:
+        stream, self._stream = self._stream, None
+        if stream:
+            stream.connection.close()

@@ -1,0 +1,112 @@
+"""Finding installed plugins through their entry points, without importing any SDK."""
+
+from __future__ import annotations
+
+import importlib.util
+import inspect
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal
+
+from msgspec import Struct
+
+from trackhub._errors import SetupError
+from trackhub._hooks import Hooks, register
+from trackhub._messages import describe, suggest
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+
+class Plugin(Struct, frozen=True, kw_only=True):
+    name: str
+    package: str
+    state: Literal["ready", "missing", "broken"]
+    problem: str | None = None
+    kind: str = "tracker"
+    requires: tuple[str, ...] = ()
+    cls: Any = None
+
+    def build(self, options: Mapping[str, Any]) -> Hooks:
+        """Make an instance and check its hooks, or raise `SetupError` with the fix."""
+        return register([self.instantiate(options)])[0]
+
+    def instantiate(self, options: Mapping[str, Any]) -> object:
+        if self.problem:
+            raise SetupError(f"Cannot use {self.name}: {self.problem}")
+        parameters = inspect.signature(self.cls).parameters.values()
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+            known = {parameter.name for parameter in parameters}
+            if unknown := sorted(options.keys() - known):
+                hint = suggest(unknown[0], known | {"inline", "plugin"})
+                raise SetupError(f"{self.name} has no option {unknown[0]!r}. {hint}")
+        try:
+            return self.cls(**options)
+        except SetupError:
+            raise
+        except Exception as error:
+            raise SetupError(f"Cannot set up {self.name}: {describe(error)}") from error
+
+
+class Installed:
+    """The installed plugins. One is imported only when it is asked for."""
+
+    def __init__(self) -> None:
+        from importlib.metadata import entry_points
+
+        self._entry_points: dict[str, EntryPoint] = {}
+        for entry_point in entry_points(group="trackhub"):
+            self._entry_points.setdefault(entry_point.name.lower(), entry_point)
+
+    def all(self) -> list[Plugin]:
+        return [self.get(name) for name in sorted(self._entry_points)]
+
+    def get(self, name: str) -> Plugin:
+        if name not in self._entry_points:
+            raise SetupError(f"No tracker called {name!r} is installed. {suggest(name, self._entry_points)}")
+        entry_point = self._entry_points[name]
+        package = entry_point.dist.name if entry_point.dist else ""
+        try:
+            cls = entry_point.load()
+            kind, requires = getattr(cls, "kind", "tracker"), getattr(cls, "requires", ())
+            requires = (requires,) if isinstance(requires, str) else tuple(requires)
+            if not isinstance(cls, type):
+                raise SetupError(f"{entry_point.value} is not a class")
+            if kind not in ("tracker", "callback"):
+                raise SetupError(f'its kind is {kind!r}, not "tracker" or "callback"')
+            missing = [module for module in requires if not _is_installed(module)]
+        except (Exception, SystemExit) as error:
+            return Plugin(name=name, package=package, state="broken", problem=describe(error))
+        return Plugin(
+            name=name,
+            package=package,
+            state="missing" if missing else "ready",
+            problem=_how_to_install(entry_point, missing[0].partition(".")[0]) if missing else None,
+            kind=kind,
+            requires=requires,
+            cls=cls,
+        )
+
+
+def _is_installed(module: str) -> bool:
+    # Only the top level, since finding a submodule imports its parent.
+    top, dotted, _ = module.partition(".")
+    try:
+        spec = importlib.util.find_spec(top)
+    except ValueError:
+        return True
+    # A tracker's output folder, such as ./wandb, passes for a namespace package of the same name.
+    return spec is not None and (spec.origin is not None or (bool(dotted) and _has_submodule(spec, module)))
+
+
+def _has_submodule(spec: Any, module: str) -> bool:
+    from importlib.machinery import PathFinder
+
+    return PathFinder.find_spec(module.split(".")[1], list(spec.submodule_search_locations)) is not None
+
+
+def _how_to_install(entry_point: EntryPoint, module: str) -> str:
+    extras = entry_point.dist.metadata.get_all("Provides-Extra", []) if entry_point.dist else []
+    if entry_point.dist and entry_point.name in extras:
+        clone = f"In your clone of {entry_point.dist.name}"
+        return f'{module} is not installed. {clone}, run: pip install ".[{entry_point.name}]"'
+    return f"{module} is not installed. Install the package that provides it."

@@ -1,0 +1,200 @@
+"""Turning records into hook calls. The journal holds what the trainer said; the order is made whole here."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Protocol
+
+import msgspec
+
+from trackhub import _values
+from trackhub._artifacts import StoredFile
+from trackhub._data import Media, RecordId, Row, Status
+from trackhub._journal import Record
+from trackhub._names import merge
+
+_BATCH_VALUES = 5000
+
+
+class Phase(enum.IntEnum):
+    NEW = 0
+    SETTING_UP = 1
+    SET_UP = 2
+    TRAINING = 3
+    TRAINED = 4
+
+
+class RunSoFar(msgspec.Struct):
+    """What carries over from one attempt to the next."""
+
+    params: dict[str, Any] = {}
+    summary: dict[str, Any] = {}
+    checkpoints_sent: dict[str, str] = {}
+
+
+class AttemptSoFar(msgspec.Struct):
+    phase: Phase = Phase.NEW
+    step: int = 0
+    open_epoch: int | None = None
+    epoch_metrics: dict[str, Any] = {}
+    checkpoints_held: dict[str, dict[str, StoredFile]] = {}
+
+
+class Receiver(Protocol):
+    def has(self, hook: str) -> bool: ...
+
+    def call(self, hook: str, **arguments: Any) -> Any: ...
+
+    def warn(self, message: str) -> None: ...
+
+    def open_file(
+        self, file: StoredFile, replaceable: bool
+    ) -> contextlib.AbstractContextManager[Path | None]: ...
+
+
+class Dispatcher:
+    def __init__(self, receiver: Receiver, run: RunSoFar, attempt: AttemptSoFar) -> None:
+        self._receiver = receiver
+        self._run = run
+        self._attempt = attempt
+        self._rows: list[Row] = []
+        self._values_batched = 0
+
+    def feed(self, id: RecordId, record: Record) -> None:
+        kind, body = record.kind, record.body
+        self._reach(Phase.SETTING_UP)
+        if kind == "step":
+            self._reach(Phase.TRAINING)
+            self._attempt.step = record.step
+            self._add_row(id, record)
+            self._call("on_train_batch_end", step=record.step, metrics=body)
+        elif kind == "log":
+            self._add_row(id, record)
+        elif kind == "pretrain_routine_end":
+            self._reach(Phase.SET_UP)
+        elif kind == "train_start":
+            self._reach(Phase.TRAINING)
+        elif kind == "epoch_start":
+            self._reach(Phase.TRAINING)
+            self._close_epoch(self._attempt.step)
+            self._attempt.open_epoch = record.epoch
+            self._call("on_train_epoch_start", epoch=record.epoch)
+        elif kind == "epoch_end":
+            self._close_epoch(record.step)
+        elif kind == "params":
+            self._run.params = merge(self._run.params, body)
+            self._call("on_params", params=body)
+        elif kind == "summary":
+            self._run.summary = self._run.summary | body
+            self._call("on_summary", summary=body, step=record.step, time=record.time)
+        elif kind == "rewind":
+            self._call("on_rewind", step=record.step, time=record.time)
+        elif kind == "media":
+            self._send_media(id, record)
+        elif kind == "artifact":
+            if file := self._parse(body, StoredFile):
+                self._send_file(id, file, None)
+        elif kind == "checkpoint":
+            self._take_checkpoint(body)
+
+    def finish_training(self) -> None:
+        self._reach(Phase.TRAINING)
+        self._close_epoch(self._attempt.step)
+        self._send_held_checkpoints()
+        if self._attempt.phase < Phase.TRAINED:
+            self._attempt.phase = Phase.TRAINED
+            self._call("on_train_end", summary=self._run.summary)
+
+    def end(self, status: Status, time: float) -> None:
+        self._reach(Phase.SETTING_UP)
+        if status == "finished":
+            self.finish_training()
+        self._send_held_checkpoints()
+        self._call("on_run_end", status=status, time=time)
+        self.send_rows()
+
+    def send_rows(self) -> None:
+        if self._rows:
+            rows, self._rows, self._values_batched = self._rows, [], 0
+            self._receiver.call("on_scalars", rows=rows)
+
+    def _call(self, hook: str, **arguments: Any) -> None:
+        # A batch may span the events that a plugin does not listen to.
+        if self._receiver.has(hook):
+            self.send_rows()
+            self._receiver.call(hook, **arguments)
+
+    def _reach(self, phase: Phase) -> None:
+        while self._attempt.phase < phase:
+            reached = self._attempt.phase = Phase(self._attempt.phase + 1)
+            if reached == Phase.SETTING_UP:
+                self._call("on_pretrain_routine_start")
+            elif reached == Phase.SET_UP:
+                self._call("on_pretrain_routine_end")
+            else:
+                self._call("on_train_start", params=self._run.params)
+
+    def _close_epoch(self, step: int) -> None:
+        epoch, metrics = self._attempt.open_epoch, self._attempt.epoch_metrics
+        if epoch is not None:
+            self._attempt.open_epoch, self._attempt.epoch_metrics = None, {}
+            self._call("on_fit_epoch_end", epoch=epoch, step=step, metrics=metrics)
+
+    def _add_row(self, id: RecordId, record: Record) -> None:
+        values = record.body
+        if self._attempt.open_epoch is not None and self._receiver.has("on_fit_epoch_end"):
+            self._attempt.epoch_metrics.update(values)
+        if values and self._receiver.has("on_scalars"):
+            self._rows.append(
+                Row(id=id, step=record.step, epoch=record.epoch, time=record.time, values=values)
+            )
+            self._values_batched += len(values)
+            if self._values_batched >= _BATCH_VALUES:
+                self.send_rows()
+
+    def _send_media(self, id: RecordId, record: Record) -> None:
+        if not self._receiver.has("on_media"):
+            return
+        try:
+            name, value = str(record.body["name"]), _values.decode(record.body["value"])
+        except (KeyError, ValueError) as error:
+            self._receiver.warn(f"A rich value at step {record.step} cannot be read ({error}).")
+            return
+        media = Media(id=id, step=record.step, epoch=record.epoch, time=record.time, name=name, value=value)
+        self._call("on_media", media=media)
+
+    def _take_checkpoint(self, body: Mapping[str, Any]) -> None:
+        if slots := self._parse(body.get("slots"), dict[str, StoredFile]):
+            self._attempt.checkpoints_held[str(body.get("name"))] = slots
+            if "best" in slots:
+                self._send_checkpoint("best", slots["best"])
+
+    def _send_held_checkpoints(self) -> None:
+        held, self._attempt.checkpoints_held = self._attempt.checkpoints_held, {}
+        for slots in held.values():
+            for slot, file in slots.items():
+                self._send_checkpoint(slot, file)
+
+    def _send_checkpoint(self, slot: str, file: StoredFile) -> None:
+        key = f"{slot}/{file.name}"
+        if self._run.checkpoints_sent.get(key) != file.token:
+            self._run.checkpoints_sent[key] = file.token
+            self._send_file(RecordId(f"{file.token}.{slot}", 0), file, slot)
+
+    def _send_file(self, id: RecordId, file: StoredFile, slot: str | None) -> None:
+        if not self._receiver.has("on_artifact"):
+            return
+        self.send_rows()
+        with self._receiver.open_file(file, slot is not None) as path:
+            if path:
+                self._receiver.call("on_artifact", artifact=file.as_artifact(id, path, slot))
+
+    def _parse(self, data: Any, shape: Any) -> Any:
+        try:
+            return msgspec.convert(data, shape)
+        except msgspec.ValidationError as error:
+            self._receiver.warn(f"The record of an artifact cannot be read ({error}).")
+            return None

@@ -1,0 +1,43 @@
+"""What is recorded about the trainer, since an SDK in a worker would describe the worker."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import subprocess
+import sys
+
+from trackhub._params import text_of
+from trackhub._secrets import mask_arguments
+
+
+def describe_trainer() -> dict[str, str]:
+    program = sys.argv[0] if sys.argv else ""
+    facts = {
+        "command": shlex.join(mask_arguments(sys.orig_argv)),
+        "program": program,
+        "cwd": os.getcwd(),
+        "python": sys.version.split()[0],
+        "host": os.uname().nodename,
+        "pid": str(os.getpid()),
+    }
+    git = _git(os.getcwd())
+    # Launchers such as Hydra change into an output folder outside the repository.
+    if not git and os.path.isfile(program) and not os.path.abspath(program).startswith(sys.prefix + os.sep):
+        git = _git(os.path.dirname(os.path.abspath(program)))
+    return {key: text_of(value) for key, value in (facts | git).items()}
+
+
+def _git(folder: str) -> dict[str, str]:
+    try:
+        commit, branch = subprocess.run(
+            ["git", "rev-parse", "HEAD", "--abbrev-ref", "HEAD"],
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=5,
+            check=True,
+        ).stdout.split()
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return {}
+    return {"git_commit": text_of(commit), "git_branch": text_of(branch)}

@@ -1,0 +1,165 @@
+"""A run's folder: its attempts, their segments, and who owns them."""
+
+from __future__ import annotations
+
+import contextlib
+import heapq
+import os
+import re
+import shutil
+import stat
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from trackhub import _journal
+from trackhub._errors import SetupError
+from trackhub._info import Identity
+from trackhub._journal import Record, Writer
+from trackhub._locks import Lock
+
+ID_PATTERN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+_SEGMENT = re.compile(r"(\d{4,})(-[0-9a-f]+)?\.journal")
+
+
+class Entry(NamedTuple):
+    record: Record
+    segment: str
+    start: int
+    end: int
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._journal = path / "journal"
+
+    def segments(self) -> dict[int, dict[str, int]]:
+        """The size of each segment, by attempt, oldest first."""
+        attempts: dict[int, dict[str, int]] = {}
+        try:
+            files = list(os.scandir(self._journal))
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        for file in files:
+            if match := _SEGMENT.fullmatch(file.name):
+                attempts.setdefault(int(match[1]), {})[file.name] = file.stat().st_size
+        return dict(sorted(attempts.items()))
+
+    def size(self, last_attempt: int) -> int:
+        return sum(sum(sizes.values()) for number, sizes in self.segments().items() if number <= last_attempt)
+
+    def is_live(self, attempt: int | None = None) -> bool:
+        """Whether the owner of an attempt, by default the last, is still running."""
+        return self._owner_lock(max(self.segments(), default=0) if attempt is None else attempt).is_held()
+
+    def begin_attempt(self, warn: Callable[[str], None]) -> tuple[int, Lock, Writer]:
+        """Become the run's one owner, for as long as the lock is held."""
+        self._journal.mkdir(parents=True, exist_ok=True)
+        previous = max(self.segments(), default=0)
+        lock = self._owner_lock(previous + 1)
+        # The patience is for a worker that is testing the lock at this instant.
+        if not self.is_live(previous) and lock.acquire(patience=0.2):
+            try:
+                return previous + 1, lock, Writer(self._journal / _own_segment(previous + 1), warn)
+            except BaseException as error:
+                lock.release()
+                if not isinstance(error, FileExistsError):
+                    raise
+        raise SetupError(
+            f"The run {self.path.name!r} is still open, here or in another process. Finish it, or use another "
+            "id. If these are the ranks of one job, pass rank= or set TRACKHUB_RANK."
+        )
+
+    def remove_attempt(self, attempt: int) -> None:
+        if attempt == 1:
+            shutil.rmtree(self._journal, ignore_errors=True)
+            shutil.rmtree(self.path / "trackers", ignore_errors=True)
+        with contextlib.suppress(OSError):
+            (self._journal / _own_segment(attempt)).unlink(missing_ok=True)
+            self.path.rmdir()
+
+    def join_attempt(self, attempt: int, warn: Callable[[str], None]) -> Writer:
+        """Open a segment for a process other than the owner, since appends are not atomic on NFS."""
+        return Writer(self._journal / f"{attempt:04d}-{os.urandom(5).hex()}.journal", warn)
+
+    def identity(self, attempt: int) -> Identity | None:
+        """Read the head of an attempt. None: the attempt died before it had one, or both copies are damaged."""
+        path = self._journal / _own_segment(attempt)
+        if not path.exists():
+            return None
+        for record, _, _ in _journal.read(path, 0, path.stat().st_size, lambda _: None):
+            if record.kind != "start":
+                break
+            if record.body.get("format") != _journal.FORMAT:
+                raise SetupError(
+                    f"{path} has journal format {record.body.get('format')}, and this trackhub reads format "
+                    f"{_journal.FORMAT}. Upgrade trackhub; the run is untouched."
+                )
+            try:
+                identity = msgspec.convert(record.body, Identity)
+            except msgspec.ValidationError:
+                continue
+            if _has_safe_ids(identity):
+                return identity
+        return None
+
+    def newest(self) -> tuple[int, Identity]:
+        """The number of the last attempt, and who the run was when it last said so."""
+        attempts = list(self.segments())
+        for attempt in reversed(attempts):
+            if identity := self.identity(attempt):
+                return attempts[-1], identity
+        raise SetupError(f"{self.path} holds no readable run.")
+
+    def refuse_links(self) -> None:
+        """trackhub makes no links, and a stranger's could lead to any file on this machine."""
+        for folder, subfolders, files in os.walk(self.path):
+            for path in (Path(folder, name) for name in subfolders + files):
+                with contextlib.suppress(FileNotFoundError):
+                    if stat.S_IFMT(path.lstat().st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
+                        raise SetupError(f"{path} is a link or a device, which a run never holds. Remove it.")
+
+    def read(
+        self, sizes: Mapping[str, int], offsets: Mapping[str, int], warn: Callable[[str], None]
+    ) -> Iterator[Entry]:
+        """Stream one attempt's segments from `offsets`, merged by time."""
+
+        def entries(segment: str) -> Iterator[Entry]:
+            path = self._journal / segment
+            for record, start, end in _journal.read(path, offsets.get(segment, 0), sizes[segment], warn):
+                yield Entry(record, segment, start, end)
+
+        unread = [entries(name) for name in sorted(sizes, key=len) if offsets.get(name, 0) < sizes[name]]
+        return heapq.merge(*unread, key=lambda entry: entry.record.time)
+
+    def fingerprint(self) -> str:
+        """Changes when the folder is copied or moved. Someone who prepares a folder elsewhere cannot know it."""
+        return f"{self.path.stat().st_ino}:{self.path.resolve()}"
+
+    def _owner_lock(self, attempt: int) -> Lock:
+        return Lock(self._journal / f"{attempt:04d}.lock")
+
+
+def _own_segment(attempt: int) -> str:
+    return f"{attempt:04d}.journal"
+
+
+def _has_safe_ids(identity: Identity) -> bool:
+    return bool(ID_PATTERN.fullmatch(identity.id)) and (not identity.parent or _has_safe_ids(identity.parent))
+
+
+def source_name(identity: Identity, segment: str = "") -> str:
+    """Name a segment uniquely within the run. Attempt numbers will not do: they restart on a new machine."""
+    _, dash, writer = segment.removesuffix(".journal").partition("-")
+    return f"{round(identity.started * 1e6):x}{dash}{writer}"
+
+
+def make_root(root: Path) -> None:
+    root.mkdir(parents=True, exist_ok=True)
+    ignore = root / ".gitignore"
+    # `dir=` can name a folder that holds the user's own files, which git must go on seeing.
+    if not ignore.exists() and all((child / "journal").is_dir() for child in root.iterdir()):
+        ignore.write_text("*\n", encoding="utf-8")

@@ -1,0 +1,83 @@
+"""Checking plugins against the hook specification, and calling them one at a time."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import pluggy
+
+from trackhub import hookspecs
+from trackhub._errors import SetupError
+from trackhub._messages import suggest
+
+HOOK_NAMES = tuple(name for name in vars(hookspecs) if name.startswith("on_"))
+
+
+class Hooks:
+    """One plugin's hooks. pluggy's own call goes in reverse, and one exception would skip the other plugins."""
+
+    def __init__(self, plugin: object, callers: dict[str, pluggy.HookCaller]) -> None:
+        self.plugin = plugin
+        self._callers = callers
+
+    def has(self, hook: str) -> bool:
+        return hook in self._callers
+
+    def call(self, hook: str, **arguments: Any) -> Any:
+        results = self._callers[hook](**arguments) if hook in self._callers else None
+        return results[0] if results else None
+
+
+def register(plugins: Sequence[object]) -> list[Hooks]:
+    """Give the plugins a manager of their own, or raise `SetupError` for the first mistake in one."""
+    manager = pluggy.PluginManager("trackhub")
+    manager.add_hookspecs(hookspecs)
+    for position, plugin in enumerate(plugins):
+        if isinstance(plugin, type):
+            raise SetupError(f"plugins= takes objects, not classes. Write {plugin.__name__}().")
+        if isinstance(plugin, str):
+            raise SetupError(
+                f"plugins= takes objects. To name an installed plugin, write trackers=[{plugin!r}]."
+            )
+        check(plugin)
+        try:
+            manager.register(plugin, name=str(position))
+        except (pluggy.PluginValidationError, ValueError) as error:
+            raise SetupError(f"{_label(plugin)} cannot be registered: {error}") from None
+    return [_hooks_of(manager, plugin, plugins) for plugin in plugins]
+
+
+def _hooks_of(manager: pluggy.PluginManager, plugin: object, plugins: Sequence[object]) -> Hooks:
+    others = [other for other in plugins if other is not plugin]
+    names = {caller.name for caller in manager.get_hookcallers(plugin) or ()}
+    return Hooks(plugin, {name: manager.subset_hook_caller(name, others) for name in names})
+
+
+def check(plugin: object) -> None:
+    """Check a plugin or its class. pluggy would find the same mistakes, but not suggest the fix."""
+    manager = pluggy.PluginManager("trackhub")
+    marked = {name: options for name in dir(plugin) if (options := manager.parse_hookimpl_opts(plugin, name))}
+    if not marked:
+        raise SetupError(f"{_label(plugin)} has no hooks. Mark each one with @trackhub.hookimpl.")
+    for method, options in marked.items():
+        hook = options.get("specname") or method
+        if hook not in HOOK_NAMES:
+            if options.get("optionalhook"):
+                continue
+            raise SetupError(f"{_label(plugin)}.{method} is not a hook. {suggest(hook, HOOK_NAMES)}")
+        offered = inspect.signature(getattr(hookspecs, hook)).parameters
+        for name, parameter in inspect.signature(getattr(plugin, method)).parameters.items():
+            if (
+                name not in (*offered, "self")
+                and parameter.default is parameter.empty
+                and "*" not in str(parameter)
+            ):
+                raise SetupError(
+                    f"{_label(plugin)}.{method} has no argument {name!r}. {suggest(name, offered)}"
+                )
+
+
+def _label(plugin: object) -> str:
+    return str(getattr(plugin, "__name__", type(plugin).__name__))

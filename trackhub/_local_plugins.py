@@ -1,0 +1,119 @@
+"""The plugins that are called in the training process: callbacks, and the objects in `plugins=`."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from trackhub._artifacts import StoredFile
+from trackhub._data import RecordId, Status
+from trackhub._dispatch import AttemptSoFar, Dispatcher, RunSoFar
+from trackhub._hooks import HOOK_NAMES, Hooks
+from trackhub._info import RunInfo
+from trackhub._journal import Record
+
+
+class LocalPlugins:
+    """Events are queued, so what a hook logs reaches every plugin after the event that caused it."""
+
+    def __init__(
+        self, run: RunInfo, plugins: Sequence[Hooks], states: dict[str, dict[str, Any]], so_far: RunSoFar
+    ) -> None:
+        self._run = run
+        self._plugins = [(hooks, states.setdefault(key, {})) for key, hooks in _with_keys(plugins)]
+        self._implemented = {hook for hook in HOOK_NAMES if any(hooks.has(hook) for hooks in plugins)}
+        self._dispatcher = Dispatcher(self, so_far, AttemptSoFar())
+        self._queue: deque[Callable[[], object]] = deque()
+        self._calling = threading.Lock()
+        self._caller: int | None = None
+        self._errors: list[Exception] = []
+        self._count = 0
+        self._ended = False
+
+    @property
+    def is_calling(self) -> bool:
+        """Whether this thread is inside a hook."""
+        return self._caller == threading.get_ident()
+
+    def open(self) -> None:
+        self._queue.append(partial(self.call, "on_open"))
+        self.enqueue(Record("start", 0.0, 0, None, {}))
+
+    def enqueue(self, record: Record) -> None:
+        if not self._ended:
+            self._count += 1
+            self._queue.append(partial(self._feed, RecordId("live", self._count), record))
+
+    def notify(self, hook: str) -> None:
+        self._queue.append(partial(self.call, hook))
+        self.drain(wait=True)
+
+    def finish_training(self) -> None:
+        self._queue.append(self._dispatcher.finish_training)
+        self.drain(wait=True)
+
+    def end(self, status: Status, time: float) -> None:
+        self._ended = True
+        self._queue.append(partial(self._dispatcher.end, status, time))
+        self._queue.append(partial(self.call, "on_flush"))
+        self.notify("on_close")
+
+    def drain(self, *, wait: bool) -> None:
+        """Call the queued hooks, and raise the first exception among them.
+
+        Without `wait`, a thread leaves its events to one that is already calling: a hook may be joining it.
+        """
+        while self._queue and not self.is_calling and self._calling.acquire(blocking=wait):
+            errors = self._errors = []
+            try:
+                self._caller = threading.get_ident()
+                while self._queue:
+                    self._queue.popleft()()
+            finally:
+                self._caller = None
+                self._calling.release()
+            if errors:
+                raise errors[0]
+
+    def _feed(self, id: RecordId, record: Record) -> None:
+        self._dispatcher.feed(id, record)
+        self._dispatcher.send_rows()
+
+    # What the dispatcher calls
+
+    def has(self, hook: str) -> bool:
+        return hook in self._implemented
+
+    def call(self, hook: str, **arguments: Any) -> None:
+        for hooks, state in self._plugins:
+            if hooks.has(hook):
+                self._run._state = state
+                try:
+                    hooks.call(hook, run=self._run, **arguments)
+                except Exception as error:
+                    self._errors.append(error)
+
+    def warn(self, message: str) -> None:
+        self._run.warn(message)
+
+    def open_file(
+        self, file: StoredFile, replaceable: bool
+    ) -> contextlib.AbstractContextManager[Path | None]:
+        path = file.path_in(self._run.dir)
+        return contextlib.nullcontext(path if path.exists() else None)
+
+
+def _with_keys(plugins: Sequence[Hooks]) -> list[tuple[str, Hooks]]:
+    """Key each plugin's state by its class, so that adding another callback before a resume mixes up nothing."""
+    seen: Counter[str] = Counter()
+    keyed = []
+    for hooks in plugins:
+        name = type(hooks.plugin).__name__
+        seen[name] += 1
+        keyed.append((name if seen[name] == 1 else f"{name}#{seen[name]}", hooks))
+    return keyed

@@ -1,0 +1,62 @@
+"""Telling the user things. Nothing here raises, since a closed terminal must not end a training."""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+import sys
+from collections.abc import Hashable, Iterable
+
+from trackhub._secrets import mask_message
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a name cannot steer the terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def say(message: str, *, end: str = "\n") -> None:
+    line = f"trackhub: {printable(mask_message(message))}{end}"
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        encoding = sys.stderr.encoding or "utf-8"
+        sys.stderr.write(line.encode(encoding, "backslashreplace").decode(encoding))
+        sys.stderr.flush()
+
+
+def warn(message: str) -> None:
+    # Not `warnings`: under `-W error`, that would turn a bad value into a dead job.
+    import logging
+
+    logging.getLogger("trackhub").warning("trackhub: %s", printable(mask_message(message)))
+
+
+class WarnOnce:
+    """Shows each warning once. Those with the same `key` count as the same."""
+
+    _MOST = 1000
+
+    def __init__(self) -> None:
+        self._seen: set[Hashable] = set()
+
+    def __call__(self, message: str, key: Hashable = None) -> None:
+        key = message if key is None else key
+        if key not in self._seen and len(self._seen) < self._MOST:
+            self._seen.add(key)
+            warn(message)
+
+
+def describe(error: BaseException) -> str:
+    """One masked line for an exception."""
+    text = " ".join(mask_message(str(error)).split())[:500]
+    if type(error).__module__ == "trackhub._errors":
+        return text
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that names the closest known word, or else all of them."""
+    choices = sorted(known)
+    if close := difflib.get_close_matches(word, choices, n=1):
+        return f"Did you mean {close[0]!r}?"
+    listed = ", ".join(choices[:20]) + (", and more" if choices[20:] else "")
+    return f"Choose from: {listed}." if choices else "There is none to choose from."

@@ -1,0 +1,42 @@
+"""The messages between a trainer and its workers: one line of JSON each, over a pair of pipes."""
+
+from __future__ import annotations
+
+import msgspec
+
+from trackhub._delivery import Progress
+from trackhub._targets import Plan
+
+
+class Job(msgspec.Struct, tag=True):
+    key: int
+    folder: str
+    plan: Plan
+    timeout: float
+
+
+class Hurry(msgspec.Struct, tag=True):
+    """Someone is waiting: look at the journal now, and cut any back-off short."""
+
+
+class Alive(msgspec.Struct, tag=True):
+    extra_seconds: float = 0.0
+    """How much longer than usual the next step may take, as an import or an upload."""
+
+
+class Report(msgspec.Struct, tag=True):
+    key: int
+    progress: Progress
+
+
+class Notice(msgspec.Struct, tag=True):
+    key: int
+    message: str
+
+
+ToWorker = Job | Hurry
+FromWorker = Alive | Report | Notice
+
+
+def line(message: ToWorker | FromWorker) -> bytes:
+    return msgspec.json.encode(message) + b"\n"

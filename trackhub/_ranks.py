@@ -1,0 +1,43 @@
+"""Which process of a distributed job this is, and agreeing on a stop among them."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+
+def detect_rank(warn: Callable[[str], None]) -> int:
+    if group := _process_group():
+        return int(group.get_rank())
+    if os.environ.get("RANK", "").isdecimal() and "WORLD_SIZE" in os.environ:
+        return int(os.environ["RANK"])
+    for variable in ("SLURM_NTASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"):
+        tasks = os.environ.get(variable, "")
+        if tasks.isdecimal() and int(tasks) > 1:
+            warn(
+                f"{variable} is {tasks}, and each task records a run, as they may be independent jobs. "
+                "If they are the ranks of one job, pass rank= or set TRACKHUB_RANK."
+            )
+            break
+    return 0
+
+
+def in_process_group() -> bool:
+    group = _process_group()
+    return bool(group and group.get_world_size() > 1)
+
+
+def agree_on_stop(reason: str | None) -> str | None:
+    """Return the reason of the lowest rank that wants to stop. Every rank must call this."""
+    group = _process_group()
+    reasons: list[str | None] = [None] * group.get_world_size()
+    group.all_gather_object(reasons, reason)
+    return next((each for each in reasons if each is not None), None)
+
+
+def _process_group() -> Any:
+    distributed = sys.modules.get("torch.distributed")
+    ready = distributed and getattr(distributed, "is_initialized", None) and distributed.is_initialized()
+    return distributed if ready else None

@@ -1,0 +1,110 @@
+"""What an attempt inherits: from a `state_dict()`, and from the run's journal where there is one."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from trackhub._checkpoints import Checkpoints, Ranked, Ranking
+from trackhub._clock import Clock
+from trackhub._dispatch import RunSoFar
+from trackhub._errors import SetupError
+from trackhub._folder import ID_PATTERN, RunFolder
+from trackhub._info import Identity
+from trackhub._journal import Record
+from trackhub._names import merge
+
+_STATE_FORMAT = 1
+
+
+class SavedState(msgspec.Struct, kw_only=True):
+    """The content of `state_dict()`."""
+
+    format: int = _STATE_FORMAT
+    run: Identity
+    clock: Clock
+    latest: dict[str, float] = {}
+    checkpoints: list[Ranking] = []
+    plugins: dict[str, dict[str, Any]] = {}
+
+    def as_dict(self) -> dict[str, Any]:
+        # Through JSON, so that the result is a copy that any checkpoint format can hold.
+        return dict(msgspec.json.decode(msgspec.json.encode(self)))
+
+
+def without_files(ranking: Ranking) -> Ranking:
+    return msgspec.structs.replace(
+        ranking, top=[Ranked(each.score, each.step) for each in ranking.top], last=None
+    )
+
+
+def read_state(state: Any) -> SavedState:
+    advice = (
+        "Pass what run.state_dict() returned, or None for a new run. To continue a run by its id, use id=."
+    )
+    if not isinstance(state, Mapping) or "format" not in state:
+        raise SetupError(f"resume= is not a trackhub state. {advice}")
+    if isinstance(state["format"], int) and state["format"] > _STATE_FORMAT:
+        raise SetupError(
+            f"resume= has format {state['format']}, and this trackhub reads format {_STATE_FORMAT}. Upgrade trackhub."
+        )
+    try:
+        # Some checkpoint formats hand numbers back as arrays.
+        saved = msgspec.convert(
+            msgspec.to_builtins(dict(state), enc_hook=lambda value: value.tolist()), SavedState
+        )
+    except (msgspec.ValidationError, AttributeError, TypeError) as error:
+        raise SetupError(f"resume= is not a whole trackhub state ({error}). {advice}") from None
+    if not ID_PATTERN.fullmatch(saved.run.id):
+        raise SetupError(f"resume= has the id {saved.run.id!r}, which no run can have. {advice}")
+    return saved
+
+
+class History(msgspec.Struct, kw_only=True):
+    """The outcome of a run's earlier attempts on this machine."""
+
+    identity: Identity | None = None
+    clock: Clock = msgspec.field(default_factory=Clock)
+    so_far: RunSoFar = msgspec.field(default_factory=RunSoFar)
+    checkpoints: Checkpoints = msgspec.field(default_factory=Checkpoints)
+    latest: dict[str, float] = {}
+
+    @classmethod
+    def of(cls, folder: RunFolder, warn: Callable[[str], None]) -> History:
+        history = cls()
+        for attempt, sizes in folder.segments().items():
+            history.identity = folder.identity(attempt) or history.identity
+            for entry in folder.read(sizes, {}, warn):
+                history._follow(entry.record)
+        return history
+
+    def inherit(self, state: SavedState, *, same_run: bool) -> None:
+        self.clock = state.clock
+        self.latest = dict(state.latest)
+        if same_run:
+            self.checkpoints.resumed_scores = state.latest
+            self.checkpoints.resumed_step = state.clock.position
+            for ranking in state.checkpoints:
+                self.checkpoints.rankings.setdefault(ranking.name, without_files(ranking))
+
+    def _follow(self, record: Record) -> None:
+        kind, body = record.kind, record.body
+        if kind == "step":
+            self.clock.step, self.clock.stepped = record.step, True
+        if kind in ("step", "log"):
+            self.latest.update(body)
+        elif kind == "epoch_start":
+            self.clock.epochs_begun = (record.epoch or 0) + 1
+        elif kind == "params":
+            self.so_far.params = merge(self.so_far.params, body)
+        elif kind == "summary":
+            self.so_far.summary.update(body)
+        with contextlib.suppress(msgspec.ValidationError):
+            if kind == "rewind":
+                self.clock = msgspec.convert(body, Clock)
+            elif kind == "checkpoint":
+                ranking = msgspec.convert(body, Ranking)
+                self.checkpoints.rankings[ranking.name] = ranking

@@ -1,0 +1,407 @@
+"""`Run`: everything that a trainer calls."""
+
+from __future__ import annotations
+
+import html
+import math
+import os
+import time
+import weakref
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, get_args
+
+import msgspec
+
+from trackhub import _artifacts, _ranks
+from trackhub._checkpoints import Mode, keep_only, score_of
+from trackhub._cursor import DeliveryState
+from trackhub._data import Status
+from trackhub._exit import open_runs, status_after
+from trackhub._folder import RunFolder
+from trackhub._info import Identity, RunInfo
+from trackhub._messages import WarnOnce, describe
+from trackhub._params import plain_params, text_of
+from trackhub._recorder import Recorder
+from trackhub._resume import History, SavedState, without_files
+from trackhub._secrets import mask_text
+from trackhub._timeline import Timeline
+
+if TYPE_CHECKING:
+    from trackhub._opening import Setup
+
+_StrPath = str | os.PathLike[str]
+_runs: weakref.WeakValueDictionary[tuple[str, float], Run] = weakref.WeakValueDictionary()
+
+
+class Run(RunInfo):
+    """A training run. `trackhub.start()` makes one.
+
+    It is safe across threads. A forked or unpickled copy logs to the same run, and never ends it.
+    """
+
+    _warn: WarnOnce
+
+    def __init__(
+        self, identity: Identity, setup: Setup, recorder: Recorder, history: History, warn: WarnOnce
+    ) -> None:
+        super().__init__(identity, setup.root / identity.id, {}, warn)
+        self.extras: dict[str, Any] = {}
+        """Live objects that the trainer shares with callbacks, such as the model. They are never stored."""
+        self._setup = setup
+        self._recorder = recorder
+        self._timeline = Timeline(self._recorder, history.latest, warn)
+        self._checkpoints = history.checkpoints
+        self._plugin_states: dict[str, dict[str, Any]] = {}
+        self._stop_reason: str | None = None
+        self._stop_awaits_agreement = False
+        self._parent_run: Run | None = None
+        self._open_children: list[Run] = []
+        self._children_named: Counter[str] = Counter()
+        self._finishing = False
+        self._outcome: dict[str, DeliveryState] = {}
+        _runs[identity.id, identity.started] = self
+
+    @property
+    def global_step(self) -> int:
+        """How many optimizer steps are complete."""
+        return self._recorder.clock.step
+
+    @property
+    def epoch(self) -> int | None:
+        """The epoch that began last, counted from 0, or None before the first."""
+        return self._recorder.clock.epoch
+
+    @property
+    def rank(self) -> int:
+        """This process's global rank. Only rank 0 records; callbacks run on every rank."""
+        return self._setup.rank
+
+    @property
+    def stop_requested(self) -> bool:
+        """Whether to stop. Within `epochs()` in a process group, it turns true only once all ranks agree."""
+        return self._stop_reason is not None and not self._stop_awaits_agreement
+
+    # The lifecycle
+
+    def epochs(self, count: int) -> Iterator[int]:
+        """Yield `count` epoch numbers and emit their events, leaving out those done before a resume.
+
+        It ends early on a stop request. A second call continues the numbering. In a `torch.distributed`
+        process group, every rank must run the loop.
+        """
+        together = _ranks.in_process_group()
+        try:
+            for epoch in self._timeline.next_loop(count):
+                self._timeline.epoch_end(None)
+                if together:
+                    self._agree_on_stop()
+                if self._stop_reason is not None:
+                    return
+                self._stop_awaits_agreement = together
+                self._timeline.epoch_start(epoch)
+                yield epoch
+            self._timeline.epoch_end(None)
+            if together:
+                self._agree_on_stop()
+        finally:
+            self._stop_awaits_agreement = False
+            self._timeline.leave_loop()
+
+    def step(self, values: Mapping[str, Any] | None = None, *, step: int | None = None) -> None:
+        """Count one optimizer step, or set the count to `step`, and log `values` there."""
+        self._timeline.step(values, step)
+
+    def pretrain_routine_end(self) -> None:
+        """Say that model and data are ready. Otherwise the first epoch or step implies it."""
+        self._timeline.mark("pretrain_routine_end")
+
+    def train_start(self) -> None:
+        """Say that training begins. Otherwise the first epoch or step implies it."""
+        self._timeline.mark("train_start")
+
+    def epoch_start(self, epoch: int | None = None) -> None:
+        """Begin an epoch, by default the next, and close any that is open. For trainers that own their loop."""
+        self._timeline.epoch_start(epoch)
+
+    def epoch_end(self, values: Mapping[str, Any] | None = None) -> None:
+        """Log `values` and close the epoch. Call it after validation."""
+        self._timeline.epoch_end(values)
+
+    def request_stop(self, reason: str = "requested") -> None:
+        """Ask the trainer to stop. The first reason goes to the summary, as `stop_reason`."""
+        if self._stop_reason is None:
+            self._stop_reason = text_of(reason)
+            self.log_summary({"stop_reason": self._stop_reason})
+
+    def finish(self, status: Status = "finished") -> dict[str, DeliveryState]:
+        """End the run, wait for as long as delivery advances, and return each tracker's state.
+
+        Only the first call counts. A child run does not wait; its parent does that for it.
+        """
+        if status not in get_args(Status):
+            raise ValueError(f'status must be "finished", "failed" or "killed"; got {status!r}.')
+        recorder = self._recorder
+        if not recorder.is_owner:
+            recorder.sync()
+            return {}
+        if recorder.plugins and recorder.plugins.is_calling:
+            raise RuntimeError("A callback cannot finish its run. Call run.request_stop().")
+        with recorder.lock:
+            if self._finishing:
+                return self._outcome
+            self._finishing = True
+        try:
+            self._end_training(status)
+        except BaseException as error:
+            self._close(status_after(error))
+            raise
+        self._close(status)
+        if recorder.trackers and status == "finished":
+            recorder.trackers.raise_if_strict()
+        return self._outcome
+
+    def __enter__(self) -> Run:
+        open_runs.guard(id(self))
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        status = status_after(error)
+        try:
+            self.finish(status)
+        except Exception as later:
+            if status == "finished":
+                raise
+            self.warn(f"A callback failed while the run was ending ({describe(later)}).")
+
+    # Logging
+
+    def log(self, values: Mapping[str, Any], *, step: int | None = None) -> None:
+        """Log scalars and rich values at the current step, or at `step`. The clock never moves."""
+        self._timeline.log(values, step)
+
+    def log_params(self, params: Any) -> None:
+        """Add to the config: a dict, dataclass, Namespace, pydantic model or OmegaConf, nested or not."""
+        if plain := plain_params(params, self._warn):
+            self._recorder.emit("params", plain)
+
+    def log_summary(self, values: Mapping[str, Any]) -> None:
+        """Log final numbers or strings, which lie on no curve."""
+        self._timeline.summarise(values)
+
+    def log_artifact(
+        self,
+        path: _StrPath,
+        *,
+        name: str | None = None,
+        type: str = "file",
+        aliases: Iterable[str] = (),
+        metadata: Mapping[str, Any] | None = None,
+        copy: bool = True,
+    ) -> None:
+        """Log a file or folder as it is now. `type="model"` makes it a model in each tracker's own terms.
+
+        `copy=False` saves the snapshot, for a file that will stay as it is until it is delivered.
+        """
+        aliases = [aliases] if isinstance(aliases, str) else [text_of(alias) for alias in aliases or ()]
+        name = text_of(name) if name else None
+        if file := self._store(path, copy, name, text_of(type), plain_params(metadata, self._warn), aliases):
+            self._recorder.emit("artifact", msgspec.to_builtins(file))
+
+    def log_checkpoint(
+        self,
+        path: _StrPath,
+        *,
+        metric: str | None = None,
+        mode: Mode | None = None,
+        score: float | None = None,
+        keep: int = 1,
+        name: str | None = None,
+    ) -> None:
+        """Log a checkpoint file or folder as it is now. The `keep` best are kept, and the last.
+
+        They are ranked by `score`, or else by the last logged value of `metric`; `mode` is "min" or "max".
+        With neither, only the last is kept. Raises `ValueError` for a metric that was never logged.
+        """
+        recorder = self._recorder
+        if self.rank and metric not in self._timeline.latest and score is None:
+            return  # Often only rank 0 validates.
+        value = score_of(metric, mode, score, keep, self._timeline.latest)
+        with recorder.lock:
+            ranking = self._checkpoints.ranking(text_of(name) if name else None, metric, mode, keep)
+        facts = {"metric": metric, "mode": mode, "epoch": self.epoch, "step": recorder.clock.position}
+        facts["score"] = value if value is not None and math.isfinite(value) else None
+        metadata = {key: fact for key, fact in facts.items() if fact is not None}
+        if not (file := self._store(path, True, ranking.name, "model", metadata)):
+            return
+        with recorder.lock:
+            before, best_before = ranking.slots(), ranking.summary()
+            ranking.add(file, value, keep)
+            recorder.write("checkpoint", ranking.as_record())
+            if ranking.summary() != best_before:
+                recorder.write("summary", ranking.summary())
+            recorder.sync()
+        keep_only(before, ranking, lambda old: _artifacts.discard(old, self.dir))
+        recorder.settle(wait=False)
+
+    # Everything else
+
+    def child(
+        self,
+        name: str,
+        *,
+        config: Any = None,
+        tags: Iterable[str] | None = None,
+        plugins: Sequence[object] = (),
+        resume: Mapping[str, Any] | None = None,
+    ) -> Run:
+        """Start a run below this one, in the same trackers, with its own clock, callbacks, status and stop.
+
+        After a resume, a child of the same name is the same run. This run's end ends its open children.
+        """
+        from trackhub._opening import open_child
+
+        name = text_of(name)
+        with self._recorder.lock:
+            self._children_named[name] += 1
+            ordinal = self._children_named[name]
+        child = open_child(self, name, ordinal, config=config, tags=tags, plugins=plugins, resume=resume)
+        if self._recorder.is_owner and not self._finishing:
+            child._parent_run = self
+            self._open_children.append(child)
+        return child
+
+    def state_dict(self, *, epoch_done: bool = True) -> dict[str, Any]:
+        """Return a small dict of JSON values to save with a checkpoint, for `start(resume=...)`.
+
+        The current epoch counts as done; pass `epoch_done=False` in the middle of one.
+        """
+        with self._recorder.lock:
+            return SavedState(
+                run=msgspec.structs.replace(self._identity, environment={}),
+                clock=self._timeline.saved_clock(epoch_done),
+                latest={key: value for key, value in self._timeline.latest.items() if math.isfinite(value)},
+                checkpoints=[without_files(ranking) for ranking in self._checkpoints.rankings.values()],
+                plugins=self._plugin_states,
+            ).as_dict()
+
+    def flush(self) -> None:
+        """Return when everything logged is on disk, safe from a power cut. It waits for no tracker."""
+        self._recorder.sync()
+        if self._recorder.plugins and not self._finishing:
+            self._recorder.plugins.notify("on_flush")
+
+    def wait(self, timeout: float | None = None) -> dict[str, DeliveryState]:
+        """Wait until the trackers have everything logged so far, and return each one's state.
+
+        It waits at most `timeout` seconds; with None, for as long as delivery advances.
+        """
+        return self._recorder.trackers.wait(timeout) if self._recorder.trackers else {}
+
+    def native(self, tracker: str) -> Any:
+        """Return the SDK's own object behind an inline tracker, or None where that tracker is not open."""
+        return self._recorder.trackers.native(tracker) if self._recorder.trackers else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        recorder = self._recorder
+        with recorder.lock:
+            history = History(
+                clock=recorder.clock, checkpoints=self._checkpoints, latest=self._timeline.latest
+            )
+            return _rejoin, (
+                self._identity,
+                self._setup.portable(),
+                history,
+                recorder.folder,
+                recorder.attempt,
+            )
+
+    def _repr_html_(self) -> str:
+        links = self._recorder.trackers.links() if self._recorder.trackers else {}
+        items = []
+        for name, link in links.items():
+            shown = html.escape(mask_text(link))
+            is_url = link.startswith(("http://", "https://"))
+            items.append(
+                f"<li>{name}: " + (f'<a href="{shown}">{shown}</a>' if is_url else f"<code>{shown}</code>")
+            )
+        return f"<b>{html.escape(self.project)} / {html.escape(self.name)}</b> ({self.id})<ul>{''.join(items)}</ul>"
+
+    def _agree_on_stop(self) -> None:
+        if (reason := _ranks.agree_on_stop(self._stop_reason)) is not None:
+            self.request_stop(reason)
+
+    def _store(
+        self,
+        path: _StrPath,
+        copy: bool,
+        name: str | None,
+        type: str,
+        metadata: dict[str, Any],
+        aliases: Sequence[str] = (),
+    ) -> _artifacts.StoredFile | None:
+        recorder = self._recorder
+        folder = None if recorder.closed else recorder.folder
+        try:
+            return _artifacts.store(
+                path,
+                folder,
+                copy=copy,
+                name=name,
+                type=type,
+                step=recorder.clock.position,
+                aliases=aliases,
+                metadata=metadata,
+            )
+        except (OSError, TypeError, ValueError) as error:
+            if self.rank == 0:
+                self.warn(f"{text_of(path)[:200]} is not logged ({describe(error)}).")
+            return None
+
+    def _end_training(self, status: Status) -> None:
+        for child in list(self._open_children):
+            child.finish(status)
+        if status == "finished":
+            self._timeline.epoch_end(None)
+            # Before the end is in the journal, so that what callbacks log here still reaches the trackers.
+            if self._recorder.plugins:
+                self._recorder.plugins.finish_training()
+
+    def _close(self, status: Status) -> None:
+        recorder, parent = self._recorder, self._parent_run
+        try:
+            if recorder.plugins:
+                recorder.plugins.end(status, time.time())
+        finally:
+            recorder.close(status)
+            open_runs.remove(id(self))
+            if parent:
+                parent._open_children.remove(self)
+            if recorder.trackers and parent and parent._recorder.trackers:
+                self._outcome = recorder.trackers.hand_over(parent._recorder.trackers)
+            elif recorder.trackers:
+                self._outcome = recorder.trackers.finish()
+
+
+def _rejoin(
+    identity: Identity, setup: Setup, history: History, folder: RunFolder | None, attempt: int
+) -> Run:
+    if run := _runs.get((identity.id, identity.started)):
+        return run
+    warn = WarnOnce()
+    recorder = Recorder(warn)
+    recorder.become_guest()
+    recorder.clock, recorder.folder, recorder.attempt = history.clock, folder, attempt
+    return Run(identity, setup, recorder, history, warn)
+
+
+def _after_fork() -> None:
+    for run in list(_runs.values()):
+        run._recorder.become_guest()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

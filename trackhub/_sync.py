@@ -1,0 +1,100 @@
+"""Delivering recorded runs after their trainer has gone."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+
+from trackhub._couriers import Courier, WorkerCourier, wait
+from trackhub._cursor import stored_state
+from trackhub._discovery import Installed
+from trackhub._errors import SetupError
+from trackhub._folder import RunFolder
+from trackhub._messages import WarnOnce
+from trackhub._pool import Context
+from trackhub._secrets import MASK, mask_text
+from trackhub._settings import Settings
+from trackhub._targets import Choice, Plan, Target, configure, saved_targets
+
+
+class Sync:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._installed = Installed()
+        self._context = Context.current()
+        self._warn = WarnOnce()
+
+    def plans(self, folder: RunFolder, to: Sequence[str] = ()) -> list[Plan]:
+        """What is pending for a run that has ended; or, with `to`, those trackers as they are set up now."""
+        folder.refuse_links()
+        saved = {target.name: target for target in saved_targets(folder, self._warn)}
+        if to:
+            return [self._anew(folder, name, saved.get(name), named=True) for name in to]
+        return [
+            self.plan_for(folder, target, store=True)
+            for target in saved.values()
+            if stored_state(folder, target).state != "delivered"
+        ]
+
+    def plan_for(self, folder: RunFolder, target: Target, *, store: bool) -> Plan:
+        """A run that has moved brings the names of its trackers, and takes their settings from this machine."""
+        if target.fingerprint == folder.fingerprint():
+            return Plan(self._unmasked(target))
+        return self._anew(folder, target.name, target, named=target.choice.named, store=store)
+
+    def deliver(
+        self, folder: RunFolder, plans: Sequence[Plan], show: Callable[[list[Courier]], None]
+    ) -> list[Courier]:
+        timeout = self._settings.timeout
+        couriers: list[Courier] = [
+            WorkerCourier(folder, plan, self._warn, self._context, timeout) for plan in plans
+        ]
+        try:
+            wait([(courier, None) for courier in couriers], patience=timeout, show=show)
+        finally:
+            for courier in couriers:
+                courier.give_up()
+        return couriers
+
+    def _anew(
+        self, folder: RunFolder, name: str, saved: Target | None, *, named: bool, store: bool = True
+    ) -> Plan:
+        at_home = saved is not None and saved.fingerprint == folder.fingerprint()
+        options: dict[str, Any] = {"plugin": saved.choice.plugin} if saved else {}
+        if saved and at_home:
+            options |= self._unmasked(saved).choice.options
+        choice = Choice.of(name, options | self._settings.file_options.get(name, {}), named=named)
+        if self._installed.get(choice.plugin).kind != "tracker":
+            raise SetupError(f"{name} is a callback, so a recorded run cannot be sent to it.")
+        last, identity = folder.newest()
+        target = configure(choice, self._installed, folder, identity, last, self._warn).target
+        if store:
+            target.save(folder)
+        return Plan(target)
+
+    def _unmasked(self, target: Target) -> Target:
+        """Secrets are not stored, so they come from this process's settings and variables."""
+        local = self._settings.file_options.get(target.name, {})
+
+        def restored(options: dict[str, Any]) -> dict[str, Any]:
+            pairs = ((key, _restore(value, local.get(key))) for key, value in options.items())
+            return {key: value for key, value in pairs if value != MASK}
+
+        choice = msgspec.structs.replace(target.choice, options=restored(target.choice.options))
+        return msgspec.structs.replace(target, choice=choice, resolved=restored(target.resolved))
+
+
+def _restore(stored: Any, local: Any) -> Any:
+    if MASK not in str(stored):
+        return stored
+    if stored == MASK or not isinstance(stored, str):
+        return MASK if local is None else local
+    for candidate in (local, *os.environ.values()):
+        if isinstance(candidate, str) and mask_text(candidate) == stored:
+            return candidate
+    # Without its login, a URI leaves the SDK to use its own credentials.
+    return re.sub(rf"://[^/@]*{re.escape(MASK)}@", "://", stored)

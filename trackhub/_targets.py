@@ -1,0 +1,130 @@
+"""Where each tracker puts a run: decided at `start()`, and kept in the run's folder for `trackhub sync`."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from trackhub._data import Destination
+from trackhub._discovery import Installed
+from trackhub._errors import SetupError
+from trackhub._files import write_atomically
+from trackhub._folder import RunFolder
+from trackhub._info import Identity, RunInfo
+from trackhub._messages import describe
+from trackhub._params import plain
+from trackhub._secrets import mask_text
+
+_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,63}")
+
+
+class Choice(msgspec.Struct, frozen=True, kw_only=True):
+    """A tracker as the user asked for it, or as it was discovered."""
+
+    name: str
+    plugin: str
+    options: dict[str, Any] = {}
+    named: bool = True
+    inline: bool = False
+
+    @classmethod
+    def of(cls, name: str, options: Mapping[str, Any], *, named: bool = True) -> Choice:
+        if not _NAME.fullmatch(name):
+            raise SetupError(f"{name!r} cannot name a tracker. Use letters, digits and _.-")
+        own = dict(options)
+        plugin, inline = str(own.pop("plugin", name)).lower(), bool(own.pop("inline", False))
+        return cls(name=name, plugin=plugin, options=own, named=named, inline=inline)
+
+
+class Target(msgspec.Struct, frozen=True, kw_only=True):
+    """A choice with its paths and variables resolved."""
+
+    choice: Choice
+    location: str = ""
+    resolved: dict[str, Any] = {}
+    last_attempt: int
+    fingerprint: str
+    """The run folder's, when this was resolved. Elsewhere, the options are a stranger's and are not used."""
+
+    @property
+    def name(self) -> str:
+        return self.choice.name
+
+    def folder_in(self, run: RunFolder) -> Path:
+        return run.path / "trackers" / self.name
+
+    def save(self, run: RunFolder) -> None:
+        choice = msgspec.structs.replace(self.choice, options=plain(self.choice.options))
+        masked = msgspec.structs.replace(self, choice=choice, resolved=plain(self.resolved))
+        self.folder_in(run).mkdir(parents=True, exist_ok=True)
+        write_atomically(self.folder_in(run) / "target.json", msgspec.json.encode(masked))
+
+
+class Plan(msgspec.Struct, frozen=True):
+    target: Target
+    live_options: dict[str, Any] = {}
+    inline: bool = False
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.target.choice.options | self.target.resolved | self.live_options
+
+
+def configure(
+    choice: Choice,
+    installed: Installed,
+    folder: RunFolder,
+    identity: Identity,
+    attempt: int,
+    warn: Callable[[str], None],
+) -> Plan:
+    """Ask a tracker where the run will go. Raises `SetupError`."""
+    hooks = installed.get(choice.plugin).build(choice.options)
+    run = RunInfo(identity, folder.path, {}, lambda message: warn(f"{choice.name}: {message}"))
+    try:
+        destination = hooks.call("on_configure", run=run, named=choice.named) or Destination(location="")
+    except SetupError:
+        raise
+    except Exception as error:
+        raise SetupError(f"Cannot set up {choice.name}: {describe(error)}") from error
+    inline = choice.inline or destination.inline
+    live_options = dict(destination.live_options)
+    if not inline:
+        choice = msgspec.structs.replace(choice, options=_for_worker(choice.name, choice.options))
+        live_options = _for_worker(choice.name, live_options)
+    target = Target(
+        choice=choice,
+        location=mask_text(os.fspath(destination.location)),
+        resolved=_for_worker(choice.name, destination.options),
+        last_attempt=attempt,
+        fingerprint=folder.fingerprint(),
+    )
+    return Plan(target, live_options, inline)
+
+
+def _for_worker(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        return dict(msgspec.to_builtins(dict(options), enc_hook=os.fspath, str_keys=True))
+    except TypeError:
+        raise SetupError(
+            f"The options of {name} go to another process, so they must be JSON values or paths. "
+            'To pass an object, add "inline": True.'
+        ) from None
+
+
+def saved_targets(run: RunFolder, warn: Callable[[str], None]) -> list[Target]:
+    targets = []
+    for path in sorted(run.path.glob("trackers/*/target.json")):
+        try:
+            target = msgspec.json.decode(path.read_bytes(), type=Target)
+            if target.name != path.parent.name or not _NAME.fullmatch(target.name):
+                raise ValueError("it names another tracker")
+            targets.append(target)
+        except (OSError, ValueError, msgspec.DecodeError) as error:
+            warn(f"{path} cannot be read ({error}). Name the tracker again, with --to {path.parent.name}.")
+    return targets

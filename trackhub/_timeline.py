@@ -1,0 +1,167 @@
+"""Placing steps, epochs and values on the shared axis."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from trackhub import _values
+from trackhub._clock import Clock
+from trackhub._messages import WarnOnce
+from trackhub._params import plain
+from trackhub._recorder import Recorder
+from trackhub._scalars import Normaliser, whole_number
+
+
+class Timeline:
+    def __init__(self, recorder: Recorder, latest: dict[str, float], warn: WarnOnce) -> None:
+        self.latest = latest
+        """The last value of each scalar."""
+        self.starts_over = False
+        """The run was opened with `id=` alone, so its first epoch is epoch 0 again."""
+        self._recorder = recorder
+        self._warn = warn
+        self._split = Normaliser(warn).split
+        self._loops = 0
+        self._has_stepped = False
+        self._epoch_is_open = False
+        self._epoch_was_left = False
+        self._epoch_is_logged = False
+        self._names_at: tuple[int, Iterable[str]] = (-1, ())
+
+    def step(self, values: Mapping[str, Any] | None, step: Any) -> None:
+        scalars, media = self._split(values)
+        recorder = self._recorder
+        if self._epoch_was_left:
+            self.epoch_end(None)
+        if step is not None:
+            step = self._checked(step, "step")
+        with recorder.lock:
+            clock = recorder.clock
+            if step is None:
+                step = clock.step + 1
+            clock.step = step
+            clock.stepped = self._has_stepped = True
+            self._names_at = (step, scalars)
+            self._write("step", scalars, media, step)
+        recorder.settle()
+
+    def log(self, values: Mapping[str, Any], step: Any) -> None:
+        scalars, media = self._split(values)
+        if step is not None:
+            step = self._checked(step, "step")
+        with self._recorder.lock:
+            if step is None:
+                step = self._recorder.clock.position
+                self._notice_repeats(scalars, step)
+            self._write("log", scalars, media, step)
+        self._recorder.settle(wait=False)
+
+    def summarise(self, values: Mapping[str, Any]) -> None:
+        summary, media = self._split(values, allow_text=True)
+        with self._recorder.lock:
+            if summary:
+                self._recorder.write("summary", plain(summary))
+            self._write("log", {}, media, self._recorder.clock.position)
+        self._recorder.settle(wait=False)
+
+    def mark(self, event: str) -> None:
+        if self._epoch_was_left:
+            self.epoch_end(None)
+        with self._recorder.lock:
+            self._recorder.write(event, {})
+        self._recorder.settle()
+
+    def next_loop(self, count: int) -> range:
+        self.epoch_end(None)
+        with self._recorder.lock:
+            self._start_over()
+            self._loops += 1
+            epochs = self._recorder.clock.loop(self._loops - 1, count)
+        self._recorder.settle()
+        return epochs
+
+    def leave_loop(self) -> None:
+        # A `break` and an exception look the same from here, so the epoch is closed by whatever comes next.
+        self._epoch_was_left = self._epoch_is_open
+
+    def epoch_start(self, epoch: Any) -> None:
+        recorder = self._recorder
+        if epoch is not None:
+            epoch = self._checked(epoch, "epoch")
+        if self._epoch_is_open and epoch == recorder.clock.epoch:
+            return  # A trainer that recovers from an error begins the same epoch again.
+        self.epoch_end(None)
+        with recorder.lock:
+            if not epoch:
+                self._start_over()
+            self.starts_over = False
+            recorder.clock.epochs_begun = (recorder.clock.epochs_begun if epoch is None else epoch) + 1
+            self._epoch_is_open, self._epoch_is_logged = True, False
+            recorder.write("epoch_start", {})
+        recorder.settle()
+
+    def epoch_end(self, values: Mapping[str, Any] | None) -> None:
+        recorder = self._recorder
+        if values is not None:
+            self.log(values, None)
+        with recorder.lock:
+            if not self._epoch_is_open:
+                return
+            self._epoch_is_open = self._epoch_was_left = False
+            if not self._epoch_is_logged:
+                recorder.write("log", {"epoch": recorder.clock.epoch})
+            recorder.write("epoch_end", {})
+        recorder.settle()
+
+    def rewind(self) -> None:
+        self._recorder.write("rewind", msgspec.to_builtins(self._recorder.clock))
+
+    def saved_clock(self, epoch_done: bool) -> Clock:
+        clock = self._recorder.clock
+        repeats = self._epoch_is_open and not epoch_done
+        return msgspec.structs.replace(clock, epochs_begun=clock.epochs_begun - repeats)
+
+    def _start_over(self) -> None:
+        if self.starts_over:
+            self.starts_over = False
+            if self._has_stepped:
+                self._recorder.clock.epochs_begun = 0
+            else:
+                self._recorder.clock = Clock()
+                self.rewind()
+
+    def _write(
+        self, kind: str, scalars: dict[str, float], media: Mapping[str, _values.Value], step: int
+    ) -> None:
+        for name, value in media.items():
+            try:
+                self._recorder.write("media", {"name": name, "value": _values.encode(value)}, step)
+            except ValueError as error:
+                self._warn(f"{name!r} is left out: {error}", key=("value", name))
+        if scalars or kind == "step":
+            self.latest.update(scalars)
+            if "epoch" in scalars:
+                self._epoch_is_logged = True
+            self._recorder.write(kind, scalars, step)
+
+    def _notice_repeats(self, scalars: Mapping[str, float], step: int) -> None:
+        earlier = set(self._names_at[1] if self._names_at[0] == step else ())
+        if repeated := sorted(earlier.intersection(scalars)):
+            self._warn(
+                f"{repeated[0]!r} was logged twice at step {step}. Call run.step() once per optimizer step, "
+                "or pass step=.",
+                key="repeat",
+            )
+        self._names_at = (step, earlier.union(scalars))
+
+    def _checked(self, value: Any, argument: str) -> int | None:
+        whole = whole_number(value)
+        if whole is None:
+            self._warn(
+                f"{argument}= must be a whole number from 0 up; got {value!r}, which is ignored.",
+                key=argument,
+            )
+        return whole

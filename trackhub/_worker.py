@@ -1,0 +1,144 @@
+"""The process that runs one tracker's SDK, for as many runs as its trainer gives it."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import faulthandler
+import io
+import os
+import queue
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+import msgspec
+
+from trackhub._delivery import Delivery, Progress
+from trackhub._folder import RunFolder
+from trackhub._params import text_of
+from trackhub._protocol import Alive, FromWorker, Job, Notice, Report, ToWorker, line
+from trackhub._secrets import mask_message
+
+_POLL_SECONDS = 1.0
+_SHUTDOWN_SECONDS = 10
+_SECONDS_AFTER_SIGTERM = 30
+
+
+class _Trainer:
+    """The pipes to the process that started this one."""
+
+    def __init__(self, inbox: int, outbox: int, deadline: float) -> None:
+        self.gone = False
+        self._outbox = os.fdopen(outbox, "wb", buffering=0)
+        self._deadline = deadline
+        self._messages: queue.SimpleQueue[ToWorker | None] = queue.SimpleQueue()
+        threading.Thread(target=self._listen, args=(inbox,), daemon=True).start()
+
+    def _listen(self, inbox: int) -> None:
+        with os.fdopen(inbox, "rb") as lines:
+            for text in lines:
+                if text.endswith(b"\n"):
+                    self._messages.put(msgspec.json.decode(text, type=ToWorker))
+        self._messages.put(None)
+
+    def receive(self, timeout: float) -> list[ToWorker]:
+        messages = []
+        with contextlib.suppress(queue.Empty):
+            while (message := self._messages.get(timeout=0 if messages else timeout)) is not None:
+                messages.append(message)
+            self.gone = True
+        return messages
+
+    def send(self, message: FromWorker) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            self._outbox.write(line(message))
+
+    def allow(self, seconds: float) -> None:
+        # This watchdog needs neither the GIL nor a living trainer, and leaves the hung stack in the log.
+        faulthandler.dump_traceback_later(self._deadline + seconds, exit=True, file=2)
+        self.send(Alive(seconds))
+
+
+class _Task:
+    def __init__(self, job: Job, trainer: _Trainer) -> None:
+        self.allow = trainer.allow
+        self._job = job
+        self._trainer = trainer
+        folder = RunFolder(Path(job.folder))
+        self._log = job.plan.target.folder_in(folder) / "worker.log"
+        self.delivery = Delivery(folder, job.plan, self)
+        self._reported = Progress()
+        self._advanced_at = time.monotonic()
+
+    def warn(self, message: str) -> None:
+        self._trainer.send(Notice(self._job.key, text_of(message)[:2000]))
+
+    def take_turn(self) -> bool:
+        with contextlib.suppress(OSError), self._log.open("ab") as log:
+            os.dup2(log.fileno(), 1)
+            os.dup2(log.fileno(), 2)
+        self.allow(0)
+        more = self.delivery.advance()
+        progress, reported = self.delivery.progress, self._reported
+        advanced = progress.sent > reported.sent or progress.acknowledged > reported.acknowledged
+        if advanced or not self._trainer.gone:
+            self._advanced_at = time.monotonic()
+        if progress != reported:
+            self._reported = msgspec.structs.replace(progress)
+            self._trainer.send(Report(self._job.key, progress))
+        return more
+
+    @property
+    def over(self) -> bool:
+        # With no trainer left, an outage must not keep this process for ever. `trackhub sync` sends the rest.
+        return self.delivery.over or time.monotonic() - self._advanced_at > max(self._job.timeout, 10)
+
+
+class _MaskedOutput(io.TextIOWrapper):
+    """SDKs print the URIs that they use, passwords included."""
+
+    def write(self, text: str) -> int:
+        with contextlib.suppress(OSError):
+            super().write(mask_message(text))
+        return len(text)
+
+
+def _serve(trainer: _Trainer) -> None:
+    tasks: list[_Task] = []
+    busy = False
+    while tasks or not trainer.gone:
+        trainer.allow(0)
+        for message in trainer.receive(0 if busy else _POLL_SECONDS / (4 if trainer.gone else 1)):
+            if isinstance(message, Job):
+                tasks.append(_Task(message, trainer))
+            else:
+                for task in tasks:
+                    task.delivery.hurry()
+        busy = sum(task.take_turn() for task in tasks) > 0
+        for task in [task for task in tasks if task.over]:
+            task.delivery.close()
+            tasks.remove(task)
+
+
+def main() -> None:
+    _, inbox, outbox, deadline = sys.argv[1:]
+    for pipe in (inbox, outbox):
+        os.set_inheritable(int(pipe), False)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    # A scheduler signals every process of a job at once. The grace period is what marks the run killed.
+    signal.signal(signal.SIGTERM, lambda *_: signal.alarm(_SECONDS_AFTER_SIGTERM))
+    sys.stdout, sys.stderr = (
+        _MaskedOutput(io.FileIO(fd, "w", closefd=False), "utf-8", "backslashreplace", write_through=True)
+        for fd in (1, 2)
+    )
+    _serve(_Trainer(int(inbox), int(outbox), float(deadline)))
+
+    faulthandler.dump_traceback_later(_SHUTDOWN_SECONDS, exit=True, file=2)
+    atexit._run_exitfuncs()
+    # This also ends what an SDK has left running, and spares the trainer the seconds of a tidy shutdown.
+    if os.getpgrp() == os.getpid():
+        os.killpg(0, signal.SIGKILL)
