@@ -1,0 +1,135 @@
+"""Where a run goes, given options and variables."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import wandb
+from trackhub_wandb import WandbTracker
+from wandb_store import offline_runs
+from wandb_stub import API_KEY
+from wandb_support import INLINE
+
+import trackhub
+from trackhub.plugin import SetupError
+
+SERVER = "http://127.0.0.1:9"
+
+
+class Run:
+    """All that `on_configure` looks at. Nothing is opened, so no server is contacted."""
+
+    id, project, name, parent, given = "r1", "demo", "r1", None, frozenset({"project"})
+
+    def __init__(self):
+        self.warnings = []
+        self.warn = self.warnings.append
+
+
+@pytest.fixture
+def variables(monkeypatch, tmp_path):
+    monkeypatch.delenv("WANDB_MODE")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    yield lambda **values: [monkeypatch.setenv(f"WANDB_{key}", value) for key, value in values.items()]
+    wandb.teardown()  # The SDK would remember them.
+
+
+@pytest.mark.parametrize(
+    ("named", "values", "location"),
+    [
+        (False, {"API_KEY": API_KEY}, "wandb"),
+        (False, {"API_KEY": API_KEY, "BASE_URL": SERVER + "/"}, f"{SERVER}/demo"),
+        (False, {"API_KEY": API_KEY, "MODE": "online"}, "https://api.forge.coreweave.com/demo"),
+        (True, {"API_KEY": API_KEY, "ENTITY": "team"}, "https://api.forge.coreweave.com/team/demo"),
+        (True, {"API_KEY": API_KEY, "MODE": "offline", "DIR": "scratch"}, "scratch/wandb"),
+        (True, {"MODE": "disabled"}, "disabled"),
+    ],
+)
+def test_location(variables, named, values, location):
+    variables(**values)
+    run = Run()
+    destination = WandbTracker().on_configure(run, named)
+    assert destination.location == (str(Path.cwd() / location) if location.endswith("wandb") else location)
+    assert API_KEY not in json.dumps(destination.options)
+    assert run.warnings == []
+
+
+def test_without_a_login_it_goes_offline_and_says_so(variables):
+    variables(BASE_URL=SERVER)
+    Path(".netrc").write_text(f"machine 127.0.0.1:10 login user password {API_KEY}\n", encoding="utf-8")
+    run = Run()
+    assert WandbTracker().on_configure(run, True).location == str(Path.cwd() / "wandb")
+    assert "wandb login" in run.warnings[0]
+
+
+def test_what_the_wandb_command_saved_counts(variables):
+    Path(".netrc").write_text(f"machine 127.0.0.1:9 login user password {API_KEY}\n", encoding="utf-8")
+    Path("wandb").mkdir()
+    Path("wandb/settings").write_text(f"[default]\nbase_url = {SERVER}\n", encoding="utf-8")
+    assert WandbTracker().on_configure(Run(), True).location == f"{SERVER}/demo"
+    Path("wandb/settings").write_text(f"[default]\nbase_url = {SERVER}\nmode = offline\n", encoding="utf-8")
+    assert WandbTracker().on_configure(Run(), True).location == str(Path.cwd() / "wandb")
+
+
+@pytest.mark.parametrize(
+    ("options", "fix"),
+    [
+        ({"mode": "of-line"}, "'offline'"),
+        ({"base_url": "http://me:FAKE123@127.0.0.1:9"}, "WANDB_API_KEY"),
+        ({"dir": "a-file"}, "WANDB_DIR"),
+    ],
+)
+def test_bad_options_name_the_fix(options, fix):
+    Path("a-file").touch()
+    with pytest.raises(SetupError, match=fix) as error:
+        trackhub.start("demo", trackers={"wandb": options})
+    assert "FAKE123" not in str(error.value)
+
+
+def test_variables_fill_in_what_start_was_not_given(variables):
+    variables(MODE="offline", RUN_ID="from-env", NAME="env", TAGS="a,b", RUN_GROUP="g", PROJECT="other")
+    with trackhub.start("demo", id="given", name="given", group="mine", trackers=INLINE):
+        pass
+    with (
+        trackhub.start("demo", tags=["c"], trackers=INLINE),
+        trackhub.start("demo", trackers=INLINE) as second,
+    ):
+        pass
+    headers = {wandb_id: stored.header for wandb_id, stored in offline_runs().items()}
+    assert headers.keys() == {"given", "from-env", second.id}
+    assert (headers["given"].display_name, headers["given"].run_group) == ("given", "mine")
+    first = headers["from-env"]
+    assert (first.display_name, first.run_group, first.project) == ("env", "g", "demo")
+    assert list(first.tags) == ["c", "a", "b"]
+
+
+def test_a_sweep_decides_project_and_id_for_the_first_run_only(variables):
+    variables(MODE="offline", SWEEP_ID="s1", RUN_ID="trial", PROJECT="swept")
+    with trackhub.start("demo", trackers=["wandb"]) as run, run.child("fold") as child:
+        pass
+    stored = offline_runs()
+    assert stored.keys() == {"trial", child.id}
+    assert (stored["trial"].header.sweep_id, stored["trial"].header.project) == ("s1", "swept")
+    assert stored[child.id].header.sweep_id == ""
+
+
+def test_disabled_stores_nothing():
+    with trackhub.start("demo", trackers={"wandb": {"mode": "disabled", "inline": True}}, strict=True) as run:
+        run.step({"loss": 1})
+    assert not Path("wandb").exists()
+
+
+def test_it_works_without_numpy():
+    script = """
+import sys
+sys.modules["numpy"] = sys.modules["pandas"] = None
+import PIL.Image, trackhub as th
+with th.start("demo", trackers={"wandb": {"inline": True}}, strict=True) as run:
+    run.log({"image": th.Image(PIL.Image.new("L", (2, 2))), "table": th.Table({"x": [1]})})
+    run.log({"cm": th.ConfusionMatrix([0, 1], [1, 1]), "hist": th.Histogram([1, 2])})
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+    (stored,) = offline_runs().values()
+    assert {"image", "table", "cm_table", "hist"} <= stored.summary.keys()

@@ -1,0 +1,180 @@
+"""The real client against a loopback stub."""
+
+import itertools
+import math
+from pathlib import Path
+
+import PIL.Image
+import pytest
+import wandb
+from trackhub_wandb import _sdk
+from wandb_stub import Stub
+from wandb_support import INLINE, command, cursor, eventually, pointing_at, read_back
+
+import trackhub
+
+
+@pytest.fixture
+def stub(monkeypatch):
+    wandb.teardown()  # The SDK reads its variables once.
+    server = Stub()
+    for name, value in pointing_at(server).items():
+        monkeypatch.setenv(name, value)
+    yield server
+    server.stop()
+    wandb.teardown()
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """Shortens the deadlines of inline trackers. On a slow machine that only causes more retries."""
+    monkeypatch.setattr(_sdk, "PATIENCE", 2.5)
+    monkeypatch.setattr(_sdk, "REQUEST_TIMEOUT", 1.5)
+
+
+def steps(run, numbers):
+    for number in numbers:
+        run.step({"loss": number})
+
+
+def points(last):
+    return [(number, number) for number in range(1, last + 1)]
+
+
+def failing(faults):
+    """Each operation fails in the given ways, in turn, and then works."""
+    left = {operation: iter(ways) for operation, ways in faults.items()}
+    return lambda operation: next(left.get(operation, iter(())), None)
+
+
+def test_a_worker_acknowledges_only_what_the_server_has(stub):
+    Path("model.pt").write_bytes(b"weights")
+    with trackhub.start("demo", name="one", config={"lr": 0.1}, tags=["t"], trackers=["wandb"]) as run:
+        steps(run, range(1, 51))
+        run.log({"pic": trackhub.Image(PIL.Image.new("L", (2, 2))), "pr": trackhub.Curve([0, 1], [1, 0])})
+        run.log({"nan": math.nan, "a*b": 1})
+        run.log_artifact("model.pt", type="model", aliases=["prod"], metadata={"acc": 0.9})
+        run.log_summary({"verdict": "good"})
+        assert run.wait(120)["wandb"].state == "delivered"
+        hosted = stub.runs[run.id]
+        assert (hosted.series("loss"), hosted.state) == (points(50), "running")
+        assert (hosted.config["lr"], hosted.summary["verdict"]) == (0.1, "good")
+        assert hosted.files[hosted.summary["pic"]["path"]].startswith(b"\x89PNG")
+        assert hosted.summary["pr_table"]["path"] in hosted.files
+        assert "pr" in hosted.config["_wandb"]["visualize"]
+        (model,) = stub.committed("model.pt")
+        assert (model.type, model.files, model.metadata["acc"]) == ("model", {"model.pt": b"weights"}, 0.9)
+        assert "prod" in model.aliases
+    assert (hosted.state, hosted.fields["displayName"], hosted.fields["tags"]) == ("finished", "one", ["t"])
+    assert "wandb-metadata.json" in hosted.files
+    assert read_back(run).returncode == 0
+
+
+def test_resume_without_the_journal_and_starting_over(stub):
+    with trackhub.start("demo", config={"epochs": 5}, tags=["t"], trackers=INLINE) as run:
+        steps(run, range(1, 11))
+        state = run.state_dict()
+        steps(run, range(11, 16))
+        run.finish(status="killed")
+    hosted = stub.runs[run.id]
+    assert hosted.state == "killed"
+    with trackhub.start("demo", config={"epochs": 8}, trackers=INLINE, resume=state, dir="new") as resumed:
+        steps(resumed, range(11, 21))
+    cursor(run).unlink()
+    assert command("trackhub", "sync", str(run.dir)).returncode == 0
+    assert hosted.series("loss") == points(15) + points(20)[10:]
+    assert [row["_step"] for row in hosted.rows] == list(range(25))
+    assert (hosted.state, hosted.fields["tags"]) == ("finished", ["t", "rewound-to-10"])
+    assert (hosted.config["epochs"], hosted.config["_trackhub"]["earlier"]) == (8, {"epochs": [5]})
+
+
+def test_an_offline_run_is_delivered_afresh_to_a_server(stub):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("WANDB_MODE", "offline")
+        with trackhub.start("demo", trackers=INLINE) as run:
+            steps(run, range(1, 4))
+    assert not stub.runs
+    assert command("trackhub", "sync", run.id, "--to", "wandb").returncode == 0
+    assert (stub.runs[run.id].series("loss"), stub.runs[run.id].state) == (points(3), "finished")
+
+
+def test_a_slow_and_flaky_server_gets_everything_once(stub, impatient):
+    stub.delay = 0.2
+    stub.fault = failing(
+        {"TrackhubRun": [429], "UpsertBucket": ["lost"], "stream": [503, "lost"], "CommitArtifact": ["lost"]}
+    )
+    Path("model.pt").write_bytes(b"weights")
+    with trackhub.start("demo", trackers=INLINE, timeout=120) as run:
+        steps(run, range(1, 21))
+        run.log_artifact("model.pt", type="model")
+    assert (stub.runs[run.id].series("loss"), stub.runs[run.id].state) == (points(20), "finished")
+    assert [version.files for version in stub.versions] == [{"model.pt": b"weights"}]
+
+
+def test_the_id_can_be_used_after_a_failed_init(stub, impatient):
+    stub.fault = lambda operation: 503 if operation == "RunResumeStatus" else None
+    with trackhub.start("demo", trackers=INLINE, timeout=120) as run:
+        assert not stub.runs
+        stub.fault = failing({})
+        steps(run, range(1, 4))
+    assert stub.runs[run.id].series("loss") == points(3)
+
+
+def test_rows_that_do_not_arrive_are_not_acknowledged(stub, impatient, caplog):
+    with trackhub.start("demo", trackers=INLINE, timeout=120) as run:
+        steps(run, range(1, 6))
+        eventually(lambda: len(stub.runs[run.id].rows) == 5)
+        stub.fault = lambda operation: "hang" if operation == "stream" else None
+        steps(run, range(6, 11))
+        eventually(lambda: (state := run.wait(0.3)["wandb"]).error or state.state != "pending")
+        assert "stored nothing" in caplog.text
+        assert stub.runs[run.id].state == "running"
+        stub.fault = failing({})
+    assert (stub.runs[run.id].series("loss"), stub.runs[run.id].state) == (points(10), "finished")
+
+
+def test_a_picture_whose_row_arrived_without_it_is_sent_again(stub, impatient):
+    with trackhub.start("demo", trackers=INLINE, timeout=120) as run:
+        stub.fault = failing({"upload": itertools.repeat(400)})
+        run.log({"pic": trackhub.Image(PIL.Image.new("L", (2, 2)))})
+        eventually(lambda: run.wait(0.3)["wandb"].error)
+        hosted = stub.runs[run.id]
+        assert (len(hosted.rows), hosted.files) == (1, {})
+        stub.fault = failing({})
+    (row,) = hosted.rows
+    assert hosted.files[row["pic"]["path"]].startswith(b"\x89PNG")
+
+
+def test_a_server_that_never_answers_leaves_the_run_pending(stub, impatient, caplog):
+    stub.fault = lambda operation: "hang"
+    run = trackhub.start("demo", trackers=INLINE, timeout=0.5)
+    steps(run, [1])
+    assert run.finish()["wandb"].state == "pending"
+    assert "trackhub sync" in caplog.text
+
+
+def test_wrong_credentials_are_not_retried(stub, monkeypatch):
+    monkeypatch.setenv("WANDB_API_KEY", "9" * 40)
+    state = trackhub.start("demo", trackers=INLINE).finish()["wandb"]
+    assert (state.state, "credentials" in state.error) == ("refused", True)
+
+
+def test_a_deleted_run_is_not_retried(stub, impatient):
+    run = trackhub.start("demo", trackers=INLINE, timeout=120)
+    assert run.wait(120)["wandb"].state == "delivered"
+    stub.delete(run.id)
+    steps(run, [1])
+    first = run.finish()["wandb"]
+    second = trackhub.start("demo", id=run.id, dir="new", trackers=INLINE).finish()["wandb"]
+    assert [(state.state, "deleted" in state.error) for state in (first, second)] == [("refused", True)] * 2
+
+
+def test_an_online_run_of_the_user_is_joined(stub):
+    with wandb.init(
+        dir=".", project="theirs", settings=wandb.Settings(x_file_stream_transmit_interval=1)
+    ) as users:
+        with trackhub.start("demo", trackers=["wandb"], strict=True) as run:
+            steps(run, range(1, 4))
+        assert stub.runs[users.id].state == "running"
+    assert list(stub.runs) == [users.id]
+    assert stub.runs[users.id].series("loss") == points(3)

@@ -1,0 +1,166 @@
+"""Offline runs after kills, lost cursors and late syncs."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import PIL.Image
+import psutil
+from wandb_store import contents, offline_runs, stored_runs
+from wandb_stub import Stub
+from wandb_support import INLINE, command, cursor, eventually, pointing_at
+
+import trackhub
+
+
+def log_some(run, steps):
+    for step in steps:
+        run.step({"loss": step})
+        if step % 100 == 0:
+            run.log(
+                {"pic": trackhub.Image(PIL.Image.new("L", (2, 2))), "table": trackhub.Table({"x": [step]})}
+            )
+            Path("model.pt").write_bytes(b"model %d" % step)
+            run.log_artifact("model.pt", type="model")
+            Path("last.pt").write_bytes(b"checkpoint %d" % step)
+            run.log_checkpoint("last.pt", metric="loss", mode="max")
+
+
+def assert_once(last_step):
+    (stored,) = stored_runs(Path())
+    hundreds = list(range(100, last_step + 1, 100))
+    assert stored.series["loss"] == [(step, step) for step in range(1, last_step + 1)]
+    assert stored.media == {"pic": hundreds, "table": hundreds}
+    assert stored.files["model.pt"] == [b"model %d" % step for step in hundreds]
+    (files,) = offline_runs().values()
+    assert [contents(best) for best in files.versions("best")] == [{"last.pt": b"checkpoint %d" % last_step}]
+    assert len([each for each in files.artifacts if each.type == "run_table"]) == len(hundreds)
+    return stored
+
+
+def sync(run):
+    result = command("trackhub", "sync", str(run.dir))
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def own_core():
+    """The wandb-core of this test's worker."""
+    cores = [each for each in psutil.Process().children(recursive=True) if each.name() == "wandb-core"]
+    (core,) = (each for each in cores if each.ppid() != os.getpid() and each.cwd() == os.getcwd())
+    return core
+
+
+def test_a_killed_workers_core_cannot_write_under_the_next_and_wandb_sync_takes_the_files():
+    with trackhub.start("demo", trackers=["wandb"]) as run:
+        log_some(run, range(1, 101))
+        run.wait(120)
+        core = own_core()
+        (file,) = Path("wandb").glob("offline-run-*/*.wandb")
+        size = file.stat().st_size
+        log_some(run, range(101, 601))
+        eventually(lambda: file.stat().st_size > size)
+        # Paused, it outlives its worker for as long as the test likes, with rows still to write.
+        core.suspend()
+        try:
+            core.parent().kill()
+            with file.open("ab") as torn:
+                torn.write(b"\1\2\3\4\xff\0\1half a record")
+            run.wait(120)
+            before = file.read_bytes()
+        finally:
+            core.resume()
+        eventually(lambda: not core.is_running() or core.status() == psutil.STATUS_ZOMBIE)
+        assert file.read_bytes() == before
+        log_some(run, range(601, 701))
+    assert assert_once(700).status == "finished"
+
+    stub = Stub()
+    try:
+        result = command("wandb", "sync", "wandb", **pointing_at(stub))
+        assert (result.returncode, "ERROR" in result.stderr) == (0, False), result.stderr
+        hosted = stub.runs[run.id]
+        assert hosted.series("loss") == [(step, step) for step in range(1, 701)]
+        assert hosted.state == "finished"
+        assert [each.files for each in stub.versions if "best" in each.aliases] == [
+            {"last.pt": b"checkpoint 700"}
+        ]
+        assert all(each.committed for each in stub.versions)
+
+        # The other way of uploading finds it all there.
+        assert command("trackhub", "sync", run.id, "--to", "wandb", **pointing_at(stub)).returncode == 0
+        assert len(hosted.series("loss")) == 700
+    finally:
+        stub.stop()
+
+
+def test_a_dead_core_is_replaced():
+    with trackhub.start("demo", trackers=["wandb"]) as run:
+        log_some(run, range(1, 101))
+        run.wait(120)
+        own_core().kill()
+        log_some(run, range(101, 201))
+    assert assert_once(200).status == "finished"
+
+
+def test_a_killed_trainer_with_an_inline_tracker_is_completed_by_sync():
+    script = """
+import os, sys, trackhub
+run = trackhub.start("demo", id="job", trackers={"wandb": {"inline": True}})
+for step in range(1, 501):
+    run.step({"loss": step})
+os.kill(os.getpid(), 9)
+"""
+    environment = {key: value for key, value in os.environ.items() if key != "WANDB_SERVICE"}
+    assert subprocess.run([sys.executable, "-c", script], env=environment).returncode == -signal.SIGKILL
+    # As a kill inside wandb.init() leaves it.
+    empty = Path("wandb/offline-run-20200101_000000-job")
+    empty.mkdir()
+    (empty / "run-job.wandb").touch()
+    assert command("trackhub", "sync").returncode == 0
+    (stored,) = stored_runs(Path())
+    assert (stored.series, stored.status) == ({"loss": [(n, n) for n in range(1, 501)]}, "killed")
+    assert not empty.exists()
+
+
+def test_starting_over_adds_nothing():
+    with trackhub.start("demo", config={"epochs": 5}, trackers=INLINE) as run:
+        log_some(run, range(1, 101))
+        state = run.state_dict()
+        run.finish(status="failed")
+    with trackhub.start("demo", config={"epochs": 8}, trackers=INLINE, resume=state) as run:
+        log_some(run, range(101, 201))
+    cursor(run).unlink()
+    sync(run)
+    stored = assert_once(200)
+    assert (stored.status, stored.params, stored.summary["loss"]) == ("finished", {"epochs": 8}, 200)
+    assert list(offline_runs()[run.id].header.tags) == []
+
+
+def test_a_late_attempt_leaves_the_newer_one_in_place():
+    with trackhub.start("demo", config={"epochs": 5, "only": 1}, trackers=[], dir="old") as old:
+        log_some(old, range(1, 101))
+        old.log_summary({"score": 1, "extra": 2})
+        state = old.state_dict()
+        old.finish(status="failed")
+    with trackhub.start("demo", config={"epochs": 8}, trackers=INLINE, resume=state) as run:
+        log_some(run, range(101, 201))
+        run.log_summary({"score": 9})
+    assert command("trackhub", "sync", str(old.dir), "--to", "wandb").returncode == 0
+    (stored,) = stored_runs(Path())
+    assert sorted(stored.series["loss"]) == [(step, step) for step in range(1, 201)]
+    assert (stored.status, stored.params) == ("finished", {"epochs": 8, "only": 1})
+    assert [stored.summary[key] for key in ("loss", "score", "extra")] == [200, 9, 2]
+    assert [contents(best) for best in offline_runs()[run.id].versions("best")] == [
+        {"last.pt": b"checkpoint 200"}
+    ]
+
+
+def test_rows_stay_small_however_many_attempts_there_were():
+    for _ in range(6):
+        with trackhub.start("demo", id="job", trackers=INLINE) as run:
+            run.step({"loss": 1})
+    sizes = [len(row["_trackhub"]) for row in offline_runs()["job"].rows]
+    assert len(sizes) == 6
+    assert max(sizes) < 3 * sizes[0]

@@ -1,0 +1,269 @@
+"""A loopback stand-in for the W&B service, with faults. It keeps what the real client sends it."""
+
+import base64
+import contextlib
+import gzip
+import hashlib
+import json
+import re
+import threading
+import time
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import quote, unquote
+
+API_KEY = "0123456789" * 4
+PROJECT = {"id": "p", "internalId": "p", "name": "demo", "entity": {"id": "e", "name": "team"}}
+
+
+class Refusal(Exception):
+    pass
+
+
+@dataclass
+class HostedRun:
+    fields: dict = field(default_factory=dict)  # as upserted
+    lines: dict = field(default_factory=dict)  # history, by the offset that the client gave
+    summary: dict = field(default_factory=dict)
+    files: dict = field(default_factory=dict)
+    state: str = "running"
+
+    @property
+    def rows(self):
+        return [json.loads(line) for _, line in sorted(self.lines.copy().items())]
+
+    @property
+    def config(self):
+        return {key: item["value"] for key, item in json.loads(self.fields.get("config", "{}")).items()}
+
+    def series(self, name):
+        return [(row["trainer/global_step"], row[name]) for row in self.rows if name in row]
+
+
+@dataclass
+class Version:
+    name: str
+    type: str
+    digest: str
+    metadata: dict
+    aliases: set
+    files: dict = field(default_factory=dict)
+    committed: bool = False
+
+
+class Stub:
+    """`fault(operation)` may return an HTTP status, "hang", or "lost" (do the work, then answer 504)."""
+
+    def __init__(self):
+        self.runs = {}
+        self.versions = []
+        self.deleted = set()
+        self.fault = lambda operation: None
+        self.delay = 0
+        self._lock = threading.Lock()
+        self._stopped = threading.Event()
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.stub = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+
+    def stop(self):
+        self._stopped.set()
+        self._server.shutdown()
+        self._server.server_close()
+
+    def delete(self, name):
+        self.deleted.add(name)
+        del self.runs[name]
+
+    def committed(self, prefix=""):
+        return [each for each in self.versions if each.committed and each.name.startswith(prefix)]
+
+    def answer(self, path, headers, body):
+        if path == "/graphql":
+            request = json.loads(body)
+            operation = re.search(r"(?:query|mutation) (\w+)", request["query"])[1]
+            work, arguments = getattr(self, "_" + operation, lambda _: {}), [request.get("variables") or {}]
+        elif path.endswith("/file_stream"):
+            operation, work, arguments = "stream", self._stream, [path.split("/")[-2], json.loads(body)]
+        elif path.startswith("/upload/"):
+            operation, work, arguments = "upload", self._upload, [*path.split("/", 4)[2:], body]
+        else:
+            return 404, {}
+        key = base64.b64encode(f"api:{API_KEY}".encode()).decode()
+        if operation != "upload" and headers.get("Authorization") != f"Basic {key}":
+            return 401, {"errors": [{"message": "user is not logged in"}]}
+        time.sleep(self.delay)
+        fault = self.fault(operation)
+        if fault == "hang":
+            self._stopped.wait()
+            return 503, {}
+        if isinstance(fault, int):
+            return fault, {}
+        try:
+            with self._lock:
+                result = work(*arguments)
+        except Refusal as refusal:
+            return refusal.args[0], {"errors": [{"message": refusal.args[1]}]}
+        return (504, {}) if fault == "lost" else (200, {"data": result} if path == "/graphql" else {})
+
+    def _stream(self, name, request):
+        if name not in self.runs:
+            raise Refusal(404, "run not found")
+        run, files = self.runs[name], request.get("files", {})
+        if history := files.get("wandb-history.jsonl"):
+            run.lines.update(enumerate(history["content"], history["offset"]))
+        if summary := files.get("wandb-summary.json"):
+            run.summary = json.loads(summary["content"][-1])
+        if request.get("complete"):
+            run.state = {0: "finished", 255: "killed"}.get(request.get("exitcode", 0), "failed")
+
+    def _upload(self, kind, owner, name, body):
+        if kind != "manifest":
+            (self.runs[owner] if kind == "run" else self.versions[int(owner)]).files[name] = body
+
+    def _link(self, kind, owner, name):
+        return f"{self.url}/upload/{kind}/{owner}/{quote(name)}"
+
+    def _Viewer(self, _):
+        viewer = {"id": "v", "entity": "team", "username": "user", "flags": "{}", "teams": {"edges": []}}
+        return {"viewer": viewer}
+
+    def _ServerFeaturesQuery(self, _):
+        return {"serverInfo": {"features": []}}
+
+    def _UpsertBucket(self, variables):
+        name = variables.get("name") or variables["id"]
+        if name in self.deleted:
+            raise Refusal(409, f"run {name} was previously created and deleted; try a new run id")
+        inserted = name not in self.runs
+        run = self.runs.setdefault(name, HostedRun())
+        run.fields.update({key: value for key, value in variables.items() if value is not None})
+        if not variables.get("id"):
+            run.state = "running"
+        project = {**PROJECT, "name": run.fields["project"]}
+        return {"upsertBucket": {"bucket": {**self._bucket(name), "project": project}, "inserted": inserted}}
+
+    def _bucket(self, name):
+        if (run := self.runs.get(name)) is None:
+            return None
+        return {
+            "id": name,
+            "name": name,
+            "state": run.state,
+            "displayName": run.fields.get("displayName"),
+            "config": run.fields.get("config", "{}"),
+            "tags": run.fields.get("tags", []),
+            "summaryMetrics": json.dumps(run.summary),
+            "historyLineCount": len(run.lines),
+            "historyTail": json.dumps([run.lines[max(run.lines)]] if run.lines else []),
+            "logLineCount": 0,
+            "eventsLineCount": 0,
+            "eventsTail": "[]",
+            "wandbConfig": '{"t": 1}',
+        }
+
+    def _RunResumeStatus(self, variables):
+        return {"model": {**PROJECT, "bucket": self._bucket(variables["name"])}}
+
+    _TrackhubRun = _RunResumeStatus
+
+    def _TrackhubFiles(self, variables):
+        files = self.runs[variables["name"]].files
+        nodes = [
+            {"name": name, "md5": hashlib.md5(files[name]).hexdigest(), "sizeBytes": len(files[name])}
+            if name in files
+            else {"name": name, "md5": "0", "sizeBytes": 0}
+            for name in variables["files"]
+        ]
+        return {"project": {"run": {"files": {"edges": [{"node": node} for node in nodes]}}}}
+
+    def _TrackhubHistory(self, variables):
+        rows = self.runs[variables["name"]].rows
+        page = [json.dumps(row) for row in rows if variables["first"] <= row["_step"] < variables["end"]]
+        return {"project": {"run": {"history": page}}}
+
+    def _RunStoppedStatus(self, _):
+        return {"project": {"run": {"stopped": False}}}
+
+    def _CreateRunFiles(self, variables):
+        run = variables["run"]
+        files = [{"name": name, "uploadUrl": self._link("run", run, name)} for name in variables["files"]]
+        return {"createRunFiles": {"runID": run, "uploadHeaders": [], "files": files}}
+
+    def _CreateArtifact(self, variables):
+        given = variables["input"]
+        name, digest = given["artifactCollectionName"], given["digest"]
+        # Like the service, it makes no second version of the same bytes.
+        version = next((each for each in self.versions if (each.name, each.digest) == (name, digest)), None)
+        if version is None:
+            metadata = json.loads(given.get("metadata") or "{}")
+            self.versions.append(version := Version(name, given["artifactTypeName"], digest, metadata, set()))
+        aliases = {alias["alias"] for alias in given["aliases"]}
+        for other in self.versions:
+            if other.name == name:
+                other.aliases -= aliases
+        version.aliases |= aliases
+        artifact = {
+            "id": str(self.versions.index(version)),
+            "state": "COMMITTED" if version.committed else "PENDING",
+            "artifactSequence": {"latestArtifact": None},
+        }
+        return {"createArtifact": {"artifact": artifact}}
+
+    def _CreateArtifactManifest(self, _):
+        file = {"id": "f", "uploadUrl": self._link("manifest", 0, "manifest"), "uploadHeaders": []}
+        manifest = {"artifactManifest": {"id": "m", "file": file}}
+        return {"createArtifactManifest": manifest, "updateArtifactManifest": manifest}
+
+    _UpdateArtifactManifest = _CreateArtifactManifest
+
+    def _CreateArtifactFiles(self, variables):
+        nodes = [
+            {
+                "uploadUrl": self._link("artifact", file["artifactID"], file["name"]),
+                "uploadHeaders": [],
+                "artifact": {"id": file["artifactID"]},
+            }
+            for file in variables["input"]["artifactFiles"]
+        ]
+        return {"createArtifactFiles": {"files": {"edges": [{"node": node} for node in nodes]}}}
+
+    def _CommitArtifact(self, variables):
+        self.versions[int(variables["artifactID"])].committed = True
+        return {"commitArtifact": {"artifact": {"id": variables["artifactID"], "digest": ""}}}
+
+    def _ArtifactType(self, variables):
+        name = variables["name"].split(":")[0]
+        found = [{"artifactType": {"name": each.type}} for each in self.committed() if each.name == name]
+        return {"project": {"artifact": found[0] if found else None}}
+
+    def _ArtifactByID(self, variables):
+        version = self.versions[int(variables["id"])]
+        sequence = {"__typename": "ArtifactSequence", "name": version.name, "project": PROJECT}
+        artifact = dict.fromkeys(["description", "metadata", "historyStep", "commitHash", "updatedAt"])
+        artifact |= {"__typename": "Artifact", "id": variables["id"], "artifactSequence": sequence}
+        artifact |= {"versionIndex": 0, "artifactType": {"name": version.type}, "tags": [], "aliases": []}
+        artifact |= {"ttlDurationSeconds": -2, "ttlIsInherited": True, "state": "COMMITTED", "size": 0}
+        artifact |= {"digest": version.digest, "fileCount": 1, "createdAt": "2026-01-01T00:00:00"}
+        return {"artifact": artifact}
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if self.headers.get("Content-Encoding") == "gzip":
+            body = gzip.decompress(body)
+        status, answer = self.server.stub.answer(unquote(self.path), self.headers, body)
+        data = json.dumps(answer).encode()
+        with contextlib.suppress(ConnectionError):
+            self.send_response(status)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", str(len(data)))
+            self.end_headers()
+            self.wfile.write(data)
+
+    do_PUT = do_POST
+
+    def log_message(self, *_):
+        pass

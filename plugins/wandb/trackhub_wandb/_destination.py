@@ -1,0 +1,189 @@
+"""Decides where a run goes. This happens in the training process, so the SDK is never imported."""
+
+from __future__ import annotations
+
+import configparser
+import contextlib
+import netrc
+import os
+import sys
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from trackhub.plugin import Destination, RunInfo, SetupError, writable_folder
+from trackhub_wandb._names import project_name
+
+_HOSTED = "https://api.forge.coreweave.com"
+_HOSTED_NAMES = ("api.forge.coreweave.com", "api.wandb.ai")
+_MODES = {
+    "online": "online",
+    "run": "online",
+    "offline": "offline",
+    "dryrun": "offline",
+    "disabled": "disabled",
+}
+
+# WANDB_RUN_ID names one run, so the first run of this process that may use it keeps it.
+_run_id_owners: dict[str, str] = {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    mode: str | None = None
+    dir: str | os.PathLike[str] | None = None
+    base_url: str | None = None
+    entity: str | None = None
+    project: str | None = None
+    job_type: str | None = None
+    notes: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """Everything that decides where a run goes. It is stored, so new fields need defaults."""
+
+    mode: str
+    folder: str
+    base_url: str
+    project: str
+    entity: str | None = None
+    id: str | None = None
+    name: str | None = None
+    group: str | None = None
+    tags: list[str] = field(default_factory=list)
+    job_type: str | None = None
+    notes: str | None = None
+    sweep: str | None = None
+    joined: bool = False
+
+    @property
+    def location(self) -> str:
+        if self.mode == "online":
+            return "/".join(filter(None, [self.base_url, self.entity, self.project]))
+        return self.folder if self.mode == "offline" else "disabled"
+
+    def of(self, run: RunInfo) -> Target:
+        """Fill in what the run itself says. A child has its parent's target, but is a run of its own."""
+        if run.parent is None:
+            return replace(
+                self, id=self.id or run.id, name=self.name or run.name, group=run.group or self.group
+            )
+        root = run.parent
+        while root.parent is not None:
+            root = root.parent
+        family = root.name if root.id in root.name else f"{root.name}-{root.id}"
+        group = run.group or root.group or self.group or family
+        return replace(self, id=run.id, name=run.name, group=group, sweep=None, joined=False)
+
+
+def destination(run: RunInfo, options: Options, *, named: bool) -> Destination:
+    open_run = getattr(sys.modules.get("wandb"), "run", None)
+    if open_run is not None and not open_run.disabled and run.parent is None:
+        target = _joined(open_run)
+        pinned = {"_target": asdict(target)}
+        return Destination(
+            location=target.location, options=pinned, live_options={"_join": True}, inline=True
+        )
+    target = _own(run, options, named)
+    return Destination(location=target.location, options={"_target": asdict(target)})
+
+
+def _joined(open_run: Any) -> Target:
+    return Target(
+        mode="offline" if open_run.offline else "online",
+        folder=os.path.abspath(open_run.settings.wandb_dir),
+        base_url=open_run.settings.base_url,
+        project=open_run.project,
+        entity=open_run.entity or None,
+        id=open_run.id,
+        name=open_run.name,
+        group=open_run.group or None,
+        joined=True,
+    )
+
+
+def _own(run: RunInfo, options: Options, named: bool) -> Target:
+    root = Path(options.dir or _variable("DIR") or ".").expanduser()
+    folder = root / (".wandb" if (root / ".wandb").exists() else "wandb")
+    saved = _saved_settings(folder)
+    base_url = _server(options.base_url or _variable("BASE_URL") or saved.get("base_url") or _HOSTED)
+    sweep = _variable("SWEEP_ID")
+
+    asked = options.mode or _variable("MODE")
+    if not asked:
+        wants_server = named or options.base_url or _variable("BASE_URL") or sweep
+        asked = saved.get("mode", "online") if wants_server else "offline"
+    if (mode := _MODES.get(asked)) is None:
+        raise SetupError(f"W&B's mode is {asked!r}. Use 'online', 'offline' or 'disabled'.")
+    if mode == "online" and not (saved.get("api_key") or _has_login(base_url)):
+        mode = "offline"
+        run.warn(
+            f"You are not logged in to {base_url}, so the W&B run stays offline. To upload it later, run "
+            f"`wandb login`, then `WANDB_MODE=online trackhub sync {run.id} --to wandb`."
+        )
+    if mode != "disabled":
+        folder = writable_folder(
+            folder, fix="Set WANDB_DIR, or the tracker's option `dir`, to another folder."
+        )
+
+    # A sweep's agent has already made the run, in the sweep's project.
+    project = _variable("PROJECT") if sweep or "project" not in run.given else None
+    project = options.project or project or run.project
+    if project_name(project) != project:
+        run.warn(f"W&B cannot take the project name {project!r}, so it is {project_name(project)!r} there.")
+    wandb_id = _variable("RUN_ID") if sweep or "id" not in run.given else None
+    if wandb_id and (run.parent or _run_id_owners.setdefault(wandb_id, run.id) != run.id):
+        wandb_id = None
+    if wandb_id and (set(wandb_id) & set(":;,#?/'") or wandb_id != wandb_id.strip()):
+        raise SetupError(f"WANDB_RUN_ID is {wandb_id!r}. Use only letters, digits and _.- in it.")
+    return Target(
+        mode=mode,
+        folder=os.path.abspath(folder),
+        base_url=base_url,
+        project=project_name(project),
+        entity=options.entity or _variable("ENTITY") or saved.get("entity"),
+        id=wandb_id,
+        name=None if "name" in run.given else _variable("NAME"),
+        group=_variable("RUN_GROUP"),
+        tags=[tag for tag in (_variable("TAGS") or "").split(",") if tag],
+        job_type=options.job_type or _variable("JOB_TYPE"),
+        notes=options.notes or _variable("NOTES"),
+        sweep=sweep if wandb_id else None,
+    )
+
+
+def _variable(name: str) -> str | None:
+    return os.environ.get(f"WANDB_{name}") or None
+
+
+def _saved_settings(folder: Path) -> dict[str, str]:
+    """Read what `wandb login --host`, `wandb init` and `wandb offline` have saved."""
+    parser = configparser.ConfigParser(interpolation=None)
+    for parent in (Path(_variable("CONFIG_DIR") or "~/.config/wandb").expanduser(), folder):
+        with contextlib.suppress(configparser.Error, UnicodeError):
+            parser.read(parent / "settings", encoding="utf-8")
+    return dict(parser["default"]) if parser.has_section("default") else {}
+
+
+def _server(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or "@" in parts.netloc:
+        raise SetupError(
+            "W&B's base URL must look like https://host, with no user or password. "
+            "Correct WANDB_BASE_URL or the option `base_url`, and put the key in WANDB_API_KEY."
+        )
+    return url.rstrip("/")
+
+
+def _has_login(base_url: str) -> bool:
+    if _variable("API_KEY") or _variable("IDENTITY_TOKEN_FILE"):
+        return True
+    host = urlsplit(base_url).netloc
+    try:
+        logins = netrc.netrc(Path(os.environ.get("NETRC") or "~/.netrc").expanduser())
+    except (OSError, UnicodeError, netrc.NetrcParseError):
+        return False
+    found = (logins.authenticators(name) for name in (_HOSTED_NAMES if host in _HOSTED_NAMES else [host]))
+    return any(login and login[2] for login in found)

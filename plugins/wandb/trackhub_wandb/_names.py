@@ -1,0 +1,37 @@
+"""The keys that this plugin reserves, and legal forms of users' names."""
+
+from __future__ import annotations
+
+import re
+
+from trackhub.plugin import safe_name
+
+STEP = "trainer/global_step"
+EPOCH = "trainer/epoch"
+OWN = "_trackhub"
+"""In a row: which records it completes. In the config and in artifact metadata: what trackhub adds."""
+LEDGER = "_trackhub_ledger"
+
+RESERVED = frozenset({STEP, EPOCH, OWN, LEDGER, "_step", "_timestamp", "_runtime", "_wandb"})
+
+
+def repair_key(name: str) -> str:
+    # define_metric() reads "*" as a wildcard.
+    return name.lstrip("_") + "_" if name in RESERVED else name.replace("*", "_")
+
+
+def repair_file(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]", "-", name)
+
+
+def project_name(name: str) -> str:
+    return safe_name(name, lambda text: re.sub(r"[/\\#?%:]", "-", text), max_bytes=128)
+
+
+def tag_name(name: str) -> str:
+    return name if 0 < len(name) <= 64 else safe_name(name, str, max_bytes=64)
+
+
+def alias_name(name: str) -> str:
+    # W&B keeps v0, v1... for its own version numbers.
+    return safe_name(name, lambda text: re.sub(r"[/:]|(?<=^v)(?=\d+$)", "-", text), max_bytes=128)

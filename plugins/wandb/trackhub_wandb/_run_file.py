@@ -1,0 +1,110 @@
+"""The `run-<id>.wandb` format, for which the SDK has no Python reader.
+
+After a 7-byte header come protobuf records, cut into checksummed chunks that never cross a 32 KiB block.
+"""
+
+from __future__ import annotations
+
+import os
+import struct
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from wandb.proto import wandb_internal_pb2
+
+_BLOCK = 32 * 1024
+_FILE_HEADER_SIZE = 7
+_CHUNK = struct.Struct("<IHB")  # checksum, length, kind
+_WHOLE, _FIRST, _MIDDLE, _LAST = 1, 2, 3, 4
+
+pb: Any = wandb_internal_pb2
+
+
+class Entry(NamedTuple):
+    record: Any
+    start: int
+    end: int
+    size: int
+    """Of the record, without the chunks' headers."""
+
+
+def entries(path: Path, offset: int = 0) -> Iterator[Entry]:
+    """Yield the complete records from `offset` on. Like W&B, go on at the next block after damage."""
+    offset = max(offset, _FILE_HEADER_SIZE)
+    start, parts = offset, list[bytes]()
+    with path.open("rb") as file:
+        while True:
+            offset += _padding(offset)
+            file.seek(offset)
+            if len(header := file.read(_CHUNK.size)) < _CHUNK.size:
+                return
+            checksum, length, kind = _CHUNK.unpack(header)
+            data = file.read(length)
+            if len(data) < length or checksum != _checksum(kind, data):
+                offset += _BLOCK - offset % _BLOCK
+                parts = []
+                continue
+            if kind in (_WHOLE, _FIRST):
+                start, parts = offset, [data]
+            elif parts:
+                parts.append(data)
+            offset += _CHUNK.size + length
+            if kind in (_WHOLE, _LAST) and parts:
+                data, parts = b"".join(parts), []
+                yield Entry(pb.Record.FromString(data), start, offset, len(data))
+
+
+def close_off(path: Path, end: int) -> None:
+    """Keep the first `end` bytes of a file that a kill left, and end it without a status.
+
+    It is replaced by a copy, because the killed process's wandb-core outlives it and goes on writing.
+    """
+    draft = path.with_name(".trackhub-draft")
+    with path.open("rb") as reader, draft.open("wb") as writer:
+        while chunk := reader.read(min(1 << 20, end - writer.tell())):
+            writer.write(chunk)
+        writer.write(_framed(pb.Record(exit={"not_complete": True}).SerializeToString(), end))
+        writer.flush()
+        os.fsync(writer.fileno())
+    os.replace(draft, path)
+
+
+def blank(path: Path, start: int, size: int) -> None:
+    """Overwrite a record with one of the same size that does nothing. W&B may be appending meanwhile."""
+    for spare in range(16):
+        for filler in ("", "-"):  # a length prefix that grows by a byte would skip one size
+            record = pb.Record(summary={}, uuid="-" * (size - spare), _info={"stream_id": filler})
+            if record.ByteSize() == size:
+                with path.open("r+b", buffering=0) as file:
+                    os.pwrite(file.fileno(), _framed(record.SerializeToString(), start), start)
+                return
+    raise ValueError(f"No empty record has {size} bytes.")
+
+
+def sync_to_disk(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+
+
+def _framed(data: bytes, offset: int) -> bytes:
+    framed = bytearray()
+    first = True
+    while first or data:
+        framed += bytes(_padding(offset + len(framed)))
+        room = _BLOCK - (offset + len(framed)) % _BLOCK - _CHUNK.size
+        part, data = data[:room], data[room:]
+        kind = (_FIRST if first else _MIDDLE) if data else (_WHOLE if first else _LAST)
+        framed += _CHUNK.pack(_checksum(kind, part), len(part), kind) + part
+        first = False
+    return bytes(framed)
+
+
+def _padding(offset: int) -> int:
+    left = _BLOCK - offset % _BLOCK
+    return left if left < _CHUNK.size else 0
+
+
+def _checksum(kind: int, data: bytes) -> int:
+    return zlib.crc32(data, zlib.crc32(bytes([kind])))
