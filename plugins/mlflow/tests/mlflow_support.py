@@ -7,11 +7,18 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import mlflow_store
 from mlflow import MlflowClient
+from trackhub_mlflow import MLflowTracker
 
 import trackhub
+from trackhub._cursor import Cursor
+from trackhub._delivery import Delivery
+from trackhub._folder import RunFolder
+from trackhub._targets import Plan, saved_targets
+from trackhub.plugin import RunInfo, RunRefused
 
 
 @functools.cache
@@ -84,3 +91,37 @@ def eventually(condition, seconds=180):
     while not condition():
         assert time.monotonic() < deadline, "The condition never came true."
         time.sleep(0.1)
+
+
+def paused():
+    """Keep inline trackers from delivering, as if the store were out of reach."""
+    return mock.patch("trackhub_mlflow._store.Store", side_effect=RunRefused("Paused by the test"))
+
+
+def sync(run):
+    """Like `trackhub sync`, without a new process that must import MLflow. Return whether all arrived."""
+    folder, target = _target(run)
+    delivery = Delivery(folder, Plan(target), mock.Mock())
+    while delivery.advance():
+        pass
+    delivery.close()
+    print(delivery.progress)
+    return delivery.progress.done and not delivery.progress.rejected
+
+
+def deliver_again(run):
+    """Start delivery over with an empty state, as for a moved run."""
+    forget_delivery(run)
+    assert sync(run)
+
+
+def read_back(run):
+    folder, target = _target(run)
+    info = RunInfo(folder.identity(target.last_attempt), run.dir, Cursor.load(folder, target).state, print)
+    return MLflowTracker(**Plan(target).options).on_read_back(info)
+
+
+def _target(run):
+    folder = RunFolder(run.dir)
+    (target,) = saved_targets(folder, print)
+    return folder, target

@@ -96,10 +96,11 @@ def without_credentials(uri: str) -> str:
         return uri
     # A database needs its user's name, and can find the password elsewhere. In HTTP, a name left in the
     # URI would override MLflow's credential variables.
-    if is_database(uri):
-        uri = re.sub(r"://([^:/@]*):[^?]*@", r"://\1@", uri)
-    else:
-        uri = re.sub(r"://[^/]*@", "://", uri)
+    uri = (
+        re.sub(r"://([^:/@]*):[^?]*@", r"://\1@", uri)
+        if is_database(uri)
+        else re.sub(r"://[^/]*@", "://", uri)
+    )
     base, _, query = uri.partition("?")
     kept = [part for part in query.split("&") if part and not re.search("(?i)passw|pwd|token|secret", part)]
     return f"{base}?{'&'.join(kept)}" if kept else base
