@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import trackhub
 
@@ -38,7 +39,8 @@ def dvc(*arguments):
     handler.emit = lambda record: problems.append(record.getMessage())
     logging.getLogger("dvc").addHandler(handler)
     try:
-        with contextlib.redirect_stdout(output):
+        # Without the variable, DVC writes JSON to the stdout that it was imported with.
+        with contextlib.redirect_stdout(output), mock.patch.dict(os.environ, DVC_TEST="true"):
             status = main(list(arguments))
     finally:
         logging.getLogger("dvc").removeHandler(handler)
@@ -64,16 +66,14 @@ def commit():
     git("commit", "-qm", "Work")
 
 
-def experiments():
-    return sorted(
-        ref.rpartition("/")[2] for ref in git("for-each-ref", "--format=%(refname)", "refs/exps").split()
-    )
+def experiments(field="refname:lstrip=4"):
+    return git("for-each-ref", f"--format=%({field})", "refs/exps/??/*/*").splitlines()
 
 
 def plots():
     """Return what `dvc plots show` draws, by plot, having checked that it met no error."""
     shown = dvc("plots", "show", "--json", "--split")
-    assert not shown.get("errors")
+    assert not shown.get("errors"), shown["errors"]
     return {name: plot for name, (plot, *_) in shown["data"].items()}
 
 

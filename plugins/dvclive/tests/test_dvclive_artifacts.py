@@ -2,7 +2,17 @@
 
 from pathlib import Path
 
-from dvclive_helpers import commit, contents, dvc, dvc_repository, git, load_yaml, start, warnings
+from dvclive_helpers import (
+    commit,
+    contents,
+    dvc,
+    dvc_repository,
+    experiments,
+    git,
+    load_yaml,
+    start,
+    warnings,
+)
 from dvclive_store import stored_run
 
 
@@ -28,10 +38,10 @@ def test_files_and_folders_arrive_outside_git():
         log(run, b"2", "model.onnx")
         log(run, b"3", name="epoch=1-step=5")
         log(run, b"4", "x.bin", name="../../X")
-        log(run, b"stages: [", "out/dvc.yaml")
+        log(run, b"stages: {}", "out/dvc.yaml")
 
     files = {"a.txt": b"a", "model.pt": b"1", "model.onnx": b"2", "last.pt": b"3", "x.bin": b"4"}
-    files["dvc.yaml.copy"] = b"stages: ["
+    files["dvc.yaml.copy"] = b"stages: {}"
     assert stored_run("dvclive").files == {name: [content] for name, content in files.items()}
 
     from dvc.repo import Repo
@@ -89,7 +99,7 @@ def test_a_model_comes_back_through_dvcs_own_tools(tmp_path_factory):
     entry = load_yaml("dvc.yaml")["artifacts"]["model"]
     assert (entry["type"], entry["labels"], entry["meta"]["acc"]) == ("model", ["champion"], 0.9)
     Path(entry["path"]).unlink()
-    experiment = git("for-each-ref", "--format=%(objectname)", "refs/exps")
+    (experiment,) = experiments("objectname")
     assert entry["path"] not in git("ls-tree", "-r", "--name-only", experiment).split()
     dvc("get", ".", entry["path"], "--rev", "first", "-o", str(weights / "by-experiment.pt"))
     commit()

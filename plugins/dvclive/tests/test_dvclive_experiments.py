@@ -63,27 +63,30 @@ def discovered(monkeypatch):
 
 def test_named_runs_become_experiments_and_take_turns_in_one_folder(caplog):
     Path("train.py").write_text("edited\n", encoding="utf-8")
+    Path("staged.txt").write_text("staged\n", encoding="utf-8")
+    git("add", "staged.txt")
     Path("secret.txt").write_text("untracked\n", encoding="utf-8")
     with start(name="lr 0.1", tags=["a"], config={"lr": 0.1}) as run:
         run.step({"loss": 0.5, "old": 1})
         run.log({"roc": trackhub.Curve([0, 1], [0, 1]), "notes": trackhub.Text("hi")})
         run.log_artifact("train.py")
-    Path("dvclive/plots/images/notes/mine.txt").write_text("mine", encoding="utf-8")
+    Path("dvclive/media/notes/mine.txt").write_text("mine", encoding="utf-8")
     second = train(name="lr 0.1", config={"lr": 0.2})
 
     assert warnings(caplog) == []
     assert folders() == ["dvclive"]
     now = stored_run("dvclive")
     assert (now.id, list(now.series), now.media, now.files) == (second.id, ["loss"], {}, {})
-    assert Path("dvclive/plots/images/notes/mine.txt").exists()
+    assert Path("dvclive/media/notes/mine.txt").exists()
     assert "artifacts" not in load_yaml("dvc.yaml")
     assert git("status", "--porcelain").splitlines() == [
-        "M train.py",
+        "A  staged.txt",
+        " M train.py",
         "?? dvc.yaml",
         "?? dvclive/",
         "?? secret.txt",
     ]
-    assert git("diff", "--cached", "--name-only") == ""
+    assert "secret.txt" not in git("ls-tree", "--name-only", experiments("objectname")[0])
 
     rows = saved()
     assert sorted(rows) == ["lr-0.1", "lr-0.1-2"]
@@ -105,7 +108,7 @@ def test_a_resumed_run_updates_its_experiment(monkeypatch):
 
     assert experiments() == ["chosen"]
     assert saved()["chosen"]["metrics"]["dvclive/metrics.json"]["data"] == {"loss": 0.5, "step": 2}
-    assert git("for-each-ref", "--format=%(subject)", "refs/exps") == "Longer"
+    assert experiments("subject") == ["Longer"]
 
 
 def test_only_what_git_holds_unchanged_is_replaced():
@@ -206,7 +209,7 @@ def test_a_named_tracker_updates_studio(studio):
 
     assert [studio[0]["type"], studio[-1]["type"]] == ["start", "done"]
     assert {post["name"] for post in studio} == {"a"}
-    assert studio[-1]["experiment_rev"] == git("for-each-ref", "--format=%(objectname)", "refs/exps")
+    assert [studio[-1]["experiment_rev"]] == experiments("objectname")
     sent = [post["plots"]["dvclive/plots/metrics/loss.tsv"]["data"] for post in studio if post.get("plots")]
     assert [(row["step"], row["loss"]) for rows in sent for row in rows] == [(1, 1), (2, 1 / 2), (3, 1 / 3)]
 

@@ -184,3 +184,11 @@ def test_configuring_imports_no_sdk():
     subprocess.run([sys.executable, "-c", script], check=True)
 
     assert stored_run("dvclive").series == {"loss": [(1, 1.0)]}
+
+
+def test_a_start_that_fails_leaves_the_folder_free():
+    with pytest.raises(trackhub.SetupError):
+        trackhub.start("digits", trackers={"dvclive": {}, "second": {"plugin": "dvclive", "dir": 3}})
+    train()
+
+    assert folders() == ["dvclive"]

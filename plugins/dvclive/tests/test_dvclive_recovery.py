@@ -82,7 +82,8 @@ def test_delivery_that_starts_over_changes_nothing():
 
     assert Path(run.dir, "trackers/dvclive/cursor.json").exists()
     assert (contents("dvclive"), Path("dvc.yaml").read_bytes()) == before
-    subprocess.run([sys.executable, "-m", "trackhub", "verify", run.id], check=True)
+    held = DVCLiveTracker().on_read_back(run)
+    assert (held.series, held.params, held.status) == (stored_run("dvclive").series, {"epochs": 8}, "failed")
 
 
 def test_an_old_attempt_synced_late_spares_the_newer_one():
@@ -163,7 +164,9 @@ def test_a_crash_at_any_write_leaves_everything_stored_once(monkeypatch):
     )
 
     def outcome(folder):
-        return {name.partition("/")[2]: data for name, data in contents(folder).items() if "/." not in name}
+        files = {name.partition("/")[2]: data for name, data in contents(folder).items() if "/." not in name}
+        declared = load_yaml(f"{folder}/dvc.yaml")
+        return files | {"dvc.yaml": declared | {"plots": sorted(declared["plots"], key=str)}}
 
     replace = os.replace
     for fatal in itertools.count():

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from dvclive_helpers import dvc, folders, load_yaml, metrics, plots, start, train, warnings
 from dvclive_store import stored_run
+from trackhub_dvclive import DVCLiveTracker
 
 import trackhub
 
@@ -60,6 +61,8 @@ def test_every_name_keeps_a_series_of_its_own(caplog):
     assert all(series[name][0][1] == names.index(name) for name in legal)
     assert len({name.lower() for name in series}) == len(names)
     assert len(warnings(caplog)) == 1
+    read_back = DVCLiveTracker().on_read_back(run).series
+    assert read_back == {name: [(1, number), (2, number)] for number, name in enumerate(names)}
     assert all(path.parts[:3] == ("dvclive", "plots", "metrics") for path in Path().rglob("*.tsv"))
     assert stored_run("dvclive").summary == {"step": 2} | {name: s[-1][1] for name, s in series.items()}
 

@@ -18,6 +18,7 @@ from dvc.repo.experiments.refs import ExpRefInfo
 from dvc.scm import Git
 from scmrepo.exceptions import SCMError
 
+from trackhub.plugin import write_atomically
 from trackhub_dvclive import _ledger
 from trackhub_dvclive._workspace import Workspace
 
@@ -117,14 +118,25 @@ def _save_here(main: str, dvcyaml: str, run_folder: str, name: str, message: str
         if baseline(repo) is None:
             raise RepositoryError("the repository has no git commit to base it on")
         name = experiment_name(repo, folder, name)
-        return str(
-            repo.experiments.save(
-                name=name,
-                include_untracked=_files(workspace, folder),
-                force=True,
-                message=f"{message or name}\n\n{_trailer(_ledger.holder(folder))}",
-            )
-        )
+        message = f"{message or name}\n\n{_trailer(_ledger.holder(folder))}"
+        files = _files(workspace, folder)
+        with _index_kept(Path(repo.scm.dulwich.repo.index_path())):
+            return str(repo.experiments.save(name=name, include_untracked=files, force=True, message=message))
+
+
+@contextlib.contextmanager
+def _index_kept(index: Path) -> Iterator[None]:
+    """Saving unstages whatever the user has staged."""
+    if not index.exists():
+        yield
+        return
+    staged, times = index.read_bytes(), index.stat()
+    try:
+        yield
+    finally:
+        write_atomically(index, staged)
+        # Git goes by this time to tell which files it has to read again.
+        os.utime(index, ns=(times.st_atime_ns, times.st_mtime_ns))
 
 
 def _files(workspace: Workspace, folder: Path) -> list[str]:

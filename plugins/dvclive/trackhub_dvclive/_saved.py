@@ -9,6 +9,9 @@ from pathlib import Path
 
 from trackhub_dvclive import _ledger
 
+# DVC's other refs there are scratch space.
+_EXPERIMENTS = "refs/exps/??/*/*"
+
 
 def is_saved(folder: Path) -> bool:
     """Tell whether HEAD or an experiment has every file of the run as it is now."""
@@ -19,7 +22,7 @@ def is_saved(folder: Path) -> bool:
         return False
     files = _ledger.run_files(folder)
     try:
-        commits = ["HEAD", *_git(folder, ["for-each-ref", "--format=%(objectname)", "refs/exps"])]
+        commits = ["HEAD", *_git(folder, ["for-each-ref", "--format=%(objectname)", _EXPERIMENTS])]
         # One small file rules out most commits, before the series are read.
         witness = _ledger.FILE if contents else files[0]
         (blob,) = _blobs_now(folder, [witness])

@@ -19,7 +19,8 @@ _MARGIN = 10
 
 
 def table(value: Table) -> bytes:
-    rows = [[_cell(cell) for cell in row[:_MAX_COLUMNS]] for row in (value.columns, *value.rows[:_MAX_LINES])]
+    rows = [list(map(_cell, value.columns[:_MAX_COLUMNS]))]
+    rows += (list(map(_cell, row[:_MAX_COLUMNS])) for row in value.rows[:_MAX_LINES])
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
     lines = [
         "   ".join(cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True))

@@ -8,7 +8,6 @@ import json
 import os
 import re
 import socket
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, TypedDict
@@ -19,9 +18,6 @@ from trackhub_dvclive._saved import is_saved
 
 # What becomes of an earlier run in the main folder: it stays unless saved, is replaced, or is added to.
 Mode = Literal["spare", "replace", "continue"]
-
-# `start()` has either made its journal or failed by then.
-_START_SECONDS = 60
 
 
 class Claim(TypedDict):
@@ -61,10 +57,7 @@ class Workspace:
             return
         with contextlib.ExitStack() as stack:
             for folder in self._private:
-                if not (folder / ".gitignore").exists():
-                    folder.mkdir(parents=True, exist_ok=True)
-                    write_atomically(folder / ".gitignore", b"*\n")
-                stack.enter_context(locked(folder / "lock"))
+                stack.enter_context(_locked_in(folder, "files.lock"))
             self._locked = True
             try:
                 yield
@@ -82,7 +75,8 @@ class Workspace:
         return next((folder for folder in self.folders() if _ledger.holder(folder) == run_id), None)
 
     def claim(self, run: RunInfo, mode: Mode) -> Path:
-        with self.lock():
+        # A lock of its own, so that `start()` does not wait while another job caches or saves.
+        with _locked_in(self._claims_file.parent, "claims.lock"):
             claims = self._claims()
             other = claims.get(str(self.main))
             busy = other is not None and other["id"] != run.id and _is_alive(other)
@@ -110,7 +104,7 @@ class Workspace:
         return self._choose(run, claims), "spare"
 
     def release(self, run: RunInfo) -> None:
-        with self.lock():
+        with _locked_in(self._claims_file.parent, "claims.lock"):
             claims = self._claims().items()
             self._store({p: c for p, c in claims if c["id"] != run.id or c["started"] > run.started})
 
@@ -152,7 +146,7 @@ class Workspace:
             claims: dict[str, Claim] = json.loads(self._claims_file.read_bytes())
         except (OSError, ValueError):
             return {}
-        return {path: claim for path, claim in claims.items() if _holds(claim)}
+        return {path: claim for path, claim in claims.items() if _holds(claim, Path(path))}
 
     def _store(self, claims: dict[str, Claim]) -> None:
         write_atomically(self._claims_file, json.dumps(claims).encode())
@@ -163,15 +157,25 @@ def _private(folder: Path) -> Path:
     return root / ".dvc/tmp/trackhub" if root else folder / ".trackhub-dvclive"
 
 
-def _holds(claim: Claim) -> bool:
-    starting = time.time() - claim["started"] < _START_SECONDS and _is_alive(claim)
-    return starting or os.path.isdir(claim["journal"])
+def _locked_in(private: Path, name: str) -> contextlib.AbstractContextManager[None]:
+    if not (private / ".gitignore").exists():
+        private.mkdir(parents=True, exist_ok=True)
+        write_atomically(private / ".gitignore", b"*\n")
+    return locked(private / name)
+
+
+def _holds(claim: Claim, folder: Path) -> bool:
+    held = _ledger.read(folder) if _ledger.holder(folder) == claim["id"] else None
+    if held and held["attempt"] >= claim["started"] and held["run"].get("status") != "running":
+        return False
+    # Without a journal, as after a `start()` that failed, nothing is left to deliver.
+    return os.path.isdir(claim["journal"])
 
 
 def _is_alive(claim: Claim) -> bool:
     if claim["host"] != socket.gethostname():
         # It cannot be asked, and the job may have been requeued from there.
-        return time.time() - claim["started"] < _START_SECONDS
+        return False
     try:
         os.kill(claim["pid"], 0)
     except ProcessLookupError:
