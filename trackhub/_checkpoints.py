@@ -109,7 +109,7 @@ def score_of(
         raise ValueError(f'Say which is better, with mode="min" or mode="max"; got mode={mode!r}.')
     if score is not None:
         return float(number(score))
-    if metric not in latest:
+    if metric is None or metric not in latest:
         raise ValueError(
             f"The metric {metric!r} has not been logged. Log it before the checkpoint, pass score=, or "
             f"choose from: {', '.join(sorted(latest)[:100]) or 'nothing, so far'}."

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import time
 import traceback
-from typing import get_args
+from typing import Any, get_args
 
 import msgspec
 
@@ -189,7 +189,7 @@ class Delivery:
                 attempt.seen = sum(attempt.offsets.values())
                 return True
             if record.kind == "end":
-                status = record.body.get("status")
+                status: Any = record.body.get("status")
                 attempt.ending = (status if status in get_args(Status) else "failed", record.time)
             else:
                 stream.dispatcher.feed(RecordId(sources[segment], start), record)

@@ -37,7 +37,8 @@ class Plugin(Struct, frozen=True, kw_only=True):
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
             known = {parameter.name for parameter in parameters}
             if unknown := sorted(options.keys() - known):
-                hint = suggest(unknown[0], known | {"inline", "plugin"})
+                public = {name for name in known if not name.startswith("_")}
+                hint = suggest(unknown[0], public | {"inline", "plugin"})
                 raise SetupError(f"{self.name} has no option {unknown[0]!r}. {hint}")
         try:
             return self.cls(**options)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import getpass
 import os
 import shlex
 import subprocess
@@ -19,6 +20,7 @@ def describe_trainer() -> dict[str, str]:
         "cwd": os.getcwd(),
         "python": sys.version.split()[0],
         "host": os.uname().nodename,
+        "user": _user(),
         "pid": str(os.getpid()),
     }
     git = _git(os.getcwd())
@@ -26,6 +28,13 @@ def describe_trainer() -> dict[str, str]:
     if not git and os.path.isfile(program) and not os.path.abspath(program).startswith(sys.prefix + os.sep):
         git = _git(os.path.dirname(os.path.abspath(program)))
     return {key: text_of(value) for key, value in (facts | git).items()}
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have a number and no name.
+        return str(os.getuid())
 
 
 def _git(folder: str) -> dict[str, str]:

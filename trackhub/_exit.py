@@ -99,7 +99,7 @@ class _OpenRuns:
         # At a prompt or in a notebook, an exception ends nothing.
         if error is not self._older_error and not hasattr(sys, "ps1"):
             return error
-        return self._watch and self._watch.ending()
+        return self._watch.ending() if self._watch else None
 
 
 open_runs = _OpenRuns()

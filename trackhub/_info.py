@@ -66,7 +66,7 @@ class RunInfo:
     def parent(self) -> RunInfo | None:
         """The run that this one is a child of. A tracker may get the child first."""
         parent = self._identity.parent
-        return parent and RunInfo(parent, self._dir.with_name(parent.id), {}, self._warn)
+        return RunInfo(parent, self._dir.with_name(parent.id), {}, self._warn) if parent else None
 
     @property
     def created(self) -> float:
@@ -80,7 +80,7 @@ class RunInfo:
 
     @property
     def environment(self) -> Mapping[str, str]:
-        """The trainer's `command`, `program`, `cwd`, `python`, `host` and `pid`.
+        """The trainer's `command`, `program`, `cwd`, `python`, `host`, `user` and `pid`.
 
         In a git repository also `git_commit` and `git_branch`. In a forked run also `forked_from`.
         """

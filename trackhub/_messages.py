@@ -27,7 +27,8 @@ def warn(message: str) -> None:
     # Not `warnings`: under `-W error`, that would turn a bad value into a dead job.
     import logging
 
-    logging.getLogger("trackhub").warning("trackhub: %s", printable(mask_message(message)))
+    with contextlib.suppress(OSError, ValueError):
+        logging.getLogger("trackhub").warning("trackhub: %s", printable(mask_message(message)))
 
 
 class WarnOnce:

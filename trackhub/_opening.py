@@ -46,6 +46,8 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     strict: bool
     timeout: float
     trackers: list[Choice]
+    resolved: dict[str, dict[str, Any]] = {}
+    """Each tracker's resolved options, so that a child goes where its parent went, whatever has changed since."""
     context: Context | None
 
     def portable(self) -> Setup:
@@ -250,6 +252,11 @@ def _open(
     if request.state:
         history.inherit(request.state, same_run=not request.forks)
     recorder.clock = history.clock
+    setup = msgspec.structs.replace(
+        setup,
+        trackers=[plan.target.choice for plan in plans],
+        resolved={plan.target.name: plan.target.resolved for plan in plans},
+    )
     run = Run(identity, setup, recorder, history, warn)
     open_runs.add(id(run), run.finish)
     try:
@@ -273,10 +280,10 @@ def _plan(
     if not (folder := recorder.folder):
         return []
     plans = []
-    with _in_folder(setup.context.cwd if setup.context else os.getcwd()):
-        for choice in setup.trackers:
-            with _optional(choice, setup.strict, warn):
-                plans.append(configure(choice, installed, folder, identity, recorder.attempt, warn))
+    for choice in setup.trackers:
+        inherited = setup.resolved.get(choice.name, {})
+        with _optional(choice, setup.strict, warn):
+            plans.append(configure(choice, installed, folder, identity, recorder.attempt, warn, inherited))
     # Twice, since the rest of the attempt means nothing without it.
     for _ in range(2):
         recorder.write("start", {"format": FORMAT, **msgspec.to_builtins(identity)})
@@ -284,20 +291,6 @@ def _plan(
     for plan in plans:
         plan.target.save(folder)
     return plans
-
-
-@contextlib.contextmanager
-def _in_folder(folder: str) -> Iterator[None]:
-    """A child's relative paths mean what its parent's did, wherever the script has gone since."""
-    here = os.getcwd()
-    if here == folder or not os.path.isdir(folder):
-        yield
-        return
-    os.chdir(folder)
-    try:
-        yield
-    finally:
-        os.chdir(here)
 
 
 def _begin(

@@ -233,8 +233,9 @@ class Run(RunInfo):
         with recorder.lock:
             ranking = self._checkpoints.ranking(text_of(name) if name else None, metric, mode, keep)
         facts = {"metric": metric, "mode": mode, "epoch": self.epoch, "step": recorder.clock.position}
-        facts["score"] = value if value is not None and math.isfinite(value) else None
-        metadata = {key: fact for key, fact in facts.items() if fact is not None}
+        metadata: dict[str, Any] = {key: fact for key, fact in facts.items() if fact is not None}
+        if value is not None and math.isfinite(value):
+            metadata["score"] = value
         if not (file := self._store(path, True, ranking.name, "model", metadata)):
             return
         with recorder.lock:

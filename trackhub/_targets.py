@@ -82,9 +82,10 @@ def configure(
     identity: Identity,
     attempt: int,
     warn: Callable[[str], None],
+    inherited: dict[str, Any] | None = None,
 ) -> Plan:
     """Ask a tracker where the run will go. Raises `SetupError`."""
-    hooks = installed.get(choice.plugin).build(choice.options)
+    hooks = installed.get(choice.plugin).build(choice.options | (inherited or {}))
     run = RunInfo(identity, folder.path, {}, lambda message: warn(f"{choice.name}: {message}"))
     try:
         destination = hooks.call("on_configure", run=run, named=choice.named) or Destination(location="")
@@ -100,7 +101,7 @@ def configure(
     target = Target(
         choice=choice,
         location=mask_text(os.fspath(destination.location)),
-        resolved=_for_worker(choice.name, destination.options),
+        resolved=(inherited or {}) | _for_worker(choice.name, destination.options),
         last_attempt=attempt,
         fingerprint=folder.fingerprint(),
     )

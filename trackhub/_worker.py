@@ -45,7 +45,7 @@ class _Trainer:
         self._messages.put(None)
 
     def receive(self, timeout: float) -> list[ToWorker]:
-        messages = []
+        messages: list[ToWorker] = []
         with contextlib.suppress(queue.Empty):
             while (message := self._messages.get(timeout=0 if messages else timeout)) is not None:
                 messages.append(message)

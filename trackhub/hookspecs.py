@@ -141,7 +141,8 @@ def on_configure(run: RunInfo, named: bool) -> Destination | None:
 
     Turn options, variables and relative paths into a `Destination`, and raise `SetupError` for what cannot
     work. This is the training process: import no SDK and contact no server. `named` is false when the
-    tracker was only discovered, and should then keep the run on this machine.
+    tracker was only discovered, and should then keep the run on this machine. For a child run, the
+    instance has the options of its parent's `Destination`.
     """
 
 

@@ -1,0 +1,195 @@
+"""Workers: faults, restarts, reuse and deadlines."""
+
+import os
+import signal
+from pathlib import Path
+
+import psutil
+import pytest
+from probe import Seen
+from scripts import command, eventually, have_ended
+
+import trackhub
+from trackhub import DeliveryError, SetupError, _pool
+
+pytestmark = pytest.mark.usefixtures("site")
+
+
+def fault(name, text=""):
+    Path("probe").mkdir(exist_ok=True)
+    Path("probe", name).write_text(text, encoding="utf-8")
+    return Path("probe", name)
+
+
+def steps(run, count=5):
+    for _ in range(count):
+        run.step({"loss": float(run.global_step + 1)})
+
+
+def line(count):
+    return [(step, float(step)) for step in range(1, count + 1)]
+
+
+def test_a_worker_an_inline_tracker_and_a_later_sync_get_the_same_calls():
+    Path("pyproject.toml").write_text(
+        "[tool.trackhub.trackers.later]\nplugin='probe'\nout='later'", encoding="utf-8"
+    )
+    trackers = {"probe": {}, "inline": {"plugin": "probe", "out": "inline", "inline": True}}
+    with trackhub.start(trackers=trackers, config={"lr": 0.1}) as run:
+        for _ in run.epochs(2):
+            steps(run)
+            run.log({"note": trackhub.Text("hello")})
+        run.log_artifact("pyproject.toml")
+        assert run.native("inline").__class__.__name__ == "Probe"
+        with pytest.raises(SetupError, match='"inline": True'):
+            run.native("probe")
+    command("sync", run.id, "--to", "later")
+    by_worker, inline, later = (
+        [{**call, "pid": None} for call in Seen(out=out).calls if call["hook"] != "open"]
+        for out in ("probe", "inline", "later")
+    )
+    assert by_worker == inline == later
+    assert Seen().series("loss") == line(10)
+    opened = Seen().of("open")[0]
+    assert opened["nice"] > os.nice(0) and opened["main"] is None
+
+
+def test_one_point_arrives_with_no_further_call():
+    with trackhub.start(trackers=["probe"]) as run:
+        steps(run, 1)
+        assert eventually(lambda: Seen().series("loss")) == line(1)
+
+
+@pytest.mark.parametrize("inline", [False, True])
+def test_an_outage_holds_up_only_its_tracker_and_everything_arrives_once(warnings, inline):
+    with trackhub.start(
+        trackers={"probe": {"inline": inline}, "other": {"plugin": "probe", "out": "other"}}
+    ) as run:
+        steps(run)
+        assert {each.state for each in run.wait().values()} == {"delivered"}
+        outage = fault("down")
+        steps(run)
+        eventually(lambda: run.wait(0.1)["probe"].error and run.wait(0.1)["other"].state == "delivered")
+        state = run.wait(0)["probe"]
+        assert state.state == "pending" and state.pending_bytes > 0 and "ConnectionError" in state.error
+        outage.unlink()
+    assert Seen().series("loss") == Seen(out="other").series("loss") == line(10)
+    assert len(warnings()) == 1
+    assert "no route" in (run.dir / "trackers/probe/worker.log").read_text(encoding="utf-8")
+
+
+def test_finish_gives_up_on_a_tracker_that_never_answers_and_sync_completes_it(warnings):
+    silence = fault("hang-train_batch_end")
+    run = trackhub.start(trackers=["probe"], timeout=0.5)
+    worker = psutil.Process(eventually(lambda: Seen().of("open"))[0]["pid"])
+    steps(run)
+    assert run.finish()["probe"].state == "pending"
+    assert have_ended([worker])
+    assert str(run.dir) in warnings()[-1] and f"trackhub sync {run.id}" in warnings()[-1]
+    assert "still lacks" in command("sync", "--timeout", "0.5", status=1).stderr
+    silence.unlink()
+    command("sync")
+    assert (Seen().series("loss"), Seen().statuses) == (line(5), ["finished"])
+
+
+@pytest.mark.parametrize("how", ["die", "hang"])
+def test_a_worker_that_dies_or_hangs_is_restarted(monkeypatch, how):
+    monkeypatch.setattr(_pool, "HOOK_DEADLINE", 3.0)
+    with trackhub.start(trackers=["probe"], timeout=200) as run:
+        steps(run)
+        run.wait()
+        fault(f"{how}-train_batch_end", "once")
+        steps(run)
+    assert Seen().series("loss") == line(10)
+    assert len({call["pid"] for call in Seen().of("row")}) == 2
+
+
+def test_a_frozen_worker_is_replaced(monkeypatch):
+    monkeypatch.setattr(_pool, "HOOK_DEADLINE", 2.0)
+    with trackhub.start(trackers=["probe"], timeout=200) as run:
+        run.wait()
+        os.kill(Seen().of("open")[-1]["pid"], signal.SIGSTOP)
+        steps(run)
+    assert Seen().series("loss") == line(5)
+
+
+def test_a_refusal_is_reported_and_not_retried(warnings):
+    refusal = fault("refuse")
+    run = trackhub.start(trackers=["probe"], timeout=1000)
+    steps(run)
+    state = run.finish()["probe"]
+    assert (state.state, state.error) == ("refused", "Wrong credentials.")
+    assert "Delivery has stopped" in warnings()[0]
+    refusal.unlink()
+    command("sync")
+    assert Seen().series("loss") == line(5)
+
+
+def test_a_rejected_record_is_set_aside_and_holds_up_nothing(warnings):
+    run = trackhub.start(trackers=["probe"])
+    steps(run)
+    run.log({"poison": 1.0})
+    steps(run)
+    state = run.finish()["probe"]
+    assert (state.state, state.rejected, state.link) == ("delivered", 1, f"probe://{run.id}")
+    assert Seen().series("loss") == line(10)
+    assert ["poison is no metric" in each for each in warnings()] == [True]
+
+
+def test_only_a_flush_that_acknowledges_moves_the_cursor():
+    withheld = fault("withhold")
+    with trackhub.start(trackers=["probe"]) as run:
+        steps(run)
+        assert run.wait(1)["probe"].state == "pending"
+        assert not (run.dir / "trackers/probe/cursor.json").exists()
+        withheld.unlink()
+        assert run.wait()["probe"].state == "delivered"
+    assert Seen().series("loss") == line(5)
+
+
+@pytest.mark.parametrize("inline", [False, True])
+def test_strict_raises_a_trackers_fault_in_the_trainer(inline):
+    with pytest.raises(DeliveryError, match="probe: Wrong credentials"):
+        with trackhub.start(trackers={"probe": {"inline": inline}}, strict=True) as run:
+            fault("refuse")
+            steps(run)
+
+
+def test_runs_share_a_worker_until_the_environment_changes(monkeypatch):
+    def worker_of(run):
+        steps(run)
+        run.finish()
+        assert Seen(run.id).series("loss") == line(5)
+        return Seen(run.id).of("open")[0]["pid"]
+
+    at_once = [trackhub.start(trackers=["probe"]) for _ in range(2)]
+    [pid] = {worker_of(run) for run in [*at_once, trackhub.start(trackers=["probe"])]}
+    worker = psutil.Process(pid)
+    monkeypatch.setenv("SOME_VARIABLE", "changed")
+    assert worker_of(trackhub.start(trackers=["probe"])) != pid
+    eventually(lambda: have_ended([worker]))
+
+
+def test_children_have_their_own_clock_status_and_stop_and_share_the_worker():
+    with trackhub.start("sweep", trackers=["probe"], group="g") as parent:
+        with pytest.raises(FloatingPointError), parent.child("trial", config={"lr": 9}) as failed:
+            steps(failed, 2)
+            raise FloatingPointError
+        stopped, left_open = parent.child("trial"), parent.child("other")
+        stopped.request_stop()
+        assert list(stopped.epochs(3)) == [] and not parent.stop_requested and not left_open.stop_requested
+        steps(left_open, 3)
+        grandchild = left_open.child("fold")
+    runs = (parent, failed, stopped, left_open, grandchild)
+    seen = [Seen(run.id) for run in runs]
+    assert [each.statuses for each in seen] == [["finished"], ["failed"], *[["finished"]] * 3]
+    assert [each.series("loss") for each in seen] == [[], line(2), [], line(3), []]
+    assert [each.of("open")[0]["parent"] for each in seen] == [None, *[parent.id] * 3, left_open.id]
+    assert len({each.of("open")[0]["pid"] for each in seen}) == 1
+
+
+def test_a_notebook_shows_links_and_names_as_text():
+    with trackhub.start(name="<script>", trackers=["probe"]) as run:
+        run.wait()
+        assert f"probe://{run.id}" in run._repr_html_()
+        assert "<script>" not in run._repr_html_()

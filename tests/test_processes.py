@@ -1,0 +1,262 @@
+"""Endings, threads, forks, ranks and many jobs."""
+
+import copy
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+from probe import Seen
+from scripts import command, descendants, eventually, have_ended, python, running, script, write_script
+
+import trackhub
+
+pytestmark = pytest.mark.usefixtures("site")
+
+LINE = [(1, 1.0), (2, 2.0), (3, 3.0)]
+TRAIN = """
+def train(run):
+    for value in (1.0, 2.0, 3.0):
+        run.step({"loss": value})
+"""
+
+
+@pytest.mark.parametrize("guarded", [True, False], ids=["with", "bare"])
+@pytest.mark.parametrize(
+    ("ending", "exit_status", "status"),
+    [
+        ("pass", 0, "finished"),
+        ("sys.exit(0)", 0, "finished"),
+        ("sys.exit(3)", 3, "failed"),
+        ("1 / 0", 1, "failed"),
+        ("raise KeyboardInterrupt", -signal.SIGINT, "killed"),
+        ("exec('try: sys.exit(2)\\nexcept SystemExit: pass')", 0, "finished"),
+    ],
+)
+def test_the_status_follows_how_the_script_ended(guarded, ending, exit_status, status):
+    opening = "trackhub.start(trackers={'probe': {'inline': True}})"
+    body = f"train(run); {ending}"
+    source = f"with {opening} as run: {body}" if guarded else f"run = {opening}; {body}"
+    done = script(TRAIN + source, status=exit_status)
+    assert (Seen().series("loss"), Seen().statuses) == (LINE, [status])
+    assert ("ZeroDivisionError" in done.stderr) == (ending == "1 / 0")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL, signal.SIGHUP])
+def test_after_a_signal_to_the_trainers_group_the_workers_deliver_and_exit(number):
+    source = """
+import signal
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+handlers = [signal.getsignal(each) for each in signal.valid_signals()]
+with trackhub.start(trackers=["probe"]) as run:
+    train(run)
+    assert handlers == [signal.getsignal(each) for each in signal.valid_signals()]
+    print(flush=True)
+    time.sleep(600)
+"""
+    with running(TRAIN + source) as trainer:
+        workers = descendants(trainer.pid)
+        os.killpg(trainer.pid, number)
+        assert trainer.wait() == -number
+    eventually(lambda: have_ended(workers))
+    assert (len(workers), Seen().series("loss"), Seen().statuses) == (1, LINE, ["killed"])
+
+
+def test_a_scheduler_that_signals_every_process_still_gets_the_run_marked():
+    source = "run = trackhub.start(trackers=['probe']); run.wait(); train(run); print(flush=True); input()"
+    with running(TRAIN + source) as trainer:
+        workers = descendants(trainer.pid)
+        for process in (*workers, trainer):
+            process.terminate()
+    eventually(lambda: have_ended(workers))
+    assert (Seen().series("loss"), Seen().statuses) == (LINE, ["killed"])
+
+
+def test_a_fork_that_outlives_the_trainer_does_not_keep_the_run_alive():
+    source = """
+run = trackhub.start(trackers=["probe"])
+train(run)
+if not os.fork():
+    print(flush=True)
+sys.stdin.read()
+"""
+    with running(TRAIN + source) as trainer:
+        trainer.kill()
+        assert eventually(lambda: Seen().statuses) == ["killed"]
+
+
+def test_an_orphaned_worker_gives_up_on_an_outage_and_sync_sends_the_rest():
+    Path("probe").mkdir()
+    Path("probe/down").touch()
+    source = "run = trackhub.start(trackers=['probe'], timeout=1); train(run); print(flush=True); input()"
+    with running(TRAIN + source) as trainer:
+        workers = descendants(trainer.pid)
+    eventually(lambda: have_ended(workers))
+    Path("probe/down").unlink()
+    command("sync")
+    assert (Seen().series("loss"), Seen().statuses) == (LINE, ["killed"])
+
+
+def test_an_error_at_a_prompt_does_not_fail_the_run():
+    lines = "import trackhub\nrun = trackhub.start(trackers=['probe'])\n1 / 0\nrun.step({'loss': 1.0})\n"
+    python("-i", input=lines)
+    assert (Seen().series("loss"), Seen().statuses) == ([(1, 1.0)], ["finished"])
+
+
+def test_threads_share_one_clock():
+    def train():
+        for _ in range(300):
+            run.step({"loss": 1.0})
+
+    with trackhub.start(trackers=["probe"]) as run:
+        threads = [threading.Thread(target=train) for _ in range(4)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    assert [step for step, _ in Seen().series("loss")] == list(range(1, 1201))
+
+
+def test_a_copy_in_the_same_process_is_the_run_itself():
+    with trackhub.start(trackers=[]) as run:
+        assert copy.deepcopy(run) is pickle.loads(pickle.dumps(run)) is run
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_child_processes_log_to_the_run_and_do_not_end_it(method):
+    script(
+        """
+        import multiprocessing
+
+        def work(run, name):
+            with run:
+                for _ in run.epochs(2):
+                    run.step({name: 1.0})
+
+        if __name__ == "__main__":
+            with trackhub.start(trackers=["probe"]) as run:
+                for name in "ab":
+                    child = multiprocessing.get_context(sys.argv[1]).Process(target=work, args=(run, name))
+                    child.start()
+                    child.join()
+                    assert child.exitcode == 0
+                if not os.fork():
+                    sys.exit(0)
+                os.wait()
+                run.log({"after": 1.0})
+        """,
+        method,
+    )
+    seen = Seen()
+    assert seen.series("a") == seen.series("b") == [(1, 1.0), (2, 1.0)]
+    assert (seen.series("after"), seen.statuses, seen.lifecycle.count("train_start")) == (
+        [(0, 1.0)],
+        ["finished"],
+        1,
+    )
+    assert len({row["id"] for row in seen.of("row")}) == len(seen.of("row"))
+
+
+def test_a_copy_that_logs_after_the_end_is_delivered_by_sync():
+    with trackhub.start(trackers=["probe"]) as run:
+        Path("run.pickle").write_bytes(pickle.dumps(run))
+    script("import pickle; pickle.load(open('run.pickle', 'rb')).log({'late': 1.0})")
+    command("sync")
+    assert Seen().series("late") == [(0, 1.0)]
+    assert Seen().calls[-1]["status"] == "finished"
+
+
+def test_dataloader_workers_log_to_the_run():
+    script("""
+        import torch
+
+        class Data(torch.utils.data.Dataset):
+            def __len__(self):
+                return 4
+
+            def __getitem__(self, index):
+                run.log({"loaded": 1.0}, step=index)
+                return index
+
+        with trackhub.start(trackers=["probe"]) as run:
+            for _ in run.epochs(2):
+                for _ in torch.utils.data.DataLoader(Data(), num_workers=2, multiprocessing_context="fork"):
+                    run.step({"loss": 1.0})
+    """)
+    assert (len(Seen().series("loaded")), len(Seen().series("loss")), Seen().statuses) == (8, 8, ["finished"])
+
+
+def test_jobs_that_start_at_once_get_a_run_each_and_one_id_gets_one_owner():
+    name = write_script("""
+        try:
+            run = trackhub.start(trackers=["probe"], id=sys.argv[1])
+        except trackhub.SetupError as error:
+            sys.exit(print(error))
+        print("owner", flush=True)
+        sys.stdin.read()
+    """)
+    jobs = [
+        subprocess.Popen([sys.executable, name, id], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        for id in ("a", "b", "same", "same", "same")
+    ]
+    said = [job.stdout.readline().strip() for job in jobs]
+    for job in jobs:
+        job.communicate()
+    assert said.count("owner") == 3 and sum("still open" in each for each in said) == 2
+    assert [Seen(id).statuses for id in ("a", "b", "same")] == [["finished"]] * 3
+
+
+@pytest.mark.parametrize(
+    ("variables", "records", "warns"),
+    [
+        ({"RANK": "1", "WORLD_SIZE": "2"}, False, False),
+        ({"RANK": "0", "WORLD_SIZE": "2"}, True, False),
+        ({"RANK": "1"}, True, False),
+        ({"TRACKHUB_RANK": "1", "RANK": "0", "WORLD_SIZE": "2"}, False, False),
+        ({"SLURM_NTASKS": "4", "SLURM_PROCID": "3"}, True, True),
+    ],
+)
+def test_only_rank_zero_records(start, monkeypatch, tmp_path, warnings, variables, records, warns):
+    class Everywhere:
+        @trackhub.hookimpl
+        def on_train_start(self, run):
+            run.extras[type(self).__name__] = True
+
+    class Chief(Everywhere):
+        chief_only = True
+
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    with start(plugins=[Everywhere(), Chief()]) as run:
+        run.step({"loss": 1.0})
+    assert (any(tmp_path.iterdir()), len(warnings())) == (records, warns)
+    assert list(run.extras) == ["Everywhere", "Chief"][: 1 + records]
+
+
+def test_ranks_agree_on_a_stop_and_give_one_run(tmp_path):
+    name = write_script("""
+        import torch.distributed as distributed
+
+        rank = int(sys.argv[1])
+        distributed.init_process_group("gloo", init_method=f"file://{os.getcwd()}/group", rank=rank, world_size=2)
+        with trackhub.start(trackers=["probe"]) as run:
+            for epoch in run.epochs(5):
+                if rank == 1 and epoch == 1:
+                    run.request_stop("diverged on rank 1")
+                assert not run.stop_requested
+                distributed.barrier()
+                run.step({"rank": rank})
+            assert run.stop_requested and run.epoch == 1
+        distributed.destroy_process_group()
+    """)
+    ranks = [subprocess.Popen([sys.executable, name, str(rank)]) for rank in range(2)]
+    assert [rank.wait() for rank in ranks] == [0, 0]
+    assert (Seen().series("rank"), Seen().summary) == (
+        [(1, 0), (2, 0)],
+        {"stop_reason": "diverged on rank 1"},
+    )
