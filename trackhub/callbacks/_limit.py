@@ -1,0 +1,45 @@
+"""Stopping after so many steps or seconds."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Sequence
+
+from trackhub import Run, SetupError, hookimpl
+from trackhub.callbacks import _checks
+from trackhub.plugin import Row
+
+
+class Limit:
+    """Request a stop at step `steps` of the run, or `seconds` after this attempt's `start()`."""
+
+    def __init__(self, *, steps: int | None = None, seconds: float | None = None) -> None:
+        if steps is None and seconds is None:
+            raise SetupError("Limit needs steps=, seconds= or both.")
+        self._steps = math.inf if steps is None else _checks.count(steps, "steps")
+        self._seconds = math.inf if seconds is None else _checks.amount(seconds, "seconds")
+
+    @hookimpl
+    def on_rewind(self, run: Run, step: int) -> None:
+        self._check(run, step)
+
+    @hookimpl
+    def on_train_batch_end(self, run: Run, step: int) -> None:
+        self._check(run, step)
+
+    @hookimpl
+    def on_fit_epoch_end(self, run: Run, step: int) -> None:
+        self._check(run, step)
+
+    @hookimpl
+    def on_scalars(self, run: Run, rows: Sequence[Row]) -> None:
+        # A loop of `log(step=)` alone has no other event.
+        if not run.global_step and run.epoch is None:
+            self._check(run, rows[-1].step)
+
+    def _check(self, run: Run, step: int) -> None:
+        if step >= self._steps:
+            run.request_stop(f"reached the limit of {self._steps} steps")
+        elif time.time() - run.started >= self._seconds:
+            run.request_stop(f"reached the limit of {self._seconds:.10g} seconds")

@@ -1,0 +1,82 @@
+"""Logging what the training process uses of its machine."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Sequence
+
+from trackhub import Run, SetupError, hookimpl
+from trackhub.callbacks import _checks
+from trackhub.callbacks._gpus import Gpus
+from trackhub.plugin import Row
+
+
+class _Sampler:
+    def __init__(self) -> None:
+        import psutil
+
+        self.due = 0.0
+        self.last_step: int | None = None
+        self.gpus = Gpus()
+        self._process = psutil.Process()
+        # CPU use is measured from one call to the next.
+        self._of_process()
+
+    def sample(self) -> dict[str, float]:
+        return self._of_process() | self.gpus.sample()
+
+    def _of_process(self) -> dict[str, float]:
+        import psutil
+
+        values = {}
+        with contextlib.suppress(psutil.Error, OSError):
+            values["system/cpu_percent"] = self._process.cpu_percent()
+            values["system/memory_mib"] = self._process.memory_info().rss / 2**20
+            values["system/host_memory_percent"] = psutil.virtual_memory().percent
+        return values
+
+
+class SystemMetrics:
+    """Log CPU, memory and NVIDIA GPU use under `system/`, at most every `interval` seconds and once a step."""
+
+    chief_only = True
+
+    def __init__(self, *, interval: float = 10.0) -> None:
+        self._interval = _checks.amount(interval, "interval")
+        self._samplers: dict[Run, _Sampler] = {}
+        try:
+            import psutil  # noqa: F401
+        except ImportError:
+            raise SetupError(
+                'SystemMetrics needs psutil. In your clone of trackhub-ml, run: pip install ".[system]"'
+            ) from None
+
+    @hookimpl
+    def on_open(self, run: Run) -> None:
+        self._samplers[run] = _Sampler()
+
+    @hookimpl
+    def on_train_batch_end(self, run: Run, step: int) -> None:
+        self._log_if_due(run, step)
+
+    @hookimpl
+    def on_fit_epoch_end(self, run: Run, step: int) -> None:
+        self._log_if_due(run, step)
+
+    @hookimpl
+    def on_scalars(self, run: Run, rows: Sequence[Row]) -> None:
+        # A loop of `log(step=)` alone has no other event.
+        if not run.global_step and run.epoch is None and rows[-1].step:
+            self._log_if_due(run, rows[-1].step)
+
+    @hookimpl
+    def on_close(self, run: Run) -> None:
+        if sampler := self._samplers.pop(run, None):
+            sampler.gpus.close()
+
+    def _log_if_due(self, run: Run, step: int) -> None:
+        sampler, now = self._samplers[run], time.monotonic()
+        if now >= sampler.due and step != sampler.last_step:
+            sampler.due, sampler.last_step = now + self._interval, step
+            run.log(sampler.sample(), step=step)

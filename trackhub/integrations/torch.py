@@ -1,0 +1,147 @@
+"""Helpers for PyTorch loops. They only read: the model, the optimizer and the random generators stay as they are."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from trackhub import Histogram, Run, hookimpl
+from trackhub.callbacks._checks import count
+
+try:
+    import torch
+except ModuleNotFoundError as error:
+    if error.name != "torch":
+        raise
+    raise ModuleNotFoundError(
+        "trackhub.integrations.torch needs PyTorch. Run: pip install torch", name="torch"
+    ) from None
+
+__all__ = ["Histograms", "learning_rates", "parameter_counts"]
+
+
+def learning_rates(optimizer: torch.optim.Optimizer) -> dict[str, float]:
+    """Return values to log: `lr` for a single parameter group, or else `lr/<name or index>` for each."""
+    groups = optimizer.param_groups
+    labels = [str(group.get("name", index)) for index, group in enumerate(groups)]
+    if len(set(labels)) < len(labels):
+        labels = [f"{label}-{index}" for index, label in enumerate(labels)]
+    return {
+        "lr" if len(groups) == 1 else f"lr/{label}": float(group["lr"])
+        for label, group in zip(labels, groups, strict=True)
+        # Optimizers that choose their own rate have none.
+        if group.get("lr") is not None
+    }
+
+
+def parameter_counts(model: torch.nn.Module) -> dict[str, int]:
+    """Return `parameters/total` and `parameters/trainable`, for `log_params()`. Tied weights count once."""
+    parameters = [parameter for _, parameter in _parameters(model)]
+    return {
+        "parameters/total": sum(each.numel() for each in parameters),
+        "parameters/trainable": sum(each.numel() for each in parameters if each.requires_grad),
+    }
+
+
+class Histograms:
+    """A callback that logs `weights/<name>` and `gradients/<name>` of each trainable parameter every n steps.
+
+    With `optimizer`, gradients are read as it steps, so `zero_grad()` may come before `run.step()`.
+    """
+
+    chief_only = True
+
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        *,
+        optimizer: torch.optim.Optimizer | None = None,
+        every: int = 500,
+        weights: bool = True,
+        gradients: bool = True,
+    ) -> None:
+        self._model = model
+        # Accelerate and Lightning wrap the optimizer in one that never calls hooks.
+        self._optimizer = getattr(optimizer, "optimizer", optimizer)
+        self._every = count(every, "every")
+        self._weights, self._gradients = weights, gradients
+        self._handles: list[Any] = []
+        self._caught: dict[str, Histogram] = {}
+        self._reported_step = self._optimizer_step = 0
+
+    @hookimpl
+    def on_open(self, run: Run) -> None:
+        self._move_to(run.global_step)
+        self._caught = {}
+        if self._optimizer is not None and self._gradients:
+            self._handles = [
+                self._optimizer.register_step_pre_hook(self._before_optimizer_step),
+                self._optimizer.register_step_post_hook(self._after_optimizer_step),
+            ]
+
+    @hookimpl
+    def on_rewind(self, run: Run) -> None:
+        self._move_to(run.global_step)
+
+    @hookimpl
+    def on_train_batch_end(self, run: Run, step: int) -> None:
+        # Not `step % every`: a trainer may report only some of its steps.
+        is_due = step // self._every > self._reported_step // self._every
+        self._move_to(step)
+        if not is_due:
+            return
+        gradients, self._caught = self._caught, {}
+        if self._gradients and not gradients and not (gradients := self._of_gradients()):
+            run.warn(
+                "Histograms found no gradients. Pass it optimizer=, or call run.step() before zero_grad()."
+            )
+        run.log((self._of_weights() if self._weights else {}) | gradients, step=step)
+
+    @hookimpl
+    def on_close(self) -> None:
+        while self._handles:
+            self._handles.pop().remove()
+
+    def _move_to(self, step: int) -> None:
+        self._reported_step = self._optimizer_step = step
+
+    def _before_optimizer_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        # Preferred, since some optimizers overwrite the gradients.
+        self._optimizer_step += 1
+        self._catch_gradients()
+
+    def _after_optimizer_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        # A closure computes the gradients inside the step.
+        if any(map(callable, (*args[1:], *kwargs.values()))):
+            self._catch_gradients()
+
+    def _catch_gradients(self) -> None:
+        if self._optimizer_step % self._every == 0:
+            self._caught = self._of_gradients()
+
+    def _of_weights(self) -> dict[str, Histogram]:
+        trainable = ((name, each) for name, each in _parameters(self._model) if each.requires_grad)
+        return _histograms("weights", trainable)
+
+    def _of_gradients(self) -> dict[str, Histogram]:
+        gradients = ((name, each.grad) for name, each in _parameters(self._model) if each.grad is not None)
+        return _histograms("gradients", gradients)
+
+
+def _parameters(model: torch.nn.Module) -> list[tuple[str, torch.nn.Parameter]]:
+    """A lazy module's parameters have no shape before its first input, and are left out until then."""
+    return [(name, each) for name, each in model.named_parameters() if not torch.nn.parameter.is_lazy(each)]
+
+
+def _histograms(kind: str, tensors: Iterable[tuple[str, Any]]) -> dict[str, Histogram]:
+    histograms = {}
+    for name, tensor in tensors:
+        values = tensor.detach()
+        if hasattr(values, "to_local"):
+            # Gathering a sharded tensor would wait for the other ranks, which do not run this callback.
+            values = values.to_local()
+        if values.is_sparse:
+            values = values.coalesce().values()
+        if values.numel():
+            histograms[f"{kind}/{name}"] = Histogram(values.abs() if values.is_complex() else values)
+    return histograms

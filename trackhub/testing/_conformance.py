@@ -1,0 +1,196 @@
+"""The tests that every tracker plugin should pass."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, ClassVar
+
+import pytest
+
+from trackhub import ConfusionMatrix, Curve, Histogram, Run, Table, Text
+from trackhub.plugin import Status
+from trackhub.testing._bench import Bench
+
+
+class TrackerConformance:
+    """Subclass it under a name that begins with `Test`, and set `tracker`.
+
+    Each test logs a run, inline and in a folder of its own, and compares `on_read_back` with what was logged.
+    """
+
+    tracker: ClassVar[type | str]
+    """The tracker's class, installed or not, or the name of its entry point."""
+
+    @pytest.fixture
+    def tracker_options(self) -> dict[str, Any]:
+        """Override this fixture to give the tracker options."""
+        return {}
+
+    @pytest.fixture
+    def _bench(
+        self, tracker_options: dict[str, Any], tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+    ) -> Iterator[Bench]:
+        if not isinstance(getattr(self, "tracker", None), (type, str)):
+            pytest.fail(f"Set {type(self).__name__}.tracker to your tracker's class.", False)
+        bench = Bench(self.tracker, tracker_options, tmp_path, monkeypatch)
+        yield bench
+        bench.close()
+
+    def test_a_training_loop(self, _bench: Bench) -> None:
+        with _bench.start() as run:
+            for epoch in run.epochs(2):
+                _train(run, 2)
+                run.log({"val/acc": epoch / 3})
+            run.log_summary({"val/acc": 0.9, "verdict": "good"})
+        _bench.check(run)
+
+    def test_steps_in_any_order(self, _bench: Bench) -> None:
+        with _bench.start() as run:
+            for name, step, value in [
+                ("a", 100, 1),
+                ("b", 1, 2),
+                ("a", 0, 3),
+                ("a", 100, 4),
+                ("b", 2**33, 5),
+            ]:
+                run.log({name: value}, step=step)
+        _bench.check(run)
+
+    def test_awkward_names(self, _bench: Bench) -> None:
+        names = ["loss", "mem (MB)", "recall@10", "recall#10", "recall_10", "time", "time/load", "a/b", "a"]
+        names += ["step", "_step", 'say "hi", twice', "two\nlines", "pérdida/损失", "=1+1", "Loss"]
+        names += ["../escaped", "../../../escaped", "x" * 300, "x" * 301]
+        with _bench.start() as run:
+            run.step({name: float(index) for index, name in enumerate(names)})
+        _bench.deliver(run)
+        location = Path(_bench.location(run))
+        own = location if location.is_absolute() else _bench.working_folder
+        if outside := [path for path in _bench.folder.rglob("escaped*") if own not in path.parents]:
+            pytest.fail(
+                f"A metric's name led outside {own}, to {outside[0]}. Use safe_name or NameMap.", False
+            )
+        _bench.check(run)
+
+    def test_nan_and_extreme_values(self, _bench: Bench) -> None:
+        with _bench.start() as run:
+            for value in (math.nan, math.inf, -math.inf, 0.0, 1e-30, 2**40, 0.1):
+                run.step({"odd": value, "plain": 1.5})
+        _bench.check(run)
+
+    def test_rich_values_disturb_nothing(self, _bench: Bench) -> None:
+        values = {
+            "histogram": Histogram([1, 2, 2], bins=2),
+            "table": Table([["a", 1]], columns=["name", "count"]),
+            "matrix": ConfusionMatrix([0, 1], [0, 0]),
+            "curve": Curve([0, 1], [0, 1]),
+            "text": Text("<b>plain</b>"),
+        }
+        with _bench.start() as run:
+            run.step({"loss": 1.0, **values})
+            _train(run, 1)
+        _bench.check(run)
+
+    def test_params(self, _bench: Bench) -> None:
+        with _bench.start(config={"lr": 0.1, "model": {"depth": 3, "kind": "résnet"}, "amp": True}) as run:
+            _train(run, 1)
+            run.log_params({"model": {"width": 64}, "amp": True})
+        _bench.check(run, "params")
+
+    @pytest.mark.parametrize("status", ["finished", "failed", "killed"])
+    def test_status(self, _bench: Bench, status: Status) -> None:
+        run = _bench.start()
+        _train(run, 1)
+        run.finish(status)
+        _bench.check(run, "status")
+
+    def test_two_runs_at_once(self, _bench: Bench) -> None:
+        with _bench.start(name="twin") as first, _bench.start(name="twin") as second:
+            for step in range(2):
+                first.step({"loss": step})
+                second.step({"loss": step + 10})
+        _bench.check(first)
+        _bench.check(second)
+
+    def test_a_backlog(self, _bench: Bench) -> None:
+        """The rows arrive in batches, as they do in a worker."""
+        _bench.faults.unreachable = True
+        run = _bench.start()
+        _train(run, 1200)
+        _bench.faults.unreachable = False
+        run.finish()
+        _bench.check(run)
+
+    def test_reopening_mid_stream(self, _bench: Bench) -> None:
+        """A new instance must carry on with the same run, from `run.state`."""
+        with _bench.start() as run:
+            _train(run, 3)
+            _bench.deliver(run)
+            _bench.crash(run)
+            _train(run, 3)
+        _bench.check(run)
+
+    def test_redelivery(self, _bench: Bench) -> None:
+        """Rows that were stored but not acknowledged come again."""
+        with _bench.start() as run:
+            _train(run, 2)
+            _bench.deliver(run)
+            _bench.faults.acknowledgements_lost = True
+            _train(run, 3)
+            _bench.crash(run)
+            _train(run, 2)
+        _bench.check(run)
+
+    def test_redelivery_from_the_start(self, _bench: Bench) -> None:
+        """Everything comes again, and `run.state` is empty."""
+        _bench.faults.acknowledgements_lost = True
+        with _bench.start(config={"lr": 0.1}) as run:
+            _train(run, 3)
+            _bench.crash(run)
+            _train(run, 2)
+        _bench.check(run)
+
+    @pytest.mark.parametrize("journals", [".trackhub", "another-machine"])
+    def test_rewind(self, _bench: Bench, journals: str) -> None:
+        """A resume continues the same run, also without the old journal and so with an empty `run.state`."""
+        run = _bench.start()
+        _train(run, 2)
+        checkpoint = run.state_dict()
+        _train(run, 3)
+        run.finish("killed")
+        _bench.deliver(run)
+        with _bench.start(id=run.id, resume=checkpoint, journals=journals) as run:
+            run.step({"loss": 7.0})
+            run.step({"loss": 8.0})
+        _bench.check(run)
+
+    def test_artifacts(self, _bench: Bench) -> None:
+        """Files and folders, a second version, and all of them delivered twice."""
+        _bench.faults.acknowledgements_lost = True
+        with _bench.start() as run:
+            run.log_artifact(_file("notes.txt", "first"))
+            run.log_artifact(_file("notes.txt", "second"))
+            run.log_artifact(_file("export/inner/weights.bin", "weights").parents[1], type="model")
+            run.log_artifact(_file("odd.txt", "odd"), name="../epoch=1 step=5")
+            _bench.crash(run)
+        _bench.check(run, "artifacts")
+
+    def test_checkpoints(self, _bench: Bench) -> None:
+        with _bench.start() as run:
+            for loss in (3, 1, 2):
+                run.step({"loss": loss})
+                run.log_checkpoint(_file("last.pt", f"weights {loss}"), metric="loss", mode="min")
+        _bench.check(run, "artifacts")
+
+
+def _train(run: Run, steps: int) -> None:
+    for _ in range(steps):
+        run.step({"loss": 1 / (run.global_step + 1)})
+
+
+def _file(name: str, text: str) -> Path:
+    path = Path("outputs", name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+    return path
