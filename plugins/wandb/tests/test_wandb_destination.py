@@ -9,7 +9,7 @@ import pytest
 import wandb
 from trackhub_wandb import WandbTracker
 from wandb_store import offline_runs
-from wandb_stub import API_KEY
+from wandb_stub import API_KEY, Stub
 from wandb_support import INLINE
 
 import trackhub
@@ -84,7 +84,7 @@ def test_what_the_wandb_command_saved_counts(variables):
 def test_bad_options_name_the_fix(options, fix):
     Path("a-file").touch()
     with pytest.raises(SetupError, match=fix) as error:
-        trackhub.start("demo", trackers={"wandb": options})
+        WandbTracker(**options).on_configure(Run(), True)
     assert "FAKE123" not in str(error.value)
 
 
@@ -105,6 +105,14 @@ def test_variables_fill_in_what_start_was_not_given(variables):
     assert list(first.tags) == ["c", "a", "b"]
 
 
+def test_a_resume_elsewhere_keeps_the_run_id_of_the_variable(variables):
+    variables(MODE="offline", RUN_ID="requeued", NAME="env")
+    with trackhub.start("demo", trackers=INLINE) as run:
+        state = run.state_dict()
+    trackhub.start("demo", trackers=INLINE, resume=state, dir="elsewhere").finish()
+    assert {key: stored.header.display_name for key, stored in offline_runs().items()} == {"requeued": "env"}
+
+
 def test_a_sweep_decides_project_and_id_for_the_first_run_only(variables):
     variables(MODE="offline", SWEEP_ID="s1", RUN_ID="trial", PROJECT="swept")
     with trackhub.start("demo", trackers=["wandb"]) as run, run.child("fold") as child:
@@ -121,15 +129,28 @@ def test_disabled_stores_nothing():
     assert not Path("wandb").exists()
 
 
-def test_it_works_without_numpy():
-    script = """
+def test_jobs_that_start_at_once_with_no_login_no_numpy_and_an_ascii_locale(variables, monkeypatch, request):
+    script = r"""
 import sys
 sys.modules["numpy"] = sys.modules["pandas"] = None
 import PIL.Image, trackhub as th
-with th.start("demo", trackers={"wandb": {"inline": True}}, strict=True) as run:
-    run.log({"image": th.Image(PIL.Image.new("L", (2, 2))), "table": th.Table({"x": [1]})})
-    run.log({"cm": th.ConfusionMatrix([0, 1], [1, 1]), "hist": th.Histogram([1, 2])})
+with th.start("demo", name="\xe9", trackers={"wandb": {"inline": True}}, strict=True) as run:
+    run.log({"image": th.Image(PIL.Image.new("L", (2, 2))), "\xe9": th.Table({"x": ["\xe9"]})})
+    run.log({"cm": th.ConfusionMatrix([0, 1], [1, 1]), "hist": th.Histogram([1, 2]), "text": th.Text("\xe9")})
 """
-    subprocess.run([sys.executable, "-c", script], check=True)
-    (stored,) = offline_runs().values()
-    assert {"image", "table", "cm_table", "hist"} <= stored.summary.keys()
+    stub = Stub()
+    request.addfinalizer(stub.stop)
+    variables(BASE_URL=stub.url)
+    for name, value in {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.delenv("WANDB_SERVICE", raising=False)
+    jobs = [subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.DEVNULL) for _ in range(2)]
+    assert [job.wait() for job in jobs] == [0, 0]
+    first, second = offline_runs().values()
+    for stored in (first, second):
+        assert {"image", "cm_table", "hist"} <= stored.summary.keys()
+        assert json.loads(stored.file(stored.summary["é"]))["data"] == [["é"]]
+        assert (stored.header.display_name, "é".encode() in stored.file(stored.summary["text"])) == (
+            "é",
+            True,
+        )

@@ -11,7 +11,7 @@ import PIL.Image
 import pytest
 import wandb
 from wandb_store import STEP, contents, offline_runs, stored_runs
-from wandb_support import INLINE, eventually, read_back
+from wandb_support import INLINE, assert_verified, eventually
 
 import trackhub
 
@@ -129,7 +129,7 @@ def test_artifacts_and_models(everything):
 
 def test_read_back_uses_the_names_as_logged(everything):
     run, _, _ = everything
-    assert read_back(run).returncode == 0
+    assert_verified(run)
 
 
 def test_the_worker_passes_on_the_trainer_and_its_times():
@@ -230,7 +230,7 @@ def test_children_form_a_group():
 
 
 def test_the_users_run_is_joined_and_left_open():
-    with wandb.init(dir=".", project="theirs", name="mine", config={"seed": 1}, tags=["own"]) as users:
+    with wandb.init(dir=Path.cwd(), project="theirs", name="mine", config={"seed": 1}, tags=["own"]) as users:
         users.log({"before": 1})
         for value in (1, 2):
             with trackhub.start("demo", config={"lr": 0.1}, tags=["new"], trackers=["wandb"]) as run:

@@ -9,7 +9,7 @@ import pytest
 import wandb
 from trackhub_wandb import _sdk
 from wandb_stub import Stub
-from wandb_support import INLINE, command, cursor, eventually, pointing_at, read_back
+from wandb_support import INLINE, assert_verified, command, cursor, eventually, pointing_at
 
 import trackhub
 
@@ -67,7 +67,7 @@ def test_a_worker_acknowledges_only_what_the_server_has(stub):
         assert "prod" in model.aliases
     assert (hosted.state, hosted.fields["displayName"], hosted.fields["tags"]) == ("finished", "one", ["t"])
     assert "wandb-metadata.json" in hosted.files
-    assert read_back(run).returncode == 0
+    assert_verified(run)
 
 
 def test_resume_without_the_journal_and_starting_over(stub):
@@ -171,7 +171,7 @@ def test_a_deleted_run_is_not_retried(stub, impatient):
 
 def test_an_online_run_of_the_user_is_joined(stub):
     with wandb.init(
-        dir=".", project="theirs", settings=wandb.Settings(x_file_stream_transmit_interval=1)
+        dir=Path.cwd(), project="theirs", settings=wandb.Settings(x_file_stream_transmit_interval=1)
     ) as users:
         with trackhub.start("demo", trackers=["wandb"], strict=True) as run:
             steps(run, range(1, 4))

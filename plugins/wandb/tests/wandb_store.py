@@ -123,6 +123,7 @@ def _is_users(key):
         "_wandb",
         "_trackhub",
         "_trackhub_ledger",
+        "_trackhub_receipt",
         STEP,
         "trainer/epoch",
     )

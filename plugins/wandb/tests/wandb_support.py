@@ -23,8 +23,9 @@ def command(*words, **variables):
     return subprocess.run([sys.executable, "-m", *words], env=environment, capture_output=True, text=True)
 
 
-def read_back(run):
-    return command("trackhub", "verify", str(run.dir))
+def assert_verified(run):
+    result = command("trackhub", "verify", str(run.dir))
+    assert result.returncode == 0, result.stdout + result.stderr
 
 
 def pointing_at(stub):

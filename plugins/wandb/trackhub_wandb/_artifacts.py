@@ -9,7 +9,7 @@ from typing import Any
 
 import wandb
 
-from trackhub.plugin import Artifact, RunInfo, copy, digest, safe_name
+from trackhub.plugin import Artifact, RecordRejected, RunInfo, copy, digest, safe_name
 from trackhub_wandb import _sdk
 from trackhub_wandb._ledger import Mark, Marks
 from trackhub_wandb._names import OWN, alias_name, repair_file
@@ -69,8 +69,11 @@ def _stage(native: Any, path: Path, key: str) -> Path:
 
 
 def _build(name: str, kind: str, path: Path, metadata: dict[str, Any]) -> Any:
-    artifact = wandb.Artifact(safe_name(name, repair_file, max_bytes=128), kind, metadata=metadata)
-    # "immutable" and `skip_cache` each save a copy that nothing would ever delete.
-    add = artifact.add_dir if path.is_dir() else artifact.add_file
-    add(str(path), policy="immutable", skip_cache=True)
+    try:
+        artifact = wandb.Artifact(safe_name(name, repair_file, max_bytes=128), kind, metadata=metadata)
+        add = artifact.add_dir if path.is_dir() else artifact.add_file
+        # Either default would make a copy in the home folder.
+        add(str(path), policy="immutable", skip_cache=True)
+    except (TypeError, ValueError) as error:
+        raise RecordRejected(f"W&B cannot take the artifact {name!r}: {error}") from error
     return artifact

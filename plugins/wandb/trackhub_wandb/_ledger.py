@@ -54,21 +54,13 @@ class Ledger:
     started: float = 0.0
     """When the newest attempt started. The status is that attempt's."""
     status: Status | None = None
-    receipt: str = ""
-    """New in every copy. To find it stored shows that what was sent before it has been handled."""
 
     @classmethod
     def decode(cls, text: str | None) -> Ledger:
         if not text:
             return cls()
         plain = json.loads(text)
-        return cls(
-            _marks(plain["rows"]),
-            _marks(plain["artifacts"]),
-            plain["started"],
-            plain["status"],
-            plain["receipt"],
-        )
+        return cls(_marks(plain["rows"]), _marks(plain["artifacts"]), plain["started"], plain["status"])
 
 
 @dataclass
@@ -78,6 +70,7 @@ class Held:
     ledger: Ledger = field(default_factory=Ledger)
     last_row: Marks = field(default_factory=dict)
     row_count: int = 0
+    receipt: str | None = None
     config: dict[str, Any] = field(default_factory=dict)
     tags: list[str] = field(default_factory=list)
     exists: bool = False

@@ -10,11 +10,18 @@ from typing import Any
 import wandb
 
 from trackhub import ConfusionMatrix, Curve, Histogram, Image, Table, Text
-from trackhub.plugin import Media, RunInfo
+from trackhub.plugin import Media, RecordRejected, RunInfo
 
 
 def native_value(run: RunInfo, media: Media, scratch: Path) -> Any:
     """Return None for a kind of value from a later release. `scratch` must last until the value is logged."""
+    try:
+        return _convert(run, media, scratch)
+    except (TypeError, ValueError) as error:
+        raise RecordRejected(f"W&B cannot take {media.name!r}: {error}") from error
+
+
+def _convert(run: RunInfo, media: Media, scratch: Path) -> Any:
     value = media.value
     if isinstance(value, Image):
         path = scratch / f"image.{value.format}"

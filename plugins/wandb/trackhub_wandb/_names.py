@@ -11,8 +11,10 @@ EPOCH = "trainer/epoch"
 OWN = "_trackhub"
 """In a row: which records it completes. In the config and in artifact metadata: what trackhub adds."""
 LEDGER = "_trackhub_ledger"
+RECEIPT = "_trackhub_receipt"
+"""In the summary: a new token each time. To find it stored shows that what went before has been handled."""
 
-RESERVED = frozenset({STEP, EPOCH, OWN, LEDGER, "_step", "_timestamp", "_runtime", "_wandb"})
+RESERVED = frozenset({STEP, EPOCH, OWN, LEDGER, RECEIPT, "_step", "_timestamp", "_runtime", "_wandb"})
 
 
 def repair_key(name: str) -> str:

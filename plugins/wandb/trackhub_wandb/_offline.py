@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple
 
 from trackhub_wandb import _run_file
 from trackhub_wandb._ledger import Held, Ledger, Mark, decode_marks, furthest
-from trackhub_wandb._names import LEDGER, OWN
+from trackhub_wandb._names import LEDGER, OWN, RECEIPT
 
 STAGING = "trackhub-artifacts"
 
@@ -123,8 +123,10 @@ class OfflineStore:
                     if OWN.encode() in record.history.SerializeToString():
                         last_row = record.history
                 case "summary":
-                    if text := values(record.summary.update).get(LEDGER):
-                        self._add_ledger(Ledger.decode(text))
+                    update = values(record.summary.update)
+                    held.receipt = update.get(RECEIPT, held.receipt)
+                    if LEDGER in update:
+                        self._add_ledger(Ledger.decode(update[LEDGER]))
                 case "run":
                     held.exists = True
                     held.tags = list(record.run.tags)

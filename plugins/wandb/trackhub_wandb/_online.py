@@ -9,7 +9,7 @@ from typing import Any
 from trackhub_wandb import _sdk
 from trackhub_wandb._destination import Target
 from trackhub_wandb._ledger import Held, Ledger, decode_marks
-from trackhub_wandb._names import LEDGER, OWN
+from trackhub_wandb._names import LEDGER, OWN, RECEIPT
 
 # The fields from which the SDK resumes, so that both agree on where the history ends.
 _RUN = """query TrackhubRun($entity: String, $project: String, $name: String!) {
@@ -59,6 +59,7 @@ class OnlineStore:
             ledger=Ledger.decode(self._summary.get(LEDGER)),
             # After a row of the user's own, only the summary still has the last of ours.
             last_row=decode_marks(last_row.get(OWN, self._summary.get(OWN))),
+            receipt=self._summary.get(RECEIPT),
             row_count=run["historyLineCount"] or 0,
             config={key: item.get("value") for key, item in config.items() if isinstance(item, dict)},
             tags=run["tags"] or [],

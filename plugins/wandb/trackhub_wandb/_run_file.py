@@ -42,7 +42,9 @@ def entries(path: Path, offset: int = 0) -> Iterator[Entry]:
                 return
             checksum, length, kind = _CHUNK.unpack(header)
             data = file.read(length)
-            if len(data) < length or checksum != _checksum(kind, data):
+            if len(data) < length <= _BLOCK - offset % _BLOCK - _CHUNK.size:
+                return  # The rest may be on its way.
+            if checksum != _checksum(kind, data):
                 offset += _BLOCK - offset % _BLOCK
                 parts = []
                 continue

@@ -11,7 +11,7 @@ from typing import Any
 
 import wandb
 from wandb.apis.public.service_api import ServiceApi
-from wandb.errors import AuthenticationError, CommError
+from wandb.errors import AuthenticationError
 from wandb.sdk import wandb_setup
 from wandb.sdk.data_types.utils import val_to_json
 from wandb.sdk.lib import wbauth
@@ -152,9 +152,10 @@ def open_run(run: RunInfo, target: Target, config: dict[str, Any], tags: list[st
         if "is in use" not in str(error):
             _free_id(str(target.id))
         refused = any(
-            sign in str(error).lower() for sign in ("and deleted", "permission denied", "error 403")
+            sign in str(error).lower()
+            for sign in ("and deleted", "permission denied", "error 403", "http 403")
         )
-        if isinstance(error, AuthenticationError) or (isinstance(error, CommError) and refused):
+        if isinstance(error, AuthenticationError) or refused:
             raise RunRefused(f"W&B refuses the run {target.id}: {error}") from None
         raise
 

@@ -70,7 +70,10 @@ class WandbTracker:
         self._writer.open()
         if target.mode == "online":
             return str(self.native.url)
-        return f"wandb sync {shlex.quote(self.native.settings.sync_dir)}"
+        # A run has a folder for each time that it was opened.
+        return (
+            f"wandb sync {shlex.quote(target.folder)}/offline-run-*/{shlex.quote(f'run-{target.id}.wandb')}"
+        )
 
     @hookimpl
     def on_params(self, params: Mapping[str, Any]) -> None:

@@ -20,7 +20,7 @@ from trackhub_wandb._config import Config
 from trackhub_wandb._destination import Target
 from trackhub_wandb._ledger import Held, Ledger, Mark, Store, decode_marks, encode, furthest
 from trackhub_wandb._media import native_value
-from trackhub_wandb._names import EPOCH, LEDGER, OWN, RESERVED, STEP, repair_file, repair_key
+from trackhub_wandb._names import EPOCH, LEDGER, OWN, RECEIPT, RESERVED, STEP, repair_file, repair_key
 from trackhub_wandb._offline import OfflineStore
 from trackhub_wandb._online import OnlineStore
 
@@ -43,6 +43,7 @@ class Writer:
         self._ended = False
 
         self._fresh = False  # written to since the last flush
+        self._receipt = ""
         self._needs_receipt = False
         self._confirmed = False
         self._files: set[str] = set()  # not yet seen stored
@@ -72,7 +73,7 @@ class Writer:
             self._store.follow(Path(self.native.settings.sync_file))
         for axis in (STEP, EPOCH):
             self.native.define_metric(axis, hidden=True)
-        self._send_ledger()
+        self._send_receipt()
 
     def _open_store(self) -> Store:
         if self._online:
@@ -143,7 +144,7 @@ class Writer:
 
     def artifact(self, artifact: Artifact) -> None:
         if log_artifact(self.native, self._run, artifact, self._ledger.artifacts):
-            self._send_ledger()
+            self._send_receipt()
             if not self._online:
                 self._store.look()  # It deletes the checkpoints that have been replaced.
 
@@ -190,15 +191,17 @@ class Writer:
         self._fresh = self._needs_receipt = True
         self._confirmed = False
 
-    def _send_ledger(self) -> None:
-        self._ledger.receipt = os.urandom(6).hex()
+    def _send_receipt(self, *, with_ledger: bool = True) -> None:
         # A late attempt's rows and summary have replaced the final values of a newer one.
-        restored = {
+        update = {
             name: value
             for name, value in self._newer_summary.items()
             if name in (STEP, EPOCH) or name not in RESERVED
         }
-        self.native.summary.update(restored | {LEDGER: encode(asdict(self._ledger))})
+        if with_ledger:
+            update[LEDGER] = encode(asdict(self._ledger))
+        update[RECEIPT] = self._receipt = os.urandom(6).hex()
+        self.native.summary.update(update)
         self._needs_receipt = self._confirmed = False
         self._progress_at = time.monotonic()
 
@@ -221,15 +224,15 @@ class Writer:
 
     def end(self, status: Status) -> None:
         if self._joined:
-            self._send_ledger()
+            self._send_receipt()
             self._confirmed = True  # The user's own `finish()` delivers the rest.
             return
-        if not self._outdated:
-            self._ledger.status = status
         if self._online:
             # The SDK's finish has a fixed deadline, which a backlog would exceed.
             self._wait(bulk_only=True)
-        self._send_ledger()
+        if not self._outdated:
+            self._ledger.status = status
+        self._send_receipt()
         self._ended = True
         _sdk.end_run(self.native, self._ledger.status)
         # It also returns normally after giving up on an upload.
@@ -242,7 +245,7 @@ class Writer:
                 # Whatever does not arrive now was never acknowledged, so it comes again.
                 with contextlib.suppress(Exception):
                     if self._needs_receipt:
-                        self._send_ledger()
+                        self._send_receipt()
                 with contextlib.suppress(Exception):
                     _sdk.end_run(self.native, self._ledger.status)
 
@@ -256,7 +259,8 @@ class Writer:
 
     def _check(self) -> bool:
         if self._needs_receipt:
-            self._send_ledger()
+            # A row carries its own lane's mark anyway, so only a second lane is worth a new ledger.
+            self._send_receipt(with_ledger=len(self._repeated) > 1)
         self._looked_at = time.monotonic()
         held = self._store.look()
         if held.exists:
@@ -271,7 +275,7 @@ class Writer:
 
         stored = (
             self._ledger.rows == self._rows,
-            held.ledger.receipt == self._ledger.receipt,
+            held.receipt == self._receipt,
             self._config.is_in(held),
             not self._files,
         )
