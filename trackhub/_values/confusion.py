@@ -154,8 +154,6 @@ def _count(true: Any, predicted: Any, index: dict[Any, int], size: int) -> list[
 def _from_counts(matrix: Any, labels: Labels, normalize: Any) -> ConfusionContent:
     rows = as_list(matrix, "counts", MAX_CLASSES, "classes") if not hasattr(matrix, "iloc") else matrix.values
     counts = [tallies(row, MAX_CLASSES, "classes") for row in rows]
-    if labels is None:
-        names = list(getattr(matrix, "columns", range(len(counts))))
-    else:
-        names = _name_classes(set(), labels)[1]
+    own_names = getattr(matrix, "columns", range(len(counts)))
+    _, names = _name_classes(set(), own_names if labels is None else labels)
     return ConfusionContent(labels=_texts(names), counts=counts, normalize=bool(normalize))

@@ -51,6 +51,12 @@ def _shortened(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[: length - 11]}...{text[-8:]}"
 
 
+def _write(draw: Any, x: float, y: float, text: str, anchor: str, size: int, color: str | int) -> None:
+    # Some pages shrink a picture by dropping pixels, which thin strokes do not survive.
+    for right, down in ((0, 0), (1, 0), (0, 1)) if size >= _TYPE - 2 else ((0, 0),):
+        draw.text((x + right, y + down), text, fill=color, font=_font(size), anchor=anchor)
+
+
 class _Canvas:
     def __init__(self, width: int, height: int) -> None:
         from PIL import Image as Pillow
@@ -60,7 +66,7 @@ class _Canvas:
         self.draw = ImageDraw.Draw(self.picture)
 
     def text(self, x: float, y: float, text: str, anchor: str, size: int = _TYPE, color: str = _INK) -> None:
-        self.draw.text((x, y), text, fill=color, font=_font(size), anchor=anchor)
+        _write(self.draw, x, y, text, anchor, size, color)
 
     def upright_text(self, x: float, top: float, text: str, size: int = _TYPE) -> None:
         """Write from bottom to top, centred on `x` and ending at `top`."""
@@ -68,7 +74,7 @@ class _Canvas:
         from PIL import ImageDraw
 
         mask = Pillow.new("L", (int(_font(size).getlength(text)) + 2, 2 * size))
-        ImageDraw.Draw(mask).text((0, size), text, fill=255, font=_font(size), anchor="lm")
+        _write(ImageDraw.Draw(mask), 0, size, text, "lm", size, 255)
         self.picture.paste(_INK, (round(x) - size, round(top)), mask.rotate(90, expand=True))
 
 
@@ -108,7 +114,7 @@ class _Chart(_Canvas):
             _, down = self.at(0, value)
             self.draw.line((self._left, down, self._right, down), _GRID, 2)
             self.text(self._left - 8, down, text, "rm")
-        self.draw.rectangle((self._left, self._top, self._right, self._bottom), outline=_INK)
+        self.draw.rectangle((self._left, self._top, self._right, self._bottom), outline=_INK, width=2)
         self.text((self._left + self._right) / 2, 536, _shortened(x_label, 48), "mm")
         y_label = _shortened(y_label, 34)
         self.upright_text(22, (self._top + self._bottom - _font(_TYPE).getlength(y_label)) / 2, y_label)
@@ -172,7 +178,7 @@ def _matrix(matrix: ConfusionMatrix) -> Any:
 
     canvas = _Canvas(left + side + 70 + int(_font(_TYPE).getlength(scale[0])), bottom + 52)
     canvas.picture.paste(_shades(cells, peak, side, side), (left, top))
-    canvas.draw.rectangle((left - 1, top - 1, left + side, top + side), outline=_INK)
+    canvas.draw.rectangle((left - 2, top - 2, left + side + 1, top + side + 1), outline=_INK, width=2)
     for index, label in labels.items():
         middle = (index + 0.5) * cell
         canvas.text(left - 8, top + middle, label, "rm", type_size)

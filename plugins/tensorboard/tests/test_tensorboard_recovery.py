@@ -4,17 +4,19 @@ import copy
 import itertools
 import json
 import os
+import random
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from tensorboard_store import notes, read_run, values_in
 from trackhub_tensorboard import TensorBoardTracker
 
-from trackhub import Text
+from trackhub import Image, Text
 from trackhub.plugin import Artifact, Media, RecordId, Row, digest
 
 
@@ -201,3 +203,40 @@ def test_points_have_their_original_times(old):
 def test_reading_back_an_unknown_run_creates_nothing():
     assert TensorBoardTracker().on_read_back(info(1)) is None
     assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_any_mix_of_appends_rewinds_and_late_steps(seed, monkeypatch):
+    # As in a long run, most of the file is then copied without being parsed.
+    monkeypatch.setattr("trackhub_tensorboard._event_file._MARK_EVERY_BYTES", 150)
+    chance, clock, expected = random.Random(seed), 0, []
+    tracker = TensorBoardTracker()
+    tracker.on_open(info(100))
+    for number in range(120):
+        action = chance.random()
+        if action < 0.06:
+            clock = max(0, clock - chance.randrange(8))
+            tracker.on_rewind(clock, 101.0 + number)
+            expected = [point for point in expected if point[1] <= clock]
+        else:
+            clock += 1
+            name, step = chance.choice("ab"), clock if action > 0.15 else chance.randrange(clock + 5)
+            row = Row(
+                id=RecordId("s", number), step=step, epoch=None, time=101 + number, values={name: number}
+            )
+            tracker.on_scalars([row])
+            expected.append((name, step, number))
+        if chance.random() < 0.7:
+            tracker.on_flush()
+    tracker.on_flush()
+    tracker.on_close()
+    series = read_run(Path("runs/p/n@job")).series
+    assert [(name, *point) for name in "ab" for point in series[name]] == sorted(expected)
+
+
+def test_the_checksum_of_a_large_record_satisfies_tensorboard():
+    image = Image(np.random.default_rng(0).integers(0, 256, (1450, 1451), dtype=np.uint8))
+    media = Media(id=RecordId("s", 0), step=1, epoch=None, time=101, name="i", value=image)
+    deliver("runs", 100, [[lambda tracker, _: tracker.on_media(media)]])
+    [stored] = [value.image for _, value in values_in(Path("runs/p/n@job")) if value.tag == "i"]
+    assert stored.encoded_image_string == image.data

@@ -60,7 +60,7 @@ def folder(tmp_path_factory):
         run.log_summary({"acc": 0.75, "verdict": "good"})
         run.log(
             {
-                "acc": trackhub.Text("<b>*so*</b>"),
+                "acc": trackhub.Text("<b>*so*\n\n # a b"),
                 "table": trackhub.Table([["a|b", 1]], columns=["x", "y"]),
                 "histogram": trackhub.Histogram([0, 1, 1, 4], bins=2),
                 "image": trackhub.Image(shade(9).data, caption="nine"),
@@ -115,7 +115,9 @@ def test_the_hparams_page(server):
 
 def test_rich_values(server):
     run = "p/r@plain"
-    eventually(lambda: server.texts(run, "acc (text)"), ["<pre><code>&lt;b&gt;*so*&lt;/b&gt;\n</code></pre>"])
+    eventually(
+        lambda: server.texts(run, "acc (text)"), ["<p><code>&lt;b&gt;*so*<br><br>&nbsp;# a b</code></p>"]
+    )
     eventually(lambda: server.images(run, "image"), [(1, shade(9).data)])
     assert "nine" in server.texts(run, "image (caption)")[0]
     assert "<td>a&#124;b</td>" in server.texts(run, "table")[0]

@@ -62,6 +62,11 @@ class Batch:
         elif beyond:
             self.rewound.append((step, time))
 
+    @property
+    def disturbed_since(self) -> float:
+        steps = [self._ledger.unsorted_since, *(step for step, _ in self.rewound)]
+        return min((step for step in steps if step is not None), default=math.inf)
+
     def is_current(self, event: Any) -> bool:
         if any(event.step > step and event.wall_time < time for step, time in self.rewound):
             return bool(event.summary.value[0].tag.startswith(RESERVED))
@@ -92,7 +97,8 @@ class Batch:
                 reason = "is reserved" if tag == usual else "is taken by another kind of value"
                 self._run.warn(f"The {kind} {name!r} is stored as {tag!r}, because its name {reason}.")
         elif step < owner[2]:
-            self._ledger.unsorted = True
+            since = self._ledger.unsorted_since
+            self._ledger.unsorted_since = step if since is None else min(since, step)
         else:
             owner[2] = step
         return tag

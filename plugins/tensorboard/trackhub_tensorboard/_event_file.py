@@ -11,26 +11,18 @@ from __future__ import annotations
 import io
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-from tensorboard.summary.writer.record_writer import RecordWriter
 
+from trackhub_tensorboard._framing import HEAD, TAIL, framed
 from trackhub_tensorboard._ledger import Ledger
 
-_HEAD, _TAIL = 12, 4
+_MARK_EVERY_BYTES = 16_000_000
 _KEEP_EMPTIED_SECONDS = 600
-
-
-def framed(events: Iterable[Any]) -> bytes:
-    buffer = io.BytesIO()
-    writer = RecordWriter(buffer)
-    for event in events:
-        writer.write(event.SerializeToString())
-    return buffer.getvalue()
 
 
 def version_event(wall_time: float) -> Any:
@@ -66,37 +58,65 @@ class EventFile:
             if sync:
                 _sync(writer)
         self._ledger.size += len(data)
+        self._mark(self._ledger.size, max((event.step for event in events), default=0))
 
-    def replace(self, keep: Callable[[Any], bool], more: list[Any], created: float) -> None:
-        """Write the next generation: the committed events that pass `keep`, and `more`, by rising step."""
-        generation = max([self._ledger.generation, *self._generations()]) + 1
+    def replace(self, more: list[Any], keep: Callable[[Any], bool], *, since: float, created: float) -> None:
+        """Write the next generation: the committed events that pass `keep`, and `more`, by rising step.
+
+        Nothing below the step `since` is out of date or out of order.
+        """
+        ledger = self._ledger
+        generation = max([ledger.generation, *self._generations()]) + 1
         # The Python loader ignores a run's first marker, so the first file has one that purges nothing.
         restart = -(2**63) if generation > 1 else 2**63 - 1
         marker = Event(wall_time=created, step=restart, session_log=SessionLog(status=SessionLog.START))
         draft = self._folder / ".events.draft"
         try:
             with (
-                draft.open("wb") as writer,
+                draft.open("wb") as new,
                 self.path.open("rb") if self.path.exists() else io.BytesIO() as old,
             ):
-                writer.write(framed([version_event(created), marker]))
-                order = [
-                    (event.step, event.wall_time, offset, length)
-                    for event, offset, length in self._records(old)
-                    if keep(event)
-                ]
-                end = self._ledger.size
-                order += [(event.step, event.wall_time, end + index, 0) for index, event in enumerate(more)]
-                for _, _, offset, length in sorted(order):
-                    if length:
-                        old.seek(offset)
-                    writer.write(old.read(length) if length else framed([more[offset - end]]))
-                _sync(writer)
-                size = writer.tell()
-            self._ledger.generation, self._ledger.size, self._ledger.unsorted = generation, size, False
+                new.write(framed([version_event(created), marker]))
+                self._copy_settled(old, new, since)
+                self._copy_sorted(old, new, more, keep)
+                _sync(new)
+                size = new.tell()
+            ledger.generation, ledger.size, ledger.unsorted_since = generation, size, None
             draft.rename(self.path)
         finally:
             draft.unlink(missing_ok=True)
+
+    def _copy_settled(self, old: BinaryIO, new: BinaryIO, since: float) -> None:
+        """Copy the stretch that stays as it is without parsing it. In a long run, that is nearly all."""
+        ledger, available = self._ledger, old.seek(0, os.SEEK_END)
+        old.seek(0)
+        start = next((offset for _, offset, _ in self._records(old)), available)
+        marks = [(offset, step) for offset, step in ledger.marks if step < since and offset <= available]
+        end, ledger.highest_step = marks[-1] if marks else (start, 0)
+        ledger.marks = [[offset - start + new.tell(), step] for offset, step in marks]
+        old.seek(start)
+        while old.tell() < end and (chunk := old.read(min(end - old.tell(), 1 << 20))):
+            new.write(chunk)
+
+    def _copy_sorted(
+        self, old: BinaryIO, new: BinaryIO, more: list[Any], keep: Callable[[Any], bool]
+    ) -> None:
+        kept = ((event, offset, length) for event, offset, length in self._records(old) if keep(event))
+        order = [(event.step, event.wall_time, offset, length) for event, offset, length in kept]
+        end = self._ledger.size
+        order += [(event.step, event.wall_time, end + index, 0) for index, event in enumerate(more)]
+        size = new.tell()
+        for step, _, offset, length in sorted(order):
+            if length:
+                old.seek(offset)
+            size += new.write(old.read(length) if length else framed([more[offset - end]]))
+            self._mark(size, step)
+
+    def _mark(self, offset: int, step: int) -> None:
+        ledger = self._ledger
+        ledger.highest_step = max(ledger.highest_step, step)
+        if offset - (ledger.marks[-1][0] if ledger.marks else 0) >= _MARK_EVERY_BYTES:
+            ledger.marks.append([offset, ledger.highest_step])
 
     def retire_others(self) -> None:
         """Empty the earlier generations. A running Python loader would be stuck on a file that is gone."""
@@ -116,20 +136,17 @@ class EventFile:
         }
 
     def _records(self, reader: BinaryIO) -> Iterator[tuple[Any, int, int]]:
-        """Yield each committed event that has values, with its record's offset and length.
+        """Yield each further committed event that has values, with its record's offset and length.
 
         TensorBoard's own reader checks sums in Python, which would take minutes for a long run.
         """
-        offset = 0
-        while len(head := reader.read(_HEAD)) == _HEAD:
-            length = _HEAD + int.from_bytes(head[:8], "little") + _TAIL
-            if (
-                offset + length > self._ledger.size
-                or len(body := reader.read(length - _HEAD)) < length - _HEAD
-            ):
+        offset = reader.tell()
+        while len(head := reader.read(HEAD)) == HEAD:
+            length = HEAD + int.from_bytes(head[:8], "little") + TAIL
+            if offset + length > self._ledger.size or len(body := reader.read(length - HEAD)) < length - HEAD:
                 return
             try:
-                event = Event.FromString(body[:-_TAIL])
+                event = Event.FromString(body[:-TAIL])
             except DecodeError:
                 event = Event()
             if event.summary.value:

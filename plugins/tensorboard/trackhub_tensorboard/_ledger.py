@@ -24,7 +24,11 @@ class Ledger:
     generation: int = 0
     size: int = 0
     """Bytes of the event file beyond this were never acknowledged, and will come again."""
-    unsorted: bool = False
+    highest_step: int = 0
+    marks: list[list[int]] = field(default_factory=list)
+    """Offsets in the event file, each with a step that no event before it exceeds."""
+    unsorted_since: int | None = None
+    """The lowest step that was appended out of order."""
     delivered: dict[str, list[list[int]]] = field(default_factory=dict)
     """Per source, the first and last position of each stretch of records that is stored."""
     tags: dict[str, list[Any]] = field(default_factory=dict)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import html
+import re
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +24,7 @@ def render(media: Media, folder: Path) -> list[tuple[str, Any]]:
     if isinstance(value, Histogram):
         return [("histogram", _histogram(value))]
     if isinstance(value, Image):
-        caption = [("caption", text_value(as_markdown(Text(value.caption))))] if value.caption else []
+        caption = [("caption", text_value(_paragraph(value.caption)))] if value.caption else []
         return [("image", _image(value)), *caption]
     if isinstance(value, (ConfusionMatrix, Curve)):
         _save(media, folder, "csv", as_csv(as_table(value)))
@@ -35,7 +37,7 @@ def render(media: Media, folder: Path) -> list[tuple[str, Any]]:
         )
         return [("text", text_value(as_markdown(shown) + ("" if shown == value else note)))]
     if isinstance(value, Text):
-        markdown = as_markdown(Text(value.text[:_SHOWN_CHARACTERS]))
+        markdown = _paragraph(value.text[:_SHOWN_CHARACTERS])
         if len(value.text) > _SHOWN_CHARACTERS:
             markdown += f"\n\nThe whole text is in `{_save(media, folder, 'txt', value.text)}`."
         return [("text", text_value(markdown))]
@@ -49,6 +51,12 @@ def text_value(markdown: str, tag: str = "") -> Any:
     value.tensor.tensor_shape.SetInParent()
     value.tensor.string_val.append(markdown.encode())
     return value
+
+
+def _paragraph(text: str) -> str:
+    """Keep text as it is, in raw HTML: the page would not wrap the long lines of a fenced block."""
+    lines = html.escape(text, quote=False).expandtabs(4).splitlines()
+    return "<p><code>" + "<br>".join(re.sub("(?<![^ ]) ", "&nbsp;", line) for line in lines) + "</code></p>"
 
 
 def _image(image: Image) -> Any:

@@ -14,7 +14,8 @@ from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2
 
 from trackhub import Table
 from trackhub.plugin import RunInfo, Status, as_markdown, flatten, merge, write_atomically
-from trackhub_tensorboard._event_file import framed, version_event
+from trackhub_tensorboard._event_file import version_event
+from trackhub_tensorboard._framing import framed
 from trackhub_tensorboard._ledger import Ledger
 from trackhub_tensorboard._media import text_value
 

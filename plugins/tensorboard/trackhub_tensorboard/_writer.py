@@ -59,9 +59,9 @@ class Writer:
                 change(batch)
             events = batch.finish(self.folder)
             now = time.monotonic()
-            sort = ledger.unsorted and (final or now >= self._next_sort)
+            sort = ledger.unsorted_since is not None and (final or now >= self._next_sort)
             if sort or batch.rewound or not file.is_as_committed():
-                file.replace(batch.is_current, events, self._run.created)
+                file.replace(events, batch.is_current, since=batch.disturbed_since, created=self._run.created)
                 if sort:
                     spent = time.monotonic() - now
                     self._next_sort = now + max(_SORTING_PAUSE_SECONDS, spent / _SORTING_SHARE)
@@ -73,7 +73,7 @@ class Writer:
             ledger.save(self.folder)
             file.retire_others()
         self._queue, self._queued_bytes = [], 0
-        self._reached, self._unsorted = batch.reached, ledger.unsorted
+        self._reached, self._unsorted = batch.reached, ledger.unsorted_since is not None
 
     def _load(self) -> Ledger:
         ledger = Ledger.load(self.folder)
