@@ -188,3 +188,18 @@ def test_a_crash_at_any_write_leaves_everything_stored_once(monkeypatch):
         deliver(run, folder.absolute())
         assert outcome(folder) == outcome("whole"), fatal
     assert fatal > 30
+
+
+@pytest.mark.parametrize("steps", [[1, 2, 2, 3, 3, 40], [3, 2, 40, 1, 2], [3, 4], [1, 2]])
+def test_a_rewind_keeps_exactly_the_earlier_steps(steps):
+    with start() as run:
+        run.step(step=2)
+        state = run.state_dict()
+        for number, step in enumerate(steps):
+            run.log({"a": number}, step=step)
+    with start(resume=state) as run:
+        kept = [(step, number) for number, step in enumerate(steps) if step <= 2]
+        assert stored_run("dvclive").summary.get("a") == (max(kept)[1] if kept else None)
+        run.step({"a": 9})
+
+    assert stored_run("dvclive").series == {"a": [*kept, (3, 9)]}

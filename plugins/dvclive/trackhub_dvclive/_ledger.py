@@ -23,6 +23,7 @@ VERSION = 1
 class Series(TypedDict):
     stored: str
     size: int
+    ordered: bool  # no step is lower than the one before
     latest: list[Any] | None  # [step, value], of the highest step
 
 

@@ -5,7 +5,9 @@ Rows are appended here in bulk, because the SDK opens the file for each value an
 
 from __future__ import annotations
 
+import bisect
 import math
+import mmap
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -39,7 +41,7 @@ class SeriesWriter:
         for name in self._waiting:
             if name not in self._series:
                 stored = series_path(run, name, (each["stored"] for each in self._series.values()))
-                self._series[name] = Series(stored=stored, size=0, latest=None)
+                self._series[name] = Series(stored=stored, size=0, ordered=True, latest=None)
         # New files are on record before they exist.
         self._ledger.commit()
         written = {}
@@ -55,6 +57,10 @@ class SeriesWriter:
         for series in self._series.values():
             if series["latest"] and series["latest"][0] > step:
                 path = tsv(self._ledger.folder, series)
+                if series["ordered"] and logged_before == math.inf:
+                    if not _cut(path, series, step):
+                        _rewrite(path, series, [])
+                    continue
                 points = read(path, series["size"])
                 _rewrite(path, series, (p for p in points if p[1] <= step or p[0] > logged_before * 1000))
 
@@ -63,7 +69,7 @@ class SeriesWriter:
         for file in files:
             if file.startswith("plots/metrics/"):
                 name = file.removeprefix("plots/metrics/").removesuffix(".tsv")
-                series = self._series[name] = Series(stored=name, size=0, latest=None)
+                series = self._series[name] = Series(stored=name, size=0, ordered=True, latest=None)
                 path = tsv(self._ledger.folder, series)
                 _rewrite(path, series, read(path))
 
@@ -82,8 +88,12 @@ def read(path: Path, size: float = math.inf) -> Iterator[Point]:
             size -= len(line)
             if size < 0 or not line.endswith(b"\n"):
                 return
-            *time, step, value = line.strip().split(b"\t")
-            yield int(time[0]) if time else 0, int(step), _number(value)
+            yield _point(line)
+
+
+def _point(line: bytes) -> Point:
+    *time, step, value = line.strip().split(b"\t")
+    return int(time[0]) if time else 0, int(step), _number(value)
 
 
 def _number(text: bytes) -> float:
@@ -107,8 +117,27 @@ def _append(path: Path, series: Series, points: list[Point]) -> None:
         series["size"] = writer.tell()
 
 
+def _cut(path: Path, series: Series, step: int) -> bool:
+    """Drop the rows after `step` from an ordered file without reading it, unless none would be left."""
+    if not path.exists() or not path.stat().st_size:
+        return False
+    with path.open("rb") as reader, mmap.mmap(reader.fileno(), 0, access=mmap.ACCESS_READ) as data:
+
+        def point_at(offset: int) -> Point:
+            return _point(data[data.rfind(b"\n", 0, offset) + 1 : data.find(b"\n", offset)])
+
+        first, end = data.find(b"\n") + 1, data.rfind(b"\n", 0, series["size"]) + 1
+        size = bisect.bisect_right(range(end), step, first, key=lambda offset: point_at(offset)[1])
+        if size <= first:
+            return False
+        latest = point_at(size - 1)
+    os.truncate(path, size)
+    series["size"], series["latest"] = size, list(latest[1:])
+    return True
+
+
 def _rewrite(path: Path, series: Series, points: Iterable[Point]) -> None:
-    series["latest"] = None
+    series["ordered"], series["latest"] = True, None
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(".draft.tmp")
     with draft.open("w", encoding="utf-8", newline="") as writer:
@@ -133,4 +162,6 @@ def _lines(series: Series, points: Iterable[Point]) -> Iterator[str]:
     for milliseconds, step, value in points:
         if series["latest"] is None or step >= series["latest"][0]:
             series["latest"] = [step, value]
+        else:
+            series["ordered"] = False
         yield f"{milliseconds}\t{step}\t{value!r}{os.linesep}"
