@@ -80,6 +80,7 @@ class TrackerConformance:
         _bench.check(run)
 
     def test_rich_values_disturb_nothing(self, _bench: Bench) -> None:
+        """They cannot be read back, but must neither raise nor cost the scalars beside them."""
         values = {
             "histogram": Histogram([1, 2, 2], bins=2),
             "table": Table([["a", 1]], columns=["name", "count"]),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import struct
 import sys
@@ -62,9 +61,11 @@ def param_problems(calls: Sequence[Call], back: ReadBack) -> list[str]:
             problems.append(
                 f'The param {name!r} is missing. Flatten with "/", and keep those of earlier calls.'
             )
-        elif held[name] not in (value, str(value), json.dumps(value)):
+        elif held[name] != value and str(held[name]) != str(value):
             problems.append(f"The param {name!r} is {held[name]!r}, but {value!r} was logged.")
-    return problems
+    return problems + [
+        f"The param {name!r} was never logged." for name in held.keys() - flatten(logged).keys()
+    ]
 
 
 def status_problems(calls: Sequence[Call], back: ReadBack) -> list[str]:

@@ -47,19 +47,19 @@ def _wrapper(hook: str, faults: Faults) -> _Wrapper:
         if hook == "on_close" and getattr(self, "_was_unreachable", False):
             raise InjectedFault("the tracker was never opened")
         try:
-            result = yield
+            results = yield
         except RecordRejected:
             raise
         except Exception as error:
             faults.raised = faults.raised or (hook, error)
             # Any other exception would be retried until the timeout.
             raise RunRefused(f"{hook} raised {error!r}") from error
-        if hook == "on_flush" and result is not False:
+        if hook == "on_flush" and False not in results:
             if faults.crash_after_flush:
                 faults.crash_after_flush = faults.acknowledgements_lost = False
                 raise InjectedFault("a crash between the flush and its acknowledgement")
             if faults.acknowledgements_lost:
-                return False
-        return result
+                return [False]
+        return results
 
     return around
