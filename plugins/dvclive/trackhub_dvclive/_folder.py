@@ -148,6 +148,7 @@ class RunFolder:
                 run.warn(f"{dvcyaml} was left as it is, and does not list this run: {error}")
 
     def _cache(self, run: RunInfo, versions: list[Version]) -> None:
+        versions = [version for version in versions if (self.path / version["path"]).exists()]
         if self._workspace.root is None or not versions:
             return
         try:

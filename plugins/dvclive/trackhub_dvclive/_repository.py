@@ -43,7 +43,8 @@ def cache(root: Path, paths: list[Path]) -> None:
         outputs = [out.fs_path for out in repo.index.outs if not out.stage.is_data_source]
         targets = [str(path) for path in paths if not any(map(path.is_relative_to, outputs))]
         if targets:
-            repo.add(targets)
+            # Relinking removes the file for a moment, in which the worker could be killed.
+            repo.add(targets, relink=False)
 
 
 def stage(workspace: Workspace, folder: Path) -> None:

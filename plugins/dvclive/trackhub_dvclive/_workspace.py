@@ -135,7 +135,8 @@ class Workspace:
             # A child takes the place of its namesake from an earlier parent, so that experiments compare.
             earlier = _ledger.read(folder)
             if not (run.parent and earlier and earlier["parent"] not in (None, run.parent.id)):
-                return not any(folder.iterdir())
+                # A crash can leave the draft of the first ledger.
+                return all(path.match(".*.tmp") for path in folder.iterdir())
         elif not _ledger.run_files(folder) and not (folder / _ledger.FILE).exists():
             return True
         # A resumed run that has lost its folder needs a new location, which makes its delivery start over.
