@@ -5,6 +5,7 @@ import pluggy as _pluggy
 from trackhub._cursor import DeliveryState
 from trackhub._errors import DeliveryError, SetupError, TrackhubError
 from trackhub._opening import start
+from trackhub._reading import RecordedRun, read
 from trackhub._run import Run
 from trackhub._values import ConfusionMatrix, Curve, Histogram, Image, Table, Text
 
@@ -18,11 +19,13 @@ __all__ = [
     "DeliveryState",
     "Histogram",
     "Image",
+    "RecordedRun",
     "Run",
     "SetupError",
     "Table",
     "Text",
     "TrackhubError",
     "hookimpl",
+    "read",
     "start",
 ]

@@ -6,8 +6,13 @@ import sys
 
 import typer
 
+from trackhub._cli.clean import clean
+from trackhub._cli.new_plugin import new_plugin
 from trackhub._cli.plugins import plugins
+from trackhub._cli.runs import runs
+from trackhub._cli.show import show
 from trackhub._cli.sync import sync
+from trackhub._cli.verify import verify
 from trackhub._errors import TrackhubError
 from trackhub._messages import describe, say
 
@@ -18,7 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (plugins, sync):
+for command in (plugins, runs, show, sync, verify, clean, new_plugin):
     app.command()(command)
 
 

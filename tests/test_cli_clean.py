@@ -1,0 +1,262 @@
+import shutil
+import time
+from pathlib import Path
+
+import pytest
+from cli_support import cli, files_in, flip_a_byte, install_trackers, start, tampering, write, write_newer_run
+
+import trackhub
+from trackhub import _cleaning
+from trackhub.plugin import locked
+
+EVERYTHING = ("clean", "--older-than", "0")
+
+
+@pytest.fixture(autouse=True)
+def installed(tmp_path, monkeypatch):
+    return install_trackers(tmp_path / "site", monkeypatch)
+
+
+def record(id="one", trackers=("store",)):
+    with start(id, trackers=trackers) as run:
+        run.log_artifact(write("notes.txt", "x" * 1000))
+        run.log_checkpoint(write("last.pt", "y" * 2000))
+        for _ in range(10):
+            run.step({"loss": 1})
+    return run
+
+
+def snapshots(id="one"):
+    return sorted(path.name for path in Path(".trackhub", id).glob("files/*/*"))
+
+
+def test_delivered_snapshots_are_freed_and_the_run_stays_whole():
+    run = record()
+    before = files_in(".")
+    assert cli("clean", "--dry-run").lines == ["one: would free 2 snapshots (3 kB)", "Would free 3 kB."]
+    assert files_in(".") == before
+
+    assert cli("clean").lines == ["one: freed 2 snapshots (3 kB)", "Freed 3 kB."]
+    assert {path.parent.parent.name for path in before.keys() - files_in(".").keys()} == {"files"}
+    assert not list((run.dir / "files").iterdir())
+    assert cli("clean").lines == ["Freed nothing."]
+    assert cli("sync").lines == ["Nothing is pending."]
+    assert "notes.txt file 0 1 kB cleaned" in cli("show", "one").lines
+    with start(trackers=["store"]) as again:
+        again.step({"loss": 2})
+    assert len(trackhub.read("one").series("loss")) == 11
+
+
+def test_verify_still_checks_the_files_that_were_freed():
+    record()
+    cli("clean")
+    assert cli("verify", "one", "--strict").status == 0
+    with tampering() as held:
+        held["artifacts"][0][2] = "0" * 64
+    assert "different artifact notes.txt" in cli("verify", "one").lines[2]
+
+
+def test_after_force_verify_says_that_it_cannot_check_the_files():
+    record()
+    cli("clean", "--force")
+    outcome = cli("verify", "one")
+    assert outcome.status == 0
+    assert "unchecked artifact notes.txt: its snapshot was cleaned" in outcome.lines
+
+
+def test_a_tracker_chosen_later_gets_the_rest_and_is_said_to_lack_the_files():
+    record(trackers=["write-only"])
+    cli("clean")
+    assert "2 records set aside" in cli("sync", "one", "--to", "store").out
+    lines = cli("verify", "one").lines
+    assert "missing artifact notes.txt: the tracker lacks it, and its snapshot was cleaned" in lines
+    assert not any("series" in line for line in lines)
+
+
+def test_only_old_runs_are_removed(monkeypatch):
+    real_time = time.time
+    with monkeypatch.context() as past:
+        past.setattr(time, "time", lambda: real_time() - 40 * 86400)
+        record("old")
+        record("continued")
+    record("continued")
+    record("new")
+    before = files_in(".")
+    assert "old: would remove the run" in cli("clean", "--older-than", "30d", "--dry-run").out
+    assert files_in(".") == before
+    assert cli("clean", "--older-than", "30d").status == 0
+    assert sorted(path.name for path in Path(".trackhub").iterdir()) == [".gitignore", "continued", "new"]
+    assert Path("store/old.json").exists()
+
+
+def test_only_the_named_runs_are_cleaned():
+    record("a", ["write-only"])
+    record("b", ["write-only"])
+    cli("clean", "a")
+    assert (snapshots("a"), snapshots("b")) == ([], ["last.pt", "notes.txt"])
+
+
+def no_tracker():
+    record(trackers=[])
+
+
+def one_tracker_pending():
+    write("second/down", "")
+    record(trackers={"store": {}, "second": {"plugin": "store", "dir": "second"}})
+
+
+def tracker_takes_no_files():
+    record(trackers=["scalars-only"])
+
+
+def tracker_rejected_the_files():
+    record(trackers={"store": {"rejects_files": True}})
+
+
+def tracker_lost_the_run():
+    record()
+    shutil.rmtree("store")
+
+
+def tracker_is_down():
+    record()
+    write("store/down", "")
+
+
+def tracker_was_switched_off():
+    record()
+    with tampering() as held:
+        held.update(series=None, params=None, status=None, artifacts=None)
+
+
+def tracker_joined_only_earlier():
+    start(trackers=["write-only"]).finish()
+    record(trackers=[])
+
+
+def journal_is_damaged():
+    record()
+    flip_a_byte()
+
+
+def run_has_moved():
+    record(trackers=["write-only"])
+    shutil.copytree(Path(".trackhub").rename("before"), ".trackhub")
+
+
+@pytest.mark.parametrize(
+    ("prepare", "reason"),
+    [
+        (no_tracker, "it has no tracker"),
+        (one_tracker_pending, "delivery to second is pending"),
+        (tracker_takes_no_files, "not found in any tracker"),
+        (tracker_rejected_the_files, "not found in any tracker"),
+        (tracker_lost_the_run, "not found in any tracker"),
+        (tracker_is_down, "store: ConnectionError"),
+        (tracker_was_switched_off, "not found in any tracker"),
+        (tracker_joined_only_earlier, "not found in any tracker"),
+        (journal_is_damaged, "is damaged"),
+        (run_has_moved, "not found in any tracker"),
+    ],
+)
+def test_an_only_copy_stays_unless_forced(prepare, reason):
+    prepare()
+    before = files_in(".")
+    outcome = cli(*EVERYTHING)
+    assert (outcome.status, files_in(".")) == (0, before)
+    assert reason in outcome.out
+    assert "one: removed the run" in cli(*EVERYTHING, "--force").out
+    assert not Path(".trackhub/one").exists()
+
+
+def test_a_file_whose_stored_bytes_differ_stays_alone():
+    record()
+    with tampering() as held:
+        held["artifacts"][0][2] = "0" * 64
+    assert "one: kept notes.txt: not found in any tracker" in cli(*EVERYTHING).lines
+    assert snapshots() == ["notes.txt"]
+
+
+def test_a_journal_stays_if_it_has_what_no_tracker_holds():
+    record("point")
+    with tampering("point") as held:
+        held["series"]["loss"].pop()
+    with start("media", trackers=["store"]) as run:
+        run.log({"note": trackhub.Text("hello")})
+    write(record("own").dir / "my-weights.pt", "z")
+    assert {
+        "point: kept the run: no tracker holds all of it",
+        "media: kept the run: no tracker holds its rich values",
+        "own: kept the run: its folder also holds my-weights.pt",
+    } <= set(cli(*EVERYTHING).lines)
+    assert len(cli("runs", "--json").json) == 3
+
+
+def test_the_users_own_files_are_never_touched():
+    with start(trackers=["store"]) as run:
+        run.log_artifact(write("mine.bin", "x"), copy=False)
+    write(".trackhub/other/journal/diary.txt", "x")
+    cli(*EVERYTHING, "--force")
+    assert not run.dir.exists()
+    assert Path("mine.bin").exists()
+    assert Path(".trackhub/other/journal/diary.txt").exists()
+
+
+def test_not_even_force_touches_a_run_in_use():
+    delivering = record("delivering")
+    with start(trackers=["store"]) as run, locked(delivering.dir / "trackers/store/lock"):
+        run.log_artifact(write("notes.txt", "x"))
+        with run.child("trial") as child:
+            child.step({"x": 1})
+        before = files_in(".")
+        assert {
+            "one: left alone, since it is still running",
+            f"{child.id}: left alone, since its parent is still running",
+            "delivering: left alone, since it is being delivered",
+        } <= set(cli(*EVERYTHING, "--force").lines)
+        assert files_in(".") == before
+
+
+@pytest.mark.parametrize("ends", [False, True])
+def test_a_run_that_resumes_while_its_trackers_are_asked_is_left_alone(ends, monkeypatch):
+    record(trackers=["write-only"])
+    spare, resumed = _cleaning._spare, []
+
+    def resume_meanwhile(*arguments):
+        spare(*arguments)
+        resumed.append(start())
+        if ends:
+            resumed[0].finish()
+
+    monkeypatch.setattr(_cleaning, "_spare", resume_meanwhile)
+    assert "left alone" in cli(*EVERYTHING).out
+    resumed[0].finish()
+    assert (snapshots(), trackhub.read("one").status) == (["last.pt", "notes.txt"], "finished")
+
+
+def test_a_parent_stays_with_its_child():
+    with start(trackers=["store"]) as run, run.child("trial") as child:
+        child.step({"x": 1})
+    held = Path("store", f"{child.id}.json").rename("aside")
+    assert "one: kept the run: a child run stays" in cli(*EVERYTHING, "one").lines
+    held.rename(Path("store", f"{child.id}.json"))
+    cli(*EVERYTHING, "one")
+    assert cli("runs", "--json").json == []
+
+
+def test_a_run_that_cannot_be_read_is_reported_and_the_others_are_cleaned():
+    write_newer_run("newer")
+    write("outside/data", "x")
+    (record("linked").dir / "files/link").symlink_to(Path("outside").absolute())
+    record()
+    outcome = cli(*EVERYTHING, "--force")
+    assert outcome.status == 1
+    assert "Upgrade trackhub" in outcome.err
+    assert "is a link" in outcome.err
+    assert sorted(path.name for path in Path(".trackhub").iterdir()) == [".gitignore", "linked", "newer"]
+    assert Path("outside/data").exists()
+
+
+@pytest.mark.parametrize("age", ["30", "-1d", "soon", ""])
+def test_an_age_needs_a_unit(age):
+    assert cli("clean", f"--older-than={age}").is_refusal("as in 30d")

@@ -1,0 +1,273 @@
+"""Deciding what of a run can go, and removing it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+
+from trackhub._comparison import Expected
+from trackhub._cursor import stored_state
+from trackhub._errors import SetupError
+from trackhub._files import size
+from trackhub._folder import RunFolder
+from trackhub._freed import NOTE, note_freed
+from trackhub._locks import Lock
+from trackhub._messages import describe
+from trackhub._outline import CACHE, LoggedFile, Outline, Segments, outline_of
+from trackhub._read_back import Answer
+from trackhub._targets import Target, saved_targets
+from trackhub._verification import Reply, Verifier
+
+_OWN_ENTRIES = ("journal", "files", "trackers", CACHE, NOTE)
+_KINDS = {
+    "params": ("on_params", "params"),
+    "summary": ("on_summary", "summary"),
+    "media": ("on_media", "rich values"),
+}
+
+
+class _InUse(Exception):
+    """Something is working on the run. Not even force removes any of it."""
+
+
+class Cleanup(msgspec.Struct, kw_only=True):
+    """What goes of one run."""
+
+    whole_run: bool = False
+    snapshots: dict[str, str | None] = {}
+    """Their digests, by token."""
+    size: int = 0
+    kept: list[str] = []
+    """What stays although it was due, and why."""
+    in_use: str | None = None
+    error: str | None = None
+
+
+class Cleaner:
+    def __init__(self, verifier: Verifier, *, older_than: float | None, force: bool, dry_run: bool) -> None:
+        self._verifier = verifier
+        self._older_than = older_than
+        self._force = force
+        self._dry_run = dry_run
+
+    def clean(self, folders: Sequence[RunFolder]) -> Iterator[tuple[RunFolder, Cleanup]]:
+        # Children first: a parent stays for as long as one of them does.
+        ancestors = {folder.path: _ancestors(folder) for folder in folders}
+        needed: set[Path] = set()
+        for folder in sorted(folders, key=lambda each: -len(ancestors[each.path])):
+            try:
+                _check_idle(folder, ancestors[folder.path])
+                cleanup = self._clean(folder, has_children=folder.path in needed)
+            except _InUse as reason:
+                cleanup = Cleanup(in_use=str(reason))
+            except (SetupError, OSError) as error:
+                cleanup = Cleanup(error=describe(error))
+            if not cleanup.whole_run:
+                needed.update(ancestors[folder.path])
+            yield folder, cleanup
+
+    def _clean(self, folder: RunFolder, *, has_children: bool) -> Cleanup:
+        folder.refuse_links()
+        snapshots = sorted(filter(os.path.isdir, folder.path.glob("files/*")))
+        if not snapshots and self._older_than is None:
+            return Cleanup()
+        outline = outline_of(folder, cache=False)
+        is_old = self._older_than is not None and time.time() - outline.last_time >= self._older_than
+        cleanup = Cleanup(whole_run=is_old)
+        if self._force:
+            cleanup.snapshots = dict.fromkeys(path.name for path in snapshots)
+        elif snapshots or is_old:
+            _spare(cleanup, _Evidence(folder, outline, self._verifier), snapshots, has_children)
+        doomed = [path for path in snapshots if path.name in cleanup.snapshots]
+        cleanup.size = size(folder.path) if cleanup.whole_run else sum(map(size, doomed))
+        if not self._dry_run and (cleanup.whole_run or doomed):
+            with _undisturbed(folder, outline.segments):
+                _remove(folder, cleanup)
+        return cleanup
+
+
+def _ancestors(folder: RunFolder) -> list[Path]:
+    paths = []
+    with contextlib.suppress(SetupError, OSError):
+        identity = folder.newest()[1]
+        while identity.parent:
+            identity = identity.parent
+            paths.append(folder.path.with_name(identity.id))
+    return paths
+
+
+def _check_idle(folder: RunFolder, ancestors: Sequence[Path]) -> None:
+    if folder.is_live():
+        raise _InUse("it is still running")
+    if any(RunFolder(path).is_live() for path in ancestors):
+        raise _InUse("its parent is still running")
+    if any(lock.is_held() for lock in _tracker_locks(folder)):
+        raise _InUse("it is being delivered")
+
+
+def _spare(cleanup: Cleanup, evidence: _Evidence, snapshots: list[Path], has_children: bool) -> None:
+    if reason := evidence.reason_to_keep_all():
+        cleanup.whole_run, cleanup.kept = False, [f"everything: {reason}"]
+        return
+    logged_as: dict[str, list[LoggedFile]] = {}
+    for logged in evidence.outline.files.values():
+        logged_as.setdefault(logged.file.token, []).append(logged)
+    unstored = []
+    for path in snapshots:
+        versions = logged_as.get(path.name, [])
+        if path.suffix == ".discarded" or any(map(evidence.is_stored, versions)):
+            cleanup.snapshots[path.name] = evidence.digest_of(path.name)
+        else:
+            unstored.append(versions[0].label if versions else f"files/{path.name}")
+    if unstored:
+        names = ", ".join(unstored[:3]) + (f" and {len(unstored) - 3} more" if unstored[3:] else "")
+        cleanup.kept.append(f"{names}: not found in any tracker{evidence.errors()}")
+    if cleanup.whole_run:
+        reason = "it has the only copy of a file" if unstored else evidence.reason_to_keep_journal()
+        if reason := reason or ("a child run stays" if has_children else None):
+            cleanup.whole_run = False
+            cleanup.kept.append(f"the run: {reason}")
+
+
+class _Evidence:
+    """What a run's trackers hold. Each is asked at most once, and only if those before it leave a doubt.
+
+    A receipt from the time of delivery is not enough where the tracker can be asked: its store may be gone.
+    """
+
+    def __init__(self, folder: RunFolder, outline: Outline, verifier: Verifier) -> None:
+        self.outline = outline
+        self._folder = folder
+        self._verifier = verifier
+        self._troubles = list(outline.damage)
+        self._targets = saved_targets(folder, self._troubles.append)
+        self._replies: dict[str, Reply] = {}
+
+    def reason_to_keep_all(self) -> str | None:
+        if self._troubles:
+            return self._troubles[0].rstrip(".")
+        if not self._targets:
+            return "it has no tracker, so this is its only copy"
+        pending = [
+            each.name for each in self._targets if stored_state(self._folder, each).state != "delivered"
+        ]
+        return f"delivery to {', '.join(pending)} is pending" if pending else None
+
+    def is_stored(self, logged: LoggedFile) -> bool:
+        return any(self._holds_file(target, logged) for target in self._targets)
+
+    def digest_of(self, token: str) -> str | None:
+        return self._expected.digests.get(token)
+
+    def reason_to_keep_journal(self) -> str | None:
+        for path in sorted(self._folder.path.iterdir()):
+            if path.name not in _OWN_ENTRIES and not (path.suffix == ".lock" and not size(path)):
+                return f"its folder also holds {path.name}"
+        needs = dict(_KINDS[kind] for kind in _KINDS if kind in self.outline.kinds)
+        if self.outline.sketches:
+            needs["on_scalars"] = "scalars"
+        held_at_all = False
+        for target in self._targets:
+            if self._holds_run(target) and (hooks := self._reply(target).hooks):
+                held_at_all = True
+                needs = {hook: what for hook, what in needs.items() if not hooks.has(hook)}
+                if not needs:
+                    return None
+        if held_at_all:
+            return f"no tracker holds its {' or '.join(needs.values())}{self.errors()}"
+        return f"no tracker holds all of it{self.errors()}"
+
+    def errors(self) -> str:
+        errors = [f"{name}: {each.answer.error}" for name, each in self._replies.items() if each.answer.error]
+        return f" ({'; '.join(errors)})" if errors else ""
+
+    @cached_property
+    def _expected(self) -> Expected:
+        return Expected(self._folder, self.outline)
+
+    def _reply(self, target: Target) -> Reply:
+        if target.name not in self._replies:
+            self._replies[target.name] = self._verifier.ask(self._folder, target, self._expected)
+        return self._replies[target.name]
+
+    def _has_receipt(self, target: Target, attempt: int) -> bool:
+        """Whether the tracker took every record up to `attempt`, and has not since said that it lacks the run."""
+        if target.last_attempt < attempt or stored_state(self._folder, target).rejected:
+            return False
+        answer, hooks = self._reply(target).answer, self._reply(target).hooks
+        if hooks and hooks.has("on_read_back") and answer == Answer():
+            return False  # This is how a tracker answers that was switched off, and stored nothing.
+        # The receipt that comes with a moved run is about a place that this machine may never see.
+        vouched = target.fingerprint == self._folder.fingerprint() or answer.series is not None
+        return vouched and answer.has_run and not answer.error
+
+    def _holds_file(self, target: Target, logged: LoggedFile) -> bool:
+        reply = self._reply(target)
+        if not (reply.hooks and reply.hooks.has("on_artifact")):
+            return False
+        if reply.answer.artifacts is not None:
+            held = {(name, slot): digest for name, slot, digest in reply.answer.artifacts}
+            if logged.key not in held:
+                return False
+            if held[logged.key] and self._expected.newest_files[logged.key] is logged:
+                with contextlib.suppress(OSError):
+                    return held[logged.key] == self._expected.digest_of(logged.file)
+                return False
+        return self._has_receipt(target, logged.attempt)
+
+    def _holds_run(self, target: Target) -> bool:
+        if not self._has_receipt(target, self.outline.attempt):
+            return False
+        answer = msgspec.structs.replace(self._reply(target).answer, artifacts=None)
+        return all(finding.kind in ("extra", "unchecked") for finding in self._expected.compare(answer))
+
+
+def _remove(folder: RunFolder, cleanup: Cleanup) -> None:
+    if cleanup.whole_run:
+        # The journal goes first and at once, so that a crash leaves no part of a run to be delivered.
+        (folder.path / "journal").rename(folder.path / "journal.discarded")
+        shutil.rmtree(folder.path.resolve())
+        return
+    gone = {}
+    try:
+        for token, digest in cleanup.snapshots.items():
+            path = folder.path / "files" / token
+            # Renamed first, so that a later delivery finds all of a folder or none of it.
+            doomed = path.rename(path.with_suffix(".discarded"))
+            gone[token] = digest
+            shutil.rmtree(doomed)
+    finally:
+        # Last, since on a full disk there was no room for it before.
+        note_freed(folder, gone)
+
+
+@contextlib.contextmanager
+def _undisturbed(folder: RunFolder, segments: Segments) -> Iterator[None]:
+    """Keep trainers out by owning an empty attempt, and deliveries by holding their locks."""
+    with contextlib.ExitStack() as stack:
+        try:
+            attempt, ownership, writer = folder.begin_attempt(lambda _: None)
+        except SetupError:
+            raise _InUse("it is running again") from None
+        writer.abandon()
+        stack.callback(ownership.release)
+        if attempt > 1:
+            stack.callback(folder.remove_attempt, attempt)
+        if {number: sizes for number, sizes in folder.segments().items() if number != attempt} != segments:
+            raise _InUse("it has been added to meanwhile")
+        for lock in _tracker_locks(folder):
+            if not lock.acquire(patience=0.2):
+                raise _InUse("it is being delivered")
+            stack.callback(lock.release)
+        yield
+
+
+def _tracker_locks(folder: RunFolder) -> list[Lock]:
+    return [Lock(path / "lock") for path in folder.path.glob("trackers/*") if os.path.isdir(path)]

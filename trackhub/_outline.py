@@ -1,0 +1,238 @@
+"""What a journal adds up to. It is cached in the run's folder, and a live run's is extended, not rebuilt."""
+
+from __future__ import annotations
+
+import contextlib
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+import msgspec
+
+from trackhub._artifacts import StoredFile
+from trackhub._data import RecordId, Status
+from trackhub._dispatch import AttemptSoFar, Dispatcher, RunSoFar
+from trackhub._errors import SetupError
+from trackhub._files import write_atomically
+from trackhub._folder import RunFolder, source_name
+from trackhub._info import Identity
+from trackhub._journal import Record
+from trackhub._names import flatten
+from trackhub._series import Chunk, Sketch, chunks
+
+CACHE = "outline.cache"
+# Raise it with any change to `Outline`.
+_CACHE_FORMAT = 1
+_WORTH_CACHING_BYTES = 8_000
+
+Segments = dict[int, dict[str, int]]
+
+
+class LoggedFile(msgspec.Struct, frozen=True):
+    id: RecordId
+    attempt: int
+    slot: str | None
+    file: StoredFile
+
+    @property
+    def key(self) -> tuple[str, str | None]:
+        return self.file.name, self.slot
+
+    @property
+    def label(self) -> str:
+        return label(self.key)
+
+
+def label(key: tuple[str, str | None]) -> str:
+    return f"{key[0]} ({key[1]})" if key[1] else key[0]
+
+
+class Outline(msgspec.Struct, kw_only=True):
+    identity: Identity
+    status: Status | Literal["running"] = "killed"
+    last_time: float = 0.0
+    so_far: RunSoFar = msgspec.field(default_factory=RunSoFar)
+    sketches: dict[str, Sketch] = {}
+    """Of each series, without the points that a rewind put out of date."""
+    files: dict[str, LoggedFile] = {}
+    """Oldest first: every artifact, and the newest checkpoint in each slot."""
+    rewinds: list[int] = []
+    kinds: set[str] = set()
+    """Those of the records other than scalars."""
+    param_keys: set[str] = set()
+    """Flattened, with those that a later value has replaced."""
+    elsewhere_until: int | None = None
+    """The step up to which attempts ran whose journal is on another machine."""
+    damage: list[str] = []
+    segments: Segments = {}
+    """As far as they were read."""
+
+    attempt: int = 0
+    attempt_so_far: AttemptSoFar = msgspec.field(default_factory=AttemptSoFar)
+    offsets: dict[str, int] = {}
+    ending: Status | None = None
+    furthest_step: int = 0
+
+    @property
+    def step(self) -> int:
+        return max((sketch.last[0] for sketch in self.sketches.values()), default=0)
+
+    def scalars(self, folder: RunFolder) -> Iterator[Chunk]:
+        """Stream the points that this outline was made from."""
+        records = (
+            entry.record
+            for sizes in self.segments.values()
+            for entry in folder.read(sizes, {}, lambda _: None)
+        )
+        return chunks(records, self.rewinds)
+
+
+def outline_of(folder: RunFolder, *, cache: bool = True, last_attempt: int | None = None) -> Outline:
+    """Raises `SetupError` for a folder that holds no run that this release can read."""
+    # Asked before reading: the owner may write its last records and let go at any moment.
+    live = folder.is_live(last_attempt)
+    segments = folder.segments()
+    if last_attempt is not None:
+        cache, segments = False, {number: segments[number] for number in segments if number <= last_attempt}
+    outline = _cached(folder, segments) if cache else None
+    reader = _Reader(folder, outline or Outline(identity=folder.newest()[1]))
+    outline = reader.outline
+    if outline.segments != segments:
+        try:
+            reader.extend(segments)
+        except (TypeError, OverflowError) as error:
+            raise SetupError(f"{folder.path} holds a record that cannot be read ({error}).") from None
+        if cache and sum(sum(sizes.values()) for sizes in segments.values()) > _WORTH_CACHING_BYTES:
+            _store(folder, outline)
+    # After storing, since a live attempt will go on.
+    reader.end_attempt()
+    outline.status = outline.ending or ("running" if live else "killed")
+    return outline
+
+
+class _Reader:
+    """Stands in for a tracker, so that params, summary and files are just those that trackers get."""
+
+    def __init__(self, folder: RunFolder, outline: Outline) -> None:
+        self.outline = outline
+        self._folder = folder
+        self._file: StoredFile | None = None
+        self._dispatcher = Dispatcher(self, outline.so_far, outline.attempt_so_far)
+
+    def extend(self, segments: Segments) -> None:
+        outline = self.outline
+        known_rewinds = len(outline.rewinds)
+        self._sketch(chunks(self._unread(segments), ()))
+        outline.segments = segments
+        if len(outline.rewinds) > known_rewinds:
+            # A sketch cannot forget a point, and the rewinds were not known beforehand.
+            outline.sketches = {}
+            self._sketch(outline.scalars(self._folder))
+
+    def end_attempt(self) -> None:
+        self._dispatcher.end("killed", self.outline.last_time)
+
+    def _sketch(self, scalars: Iterator[Chunk]) -> None:
+        for chunk in scalars:
+            if not chunk.out_of_date:
+                self.outline.sketches.setdefault(chunk.name, Sketch()).add(chunk.steps, chunk.values)
+
+    def _unread(self, segments: Segments) -> Iterator[Record]:
+        outline = self.outline
+        for number, sizes in segments.items():
+            if number < outline.attempt or (number > outline.attempt and not self._begin(number, sizes)):
+                continue
+            record = None
+            for record, segment, start, end in self._folder.read(sizes, dict(outline.offsets), self.warn):
+                if record.kind not in ("step", "log"):
+                    self._follow(RecordId(source_name(outline.identity, segment), start), record)
+                if record.step > outline.furthest_step:
+                    outline.furthest_step = record.step
+                outline.offsets[segment] = end
+                yield record
+            outline.last_time = record.time if record else outline.last_time
+
+    def _begin(self, number: int, sizes: dict[str, int]) -> bool:
+        outline = self.outline
+        identity = self._folder.identity(number)
+        if not identity:
+            if not next(self._folder.read(sizes, {}, self.warn), None):
+                return False
+            self.warn(f"Both copies of the head of attempt {number} in {self._folder.path} are damaged.")
+        elif not outline.attempt and identity.started > identity.created:
+            outline.elsewhere_until = 0
+        self.end_attempt()
+        outline.identity = identity or outline.identity
+        outline.attempt, outline.attempt_so_far = number, AttemptSoFar()
+        outline.offsets, outline.ending = {}, None
+        self._dispatcher = Dispatcher(self, outline.so_far, outline.attempt_so_far)
+        return True
+
+    def _follow(self, id: RecordId, record: Record) -> None:
+        outline = self.outline
+        outline.kinds.add(record.kind)
+        if record.kind == "end":
+            status = record.body.get("status")
+            outline.ending = status if status in get_args(Status) else "failed"
+        elif record.kind == "params":
+            outline.param_keys.update(flatten(record.body))
+        elif record.kind == "rewind":
+            outline.rewinds.append(record.step)
+            # A fork, too, begins at a step that it has not reached, but its trackers hold nothing before.
+            if record.step > outline.furthest_step and outline.identity.started > outline.identity.created:
+                outline.elsewhere_until = record.step
+        self._dispatcher.feed(id, record)
+
+    # What the dispatcher calls
+
+    def has(self, hook: str) -> bool:
+        return hook == "on_artifact"
+
+    def open_file(self, file: StoredFile, replaceable: bool) -> contextlib.nullcontext[Path | None]:
+        self._file = file
+        return contextlib.nullcontext(self._folder.path)
+
+    def call(self, hook: str, **arguments: Any) -> None:
+        assert self._file
+        artifact, files = arguments["artifact"], self.outline.files
+        key = f"{artifact.slot}/{artifact.name}" if artifact.slot else self._file.token
+        files.pop(key, None)
+        files[key] = LoggedFile(artifact.id, self.outline.attempt, artifact.slot, self._file)
+
+    def warn(self, message: str) -> None:
+        if message not in self.outline.damage:
+            self.outline.damage.append(message)
+
+
+def _seal(folder: RunFolder, data: bytes) -> bytes:
+    # With the fingerprint, a cache that came with a stranger's folder is never believed.
+    return f"{_CACHE_FORMAT}:{zlib.crc32(data):08x}:{folder.fingerprint()!a}".encode()
+
+
+def _cached(folder: RunFolder, segments: Segments) -> Outline | None:
+    path = folder.path / CACHE
+    try:
+        seal, _, data = (path.read_bytes() if path.is_file() else b"").partition(b"\n")
+        outline = msgspec.msgpack.decode(data, type=Outline) if seal == _seal(folder, data) else None
+    except (OSError, msgspec.DecodeError):
+        return None
+    return outline if outline and _only_grew(outline, segments) else None
+
+
+def _only_grew(outline: Outline, segments: Segments) -> bool:
+    """Whether all that is new lies after what was read."""
+    for number in outline.segments.keys() | segments.keys():
+        before, now = outline.segments.get(number, {}), segments.get(number, {})
+        if number < outline.attempt and before != now:
+            return False
+        if any(now.get(name, -1) < size for name, size in before.items()):
+            return False
+    return True
+
+
+def _store(folder: RunFolder, outline: Outline) -> None:
+    # A path in a message about damage need not be UTF-8.
+    with contextlib.suppress(OSError, UnicodeError):
+        data = msgspec.msgpack.encode(outline)
+        write_atomically(folder.path / CACHE, _seal(folder, data) + b"\n" + data)

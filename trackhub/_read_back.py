@@ -1,0 +1,149 @@
+"""Calling `on_read_back`, in a process of its own: an SDK may hang, print or exit."""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import importlib
+import os
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+from array import array
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from trackhub._data import ReadBack
+from trackhub._discovery import Installed
+from trackhub._files import write_atomically
+from trackhub._info import Identity, RunInfo
+from trackhub._messages import describe
+from trackhub._params import text_of
+from trackhub._targets import Plan
+
+_SHUTDOWN_SECONDS = 5
+_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[2:]; from trackhub._read_back import serve; serve()"
+
+
+class Question(msgspec.Struct):
+    folder: bytes
+    plan: Plan
+    identity: Identity
+    state: dict[str, Any]
+
+
+class Answer(msgspec.Struct, kw_only=True):
+    """A `ReadBack`, packed for the way between processes."""
+
+    error: str | None = None
+    has_run: bool = True
+    series: dict[str, tuple[bytes, bytes]] | None = None
+    """Steps as 64-bit integers, and values as doubles."""
+    params: dict[str, Any] | None = None
+    status: str | None = None
+    artifacts: list[tuple[str, str | None, str | None]] | None = None
+    limits: frozenset[str] = frozenset()
+
+
+class Readers(contextlib.AbstractContextManager["Readers"]):
+    """One process per plugin, kept from run to run, since an SDK takes seconds to import."""
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        self._scratch = tempfile.TemporaryDirectory(prefix="trackhub-")
+        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._silent: set[tuple[str, str]] = set()
+
+    def ask(self, question: Question) -> Answer:
+        target = question.plan.target
+        plugin, mailbox = target.choice.plugin, Path(self._scratch.name, "mailbox")
+        late = Answer(error=f"it did not answer within {self._timeout:g} s (see --timeout)")
+        if (plugin, target.location) in self._silent:
+            return late
+        mailbox.write_bytes(msgspec.msgpack.encode(question))
+        process = self._processes[plugin] = self._processes.get(plugin) or _start(mailbox)
+        assert process.stdin and process.stdout
+        with contextlib.suppress(BrokenPipeError):
+            process.stdin.write(b"?")
+        answered = select.select([process.stdout], [], [], self._timeout)[0]
+        if answered and process.stdout.read(1):
+            return msgspec.msgpack.decode(mailbox.read_bytes(), type=Answer)
+        _end(self._processes.pop(plugin), patience=_SHUTDOWN_SECONDS if answered else 0)
+        if answered:
+            return Answer(error=f"the process that read it ended with status {process.returncode}")
+        self._silent.add((plugin, target.location))
+        return late
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        for process in self._processes.values():
+            _end(process, patience=0 if kind else _SHUTDOWN_SECONDS)
+        self._scratch.cleanup()
+
+
+def _start(mailbox: Path) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [sys.executable, "-c", _BOOTSTRAP, str(mailbox), *map(os.path.abspath, sys.path)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        bufsize=0,
+        env=os.environ | {"TRACKHUB_WORKER": "1"},
+        start_new_session=True,
+    )
+
+
+def _end(process: subprocess.Popen[bytes], *, patience: float) -> None:
+    assert process.stdin
+    with process:
+        process.stdin.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(patience)
+        # The group has whatever the SDK left running.
+        with contextlib.suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+def serve() -> None:
+    mailbox, inbox, outbox = Path(sys.argv[1]), os.dup(0), os.dup(1)
+    nothing = os.open(os.devnull, os.O_RDWR)
+    os.dup2(nothing, 0)
+    os.dup2(nothing, 1)
+    installed = Installed()
+    while os.read(inbox, 1):
+        try:
+            question = msgspec.msgpack.decode(mailbox.read_bytes(), type=Question)
+            answer = msgspec.msgpack.encode(_answer(question, installed), enc_hook=str)
+            msgspec.msgpack.decode(answer, type=Answer)
+        except (Exception, SystemExit) as error:
+            answer = msgspec.msgpack.encode(Answer(error=text_of(describe(error))))
+        write_atomically(mailbox, answer)
+        os.write(outbox, b"!")
+    faulthandler.dump_traceback_later(_SHUTDOWN_SECONDS, exit=True)
+
+
+def _answer(question: Question, installed: Installed) -> Answer:
+    plugin = installed.get(question.plan.target.choice.plugin)
+    for module in () if plugin.problem else plugin.requires:
+        importlib.import_module(module)
+    run = RunInfo(question.identity, Path(os.fsdecode(question.folder)), question.state, lambda _: None)
+    held: ReadBack | None = plugin.build(question.plan.options).call("on_read_back", run=run)
+    if held is None:
+        return Answer(has_run=False)
+    answer = Answer(status=held.status, limits=frozenset(held.limits))
+    if held.series is not None:
+        answer.series = {
+            name: (
+                array("q", (step for step, _ in points)).tobytes(),
+                array("d", (value for _, value in points)).tobytes(),
+            )
+            for name, points in held.series.items()
+        }
+    if held.params is not None:
+        answer.params = dict(held.params)
+    if held.artifacts is not None:
+        answer.artifacts = [(name, slot, digest) for (name, slot), digest in held.artifacts.items()]
+    return answer

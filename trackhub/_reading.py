@@ -1,0 +1,151 @@
+"""`read()`: a recorded run, from its journal alone."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from operator import itemgetter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import msgspec
+
+from trackhub import _settings
+from trackhub._data import Artifact, Status
+from trackhub._folder import RunFolder
+from trackhub._messages import suggest, warn
+
+if TYPE_CHECKING:
+    import pandas
+
+    from trackhub._outline import Outline
+
+
+def read(run: str | os.PathLike[str], *, dir: str | os.PathLike[str] | None = None) -> RecordedRun:
+    """Read a run as it is now. It may still be training, and no tracker is needed.
+
+    Args:
+        run: Its id, its name or its folder.
+        dir: Where the journals are; by default `./.trackhub`.
+
+    Raises:
+        SetupError: If there is no such run, several have the name, or a newer trackhub wrote it.
+    """
+    from trackhub._lookup import find_run
+    from trackhub._outline import outline_of
+
+    folder = find_run(_settings.load(dir=dir).dir, os.fspath(run))
+    outline = outline_of(folder)
+    for message in outline.damage:
+        warn(message)
+    return RecordedRun(folder, outline)
+
+
+class RecordedRun:
+    """A run as it was when `trackhub.read()` made this object."""
+
+    def __init__(self, folder: RunFolder, outline: Outline) -> None:
+        self._folder = folder
+        self._outline = outline
+
+    @property
+    def id(self) -> str:
+        return self._outline.identity.id
+
+    @property
+    def project(self) -> str:
+        return self._outline.identity.project
+
+    @property
+    def name(self) -> str:
+        return self._outline.identity.name
+
+    @property
+    def group(self) -> str | None:
+        return self._outline.identity.group
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return self._outline.identity.tags
+
+    @property
+    def created(self) -> float:
+        """When the run's first attempt started, in Unix seconds."""
+        return self._outline.identity.created
+
+    @property
+    def dir(self) -> Path:
+        """The run's folder, which holds its journal."""
+        return self._folder.path
+
+    @property
+    def status(self) -> Status | Literal["running"]:
+        """That of the last attempt. One whose process died without a word is "killed"."""
+        return self._outline.status
+
+    @property
+    def params(self) -> Mapping[str, Any]:
+        """Nested as logged, with the newest value of each key."""
+        return self._outline.so_far.params
+
+    @property
+    def summary(self) -> Mapping[str, float | str]:
+        return self._outline.so_far.summary
+
+    @property
+    def series_names(self) -> Sequence[str]:
+        return tuple(self._outline.sketches)
+
+    @property
+    def artifacts(self) -> Sequence[Artifact]:
+        """Every artifact, and the newest checkpoint in each slot, oldest first.
+
+        A `path` is gone once `trackhub clean` has freed it, or a live run has replaced that checkpoint.
+        """
+        artifacts, taken = [], set()
+        for logged in reversed(self._outline.files.values()):
+            file = logged.file
+            at_home = file.fingerprint == self._folder.fingerprint()
+            file = msgspec.structs.replace(
+                file,
+                original=file.original if at_home else None,
+                aliases=tuple(alias for alias in file.aliases if (file.name, alias) not in taken),
+            )
+            taken |= {(file.name, alias) for alias in file.aliases}
+            artifacts.append(file.as_artifact(logged.id, file.path_in(self.dir), logged.slot))
+        return tuple(reversed(artifacts))
+
+    def series(self, name: str) -> list[tuple[int, float]]:
+        """Return a series' (step, value) pairs by rising step, without those that a rewind put out of date.
+
+        Each call reads the journal. Raises `KeyError` for a name that is not in `series_names`.
+        """
+        steps, values = self._columns([name])[name]
+        return sorted(zip(steps, values, strict=True), key=itemgetter(0))
+
+    def dataframe(self, *names: str) -> pandas.DataFrame:
+        """Return these series, by default all, with a row per step. It needs pandas.
+
+        Of several values at one step, the last is taken.
+        """
+        import pandas
+
+        columns = {}
+        for name, (steps, values) in self._columns(names or self.series_names).items():
+            column = pandas.Series(values, index=steps)
+            columns[name] = column[~column.index.duplicated(keep="last")]
+        return pandas.DataFrame(columns).sort_index().rename_axis("step")
+
+    def __repr__(self) -> str:
+        return f"<RecordedRun {self.project}/{self.name} id={self.id} {self.status}>"
+
+    def _columns(self, names: Sequence[str]) -> dict[str, tuple[list[int], list[float]]]:
+        for name in names:
+            if name not in self._outline.sketches:
+                raise KeyError(f"The run has no series {name!r}. {suggest(name, self.series_names)}")
+        columns: dict[str, tuple[list[int], list[float]]] = {name: ([], []) for name in names}
+        for chunk in self._outline.scalars(self._folder):
+            if chunk.name in columns and not chunk.out_of_date:
+                columns[chunk.name][0].extend(chunk.steps)
+                columns[chunk.name][1].extend(chunk.values)
+        return columns

@@ -1,0 +1,123 @@
+"""The scalars of a journal, column by column, and a sketch of each series that stays small however long it is."""
+
+from __future__ import annotations
+
+import math
+from array import array
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import msgspec
+
+from trackhub._journal import Record
+
+Point = tuple[int, int | float]
+
+_CHUNK_VALUES = 50_000
+_MOST_BUCKETS = 256
+
+
+class Chunk(NamedTuple):
+    """Some points of one series, in the order logged."""
+
+    name: str
+    steps: list[int]
+    values: list[float]
+    out_of_date: bool
+
+
+def chunks(records: Iterable[Record], rewinds: Sequence[int]) -> Iterator[Chunk]:
+    """Regroup rows by series. `rewinds` has the step of each rewind among `records`."""
+    columns: dict[str, list[Any]] = defaultdict(list)
+    count = 0
+    for record in records:
+        if record.kind in ("step", "log"):
+            step = record.step
+            for name, value in record.body.items():
+                columns[name] += (step, value)
+            count += len(record.body)
+        if count > _CHUNK_VALUES or record.kind == "rewind":
+            yield from _split(columns, rewinds)
+            columns, count = defaultdict(list), 0
+            if record.kind == "rewind":
+                rewinds = rewinds[1:]
+    yield from _split(columns, rewinds)
+
+
+def _split(columns: dict[str, list[Any]], rewinds_ahead: Sequence[int]) -> Iterator[Chunk]:
+    limit = min(rewinds_ahead, default=math.inf)
+    for name, column in columns.items():
+        steps, values = column[::2], column[1::2]
+        if max(steps) <= limit:
+            yield Chunk(name, steps, values, False)
+            continue
+        for out_of_date in (False, True):
+            chosen = [(step > limit) == out_of_date for step in steps]
+            if any(chosen):
+                yield Chunk(name, list(compress(steps, chosen)), list(compress(values, chosen)), out_of_date)
+
+
+class Sketch(msgspec.Struct):
+    count: int = 0
+    last: Point = (-1, math.nan)
+    """At the highest step."""
+    lowest: Point | None = None
+    """Of the finite values, as is `highest`."""
+    highest: Point | None = None
+    not_finite: int = 0
+    bucket_width: int = 1
+    buckets: bytes = b""
+    """Doubles: the count, mean step and mean value of each stretch of steps. They are packed since a listing
+    loads thousands of sketches and draws none."""
+
+    def add(self, steps: list[int], values: list[float]) -> None:
+        if steps != sorted(steps):
+            ordered = sorted(zip(steps, values, strict=True), key=itemgetter(0))
+            steps, values = [step for step, _ in ordered], [value for _, value in ordered]
+        self.count += len(steps)
+        if steps[-1] >= self.last[0]:
+            self.last = (steps[-1], values[-1])
+        finite = list(map(math.isfinite, values))
+        if not all(finite):
+            self.not_finite += finite.count(False)
+            steps, values = list(compress(steps, finite)), list(compress(values, finite))
+        if not steps:
+            return
+        low, high = min(values), max(values)
+        if not self.lowest or low < self.lowest[1]:
+            self.lowest = (steps[values.index(low)], low)
+        if not self.highest or high > self.highest[1]:
+            self.highest = (steps[values.index(high)], high)
+        self._fill_buckets(steps, values)
+
+    def curve(self) -> list[tuple[float, float]]:
+        """A few hundred points at most, each the mean of a stretch of steps."""
+        return sorted((step, value) for _, step, value in self._unpacked())
+
+    def _unpacked(self) -> list[tuple[float, ...]]:
+        numbers = array("d", self.buckets)
+        return [tuple(numbers[start : start + 3]) for start in range(0, len(numbers), 3)]
+
+    def _fill_buckets(self, steps: list[int], values: list[float]) -> None:
+        parts = self._unpacked()
+        known = [steps[0], steps[-1], *(step for _, step, _ in parts)]
+        while (max(known) - min(known)) / self.bucket_width > _MOST_BUCKETS:
+            self.bucket_width *= 2
+        width, start = self.bucket_width, 0
+        while start < len(steps):
+            end = bisect_left(steps, (steps[start] // width + 1) * width, start)
+            size = end - start
+            parts.append((size, sum(steps[start:end]) / size, sum(values[start:end]) / size))
+            start = end
+        merged: dict[float, tuple[float, ...]] = {}
+        for count, step, value in parts:
+            if earlier := merged.get(number := step // width):
+                count += earlier[0]
+                step += (earlier[1] - step) * earlier[0] / count
+                value += (earlier[2] - value) * earlier[0] / count
+            merged[number] = (count, step, value)
+        self.buckets = array("d", [number for bucket in merged.values() for number in bucket]).tobytes()

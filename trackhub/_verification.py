@@ -1,0 +1,120 @@
+"""Reading a run back from its trackers."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import msgspec
+
+from trackhub._comparison import Expected, Finding, Part
+from trackhub._cursor import Cursor, stored_state
+from trackhub._discovery import Installed
+from trackhub._errors import SetupError
+from trackhub._folder import RunFolder
+from trackhub._hooks import Hooks
+from trackhub._outline import outline_of
+from trackhub._read_back import Answer, Question, Readers
+from trackhub._settings import Settings
+from trackhub._sync import Sync
+from trackhub._targets import Target, saved_targets
+
+_PARTS: tuple[Part, ...] = ("series", "params", "status", "artifacts")
+
+
+class Verdict(msgspec.Struct):
+    tracker: str
+    findings: list[Finding]
+    compared: dict[Part, int] = {}
+    """How much the journal has of each part that the tracker could tell about."""
+
+    @property
+    def result(self) -> str:
+        if any(finding.kind != "unchecked" for finding in self.findings):
+            return "differs"
+        if not self.compared:
+            return "unchecked"
+        return "partly checked" if self.findings else "matches"
+
+
+class Reply(msgspec.Struct):
+    answer: Answer
+    hooks: Hooks | None = None
+    """None if the plugin cannot be built here."""
+
+
+class Verifier:
+    def __init__(self, settings: Settings, readers: Readers) -> None:
+        self._sync = Sync(settings)
+        self._installed = Installed()
+        self._readers = readers
+
+    def verify(self, folder: RunFolder) -> list[Verdict]:
+        """One verdict per tracker, after one for the journal itself if that is not sound."""
+        folder.refuse_links()
+        last, _ = folder.newest()
+        troubles: list[str] = []
+        targets = saved_targets(folder, troubles.append)
+        if folder.is_live():
+            finding = Finding("unchecked", "run", None, "it is still running")
+            return [Verdict(target.name, [finding]) for target in targets]
+        expected = {
+            attempt: Expected(folder, outline_of(folder, last_attempt=attempt))
+            for attempt in {last, *(target.last_attempt for target in targets)}
+        }
+        troubles += expected[last].outline.damage
+        verdicts = [Verdict("journal", [Finding("unchecked", "run", None, each) for each in troubles])]
+        for target in targets:
+            verdict = self._verdict(folder, target, expected[target.last_attempt])
+            if target.last_attempt < expected[last].outline.attempt:
+                detail = f"later attempts did not use this tracker; sync --to {target.name} would send them"
+                verdict.findings.append(Finding("unchecked", "run", None, detail))
+            verdicts.append(verdict)
+        return verdicts if troubles else verdicts[1:]
+
+    def ask(self, folder: RunFolder, target: Target, expected: Expected) -> Reply:
+        """A tracker without the hook gives an answer that tells nothing."""
+        try:
+            plan = self._sync.plan_for(folder, target, store=False)
+            hooks = self._installed.get(plan.target.choice.plugin).build(plan.options)
+        except SetupError as error:
+            return Reply(Answer(error=str(error)))
+        if not hooks.has("on_read_back"):
+            return Reply(Answer(), hooks)
+        state = Cursor.load(folder, plan.target).state or _renamed(Cursor.load(folder, target).state)
+        question = Question(os.fsencode(folder.path), plan, expected.outline.identity, state)
+        return Reply(self._readers.ask(question), hooks)
+
+    def _verdict(self, folder: RunFolder, target: Target, expected: Expected) -> Verdict:
+        reply = self.ask(folder, target, expected)
+        answer, verdict = reply.answer, Verdict(target.name, [])
+        if answer.error:
+            verdict.findings = [Finding("unchecked", "run", None, answer.error)]
+        elif reply.hooks and not reply.hooks.has("on_read_back"):
+            verdict.findings = [Finding("unchecked", "run", None, "its plugin has no on_read_back hook")]
+        elif not answer.has_run:
+            moved = target.fingerprint != folder.fingerprint()
+            where = "as it is set up here" if moved else target.location and f"at {target.location}"
+            verdict.findings = [
+                Finding("missing", "run", None, f"the tracker has no such run {where}".strip())
+            ]
+        else:
+            verdict.findings = list(expected.compare(answer))
+            verdict.compared = {
+                part: expected.count(part) for part in _PARTS if getattr(answer, part) is not None
+            }
+        delivery = stored_state(folder, target)
+        # The cursor alone may be lost, which matters little if the tracker is seen to hold everything.
+        if verdict.findings and delivery.state != "delivered":
+            verdict.findings.append(Finding("missing", "run", None, "delivery is pending; run trackhub sync"))
+        if delivery.rejected:
+            detail = f"{delivery.rejected:,} of its records were set aside during delivery"
+            # Where everything was compared, what is really lacking has been named above.
+            all_seen = len(verdict.compared) == len(_PARTS) and "media" not in expected.outline.kinds
+            verdict.findings.append(Finding("unchecked" if all_seen else "missing", "run", None, detail))
+        return verdict
+
+
+def _renamed(state: dict[str, Any]) -> dict[str, Any]:
+    """A moved run's state is a stranger's, and may hold paths. What `NameMap` keeps there is harmless."""
+    return {key: value for key, value in state.items() if key == "renamed"}
