@@ -61,7 +61,7 @@ def test_charts_tables_and_text(place):
         "weights": trackhub.Histogram([1, 2, 2, 3], bins=2),
         "confusion": trackhub.ConfusionMatrix([0, 1, 1], [0, 1, 0], labels=["cat", "dog"]),
         "pr": trackhub.Curve([0, 1], [1, 0.5], x_label="recall", y_label="precision"),
-        "samples": trackhub.Table([["<i>é", 0.5], ["b", math.nan]], columns=["text", "score"]),
+        "samples": trackhub.Table([["<i>é", 0.5], ["b", math.nan]], columns=["text", "val.score"]),
         "note": trackhub.Text("# é <script>"),
     }
     with place.start() as run:
@@ -70,7 +70,8 @@ def test_charts_tables_and_text(place):
 
     assert place.stored().media == {name: [1] for name in values}
     table = place.client.load_table(place.run.info.experiment_id, *place.paths("tables"))
-    assert list(table["text"]) == ["<i>é", "b"] and table["score"][0] == 0.5
+    assert list(table["text"]) == ["<i>é", "b"] and table.iloc[0, 1] == 0.5
+    assert table.columns[1].startswith("val_score-")
     assert place.content(*place.paths("text")).decode() == "# é <script>"
     header, *rows = csv.reader(place.content(*place.paths("charts/pr")).decode().splitlines())
     assert (header, [list(map(float, row)) for row in rows]) == (["recall", "precision"], [[0, 1], [1, 0.5]])

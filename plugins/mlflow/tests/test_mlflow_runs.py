@@ -206,6 +206,14 @@ def test_two_runs_at_once_and_their_children(place):
     assert runs["fold"].data.tags["mlflow.parentRunId"] == runs["trial"].info.run_id
 
 
+def test_a_child_stays_with_its_parent_when_the_user_opens_a_run_later(place, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", place.uri)
+    with place.start() as run, mlflow.start_run(experiment_id="0"):
+        run.child("trial").finish()
+    parent, child = place.runs()
+    assert child.data.tags["mlflow.parentRunId"] == parent.info.run_id
+
+
 def test_a_child_can_arrive_before_its_parent(place):
     with paused(), place.start(name="sweep") as parent, parent.child("trial") as child:
         child.step({"loss": 1})

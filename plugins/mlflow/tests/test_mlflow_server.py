@@ -130,10 +130,8 @@ def test_a_password_in_the_uri_is_sent_and_never_stored(place, proxy, monkeypatc
     uri = proxy.uri.replace("://", "://me:FAKE123@")
     with place.start({"tracking_uri": uri}) as run:
         train(run, 3)
-    assert (
-        state(run).link
-        == f"{proxy.uri}/#/experiments/{place.run.info.experiment_id}/runs/{place.run.info.run_id}"
-    )
+    info = place.run.info
+    assert state(run).link.startswith(f"{proxy.uri}/#/experiments/{info.experiment_id}/runs/{info.run_id}?")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
     deliver_again(run)
 

@@ -27,6 +27,8 @@ class MediaFiles:
         self._run = run
         # Step, time and record share the 255 bytes of a file's name.
         self._key = NameMap(run.info, _repair, max_bytes=150)
+        # The page leaves a column empty if its name has a dot.
+        self._column = NameMap(run.info, lambda name: name.replace(".", "_"))
 
     def log(self, media: Media) -> None:
         value = media.value
@@ -67,7 +69,9 @@ class MediaFiles:
             [str(cell) if isinstance(cell, float) and not math.isfinite(cell) else cell for cell in row]
             for row in table.rows
         ]
-        self._run.upload(json.dumps({"columns": list(table.columns), "data": rows}).encode(), path)
+        self._run.upload(
+            json.dumps({"columns": list(map(self._column, table.columns)), "data": rows}).encode(), path
+        )
         self._run.refresh()
         listed = json.loads(self._run.tags.get(_LOGGED_TABLES, "[]"))
         if (entry := {"path": path, "type": "table"}) not in listed:

@@ -36,7 +36,7 @@ class StoredRun:
         self.tags: dict[str, str] = dict(latest.data.tags)
         # The user's own run keeps its name and MLflow's tags, and while they hold it open, its status.
         self._given = self.id == store.settings.run_id
-        self.joined = self._given and store.settings.joined
+        self.joined = self._given and bool(store.settings.joined)
 
     def refresh(self) -> None:
         self.latest = self.client.get_run(self.id)

@@ -23,7 +23,8 @@ class Settings:
     run_id: str | None
     artifact_location: str | None
     register_models: bool | Mapping[str, str]
-    joined: bool
+    joined: bool | None
+    """Whether the user holds `run_id` open. None until pinned."""
     workspace: str | None
 
 
@@ -33,7 +34,8 @@ def current_workspace() -> str | None:
 
 def pin(given: Settings) -> Destination:
     _check_register_models(given.register_models)
-    settings = _fill_in(given)
+    # A child comes with its parent's settings, and must not follow a run or a variable that is newer.
+    settings = _fill_in(given) if given.joined is None else given
     for uri in filter(None, (settings.tracking_uri, settings.registry_uri)):
         _uris.check_usable(uri)
 

@@ -22,6 +22,9 @@ from trackhub_mlflow._settings import Settings, current_workspace
 _TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
 _SHORT_TIMEOUT = 25
 _SLOW_BYTES_PER_SECOND = 1_000_000
+# Unless the experiment and the link say otherwise, MLflow's page opens in its mode for prompts and traces.
+_FOR_TRAINING = {"mlflow.experimentKind": "custom_model_development"}
+_TRAINING_MODE = "workflowType=machine_learning"
 
 
 class Store:
@@ -74,8 +77,8 @@ class Store:
     def link(self, run: Run) -> str:
         uri = _uris.without_credentials(self.settings.tracking_uri)
         if _uris.scheme(uri) in ("http", "https"):
-            query = f"?workspace={quote(self.settings.workspace)}" if self.settings.workspace else ""
-            return f"{uri}/#/experiments/{run.info.experiment_id}/runs/{run.info.run_id}{query}"
+            workspace = f"&workspace={quote(self.settings.workspace)}" if self.settings.workspace else ""
+            return f"{uri}/#/experiments/{run.info.experiment_id}/runs/{run.info.run_id}?{_TRAINING_MODE}{workspace}"
         if self.is_file_store or _uris.is_database(uri):
             return f"mlflow ui --backend-store-uri {shlex.quote(uri)}"
         return f"{uri}, run {run.info.run_id}"
@@ -104,7 +107,7 @@ class Store:
         if (experiment := self._experiment(run)) is None:
             with ignoring("RESOURCE_ALREADY_EXISTS"), self._one_at_a_time_in_folder():
                 return self.client.create_experiment(
-                    self._experiment_name(run), self.settings.artifact_location
+                    self._experiment_name(run), self.settings.artifact_location, _FOR_TRAINING
                 )
             return self._ensure_experiment(run)
         if experiment.lifecycle_stage != "active":

@@ -41,7 +41,7 @@ class MLflowTracker:
         run_id: str | None = None,
         artifact_location: str | os.PathLike[str] | None = None,
         register_models: bool | Mapping[str, str] = False,
-        _joined: bool = False,
+        _joined: bool | None = None,
         _workspace: str | None = None,
     ) -> None:
         self.native: MlflowClient | None = None
