@@ -29,6 +29,7 @@ def everything(tmp_path_factory):
         Path("data/inner/a.txt").write_bytes(b"a")
         Path("model.pt").write_bytes(b"weights")
         config = {**PARAMS, "hf_token": "FAKE123", "init": "wandb-artifact://team/demo/base:v0"}
+        config |= {"clip": math.nan, "limit": math.inf, "model": {"extra": {}}}
         identity = {"name": "première", "group": "sweep", "tags": ["base", "t" * 70]}
         with trackhub.start("out/exp", config=config, trackers=INLINE, strict=True, **identity) as run:
             for epoch in run.epochs(2):
@@ -90,6 +91,7 @@ def test_params_keep_their_earlier_values(everything):
     _, stored, folder = everything
     assert {key: stored.config[key] for key in PARAMS} == PARAMS | {"net": {"depth": 4, "width": 8}}
     assert stored.config["_trackhub"]["earlier"] == {"net/depth": [3]}
+    assert [stored.config[key] for key in ("clip", "limit", "model")] == ["nan", "inf", {"extra": "{}"}]
     assert "team/demo/base:v0" in stored.config["init"]
     assert not any(b"FAKE123" in path.read_bytes() for path in folder.glob("wandb/**/*") if path.is_file())
 

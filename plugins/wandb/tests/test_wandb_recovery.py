@@ -1,6 +1,7 @@
 """Offline runs after kills, lost cursors and late syncs."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,6 +9,8 @@ from pathlib import Path
 
 import PIL.Image
 import psutil
+import pytest
+from trackhub_wandb import _offline, _run_file
 from wandb_store import contents, offline_runs, stored_runs
 from wandb_stub import Stub
 from wandb_support import INLINE, command, cursor, eventually, pointing_at
@@ -155,6 +158,36 @@ def test_a_late_attempt_leaves_the_newer_one_in_place():
     assert [contents(best) for best in offline_runs()[run.id].versions("best")] == [
         {"last.pt": b"checkpoint 200"}
     ]
+
+
+@pytest.mark.parametrize("lost", ["loss", "table"])
+def test_a_file_that_ends_just_before_a_row(lost):
+    with trackhub.start("demo", trackers=INLINE) as run:
+        log_some(run, range(1, 101))
+    (file,) = Path("wandb").glob("offline-run-*/*.wandb")
+    rows = [each for each in _run_file.entries(file) if f'"{lost}"' in str(each.record.history)]
+    os.truncate(file, rows[-1].start)
+    cursor(run).unlink()
+    trackhub.start("demo", trackers=INLINE, id=run.id).finish()
+    assert_once(100)
+
+
+def test_a_bookmark_is_used_only_while_it_fits_the_folders(monkeypatch):
+    monkeypatch.setattr(_offline, "_BOOKMARK_EVERY_BYTES", 10_000)
+    with trackhub.start("demo", trackers=INLINE) as run:
+        log_some(run, range(1, 101))
+        state = run.state_dict()
+    assert Path("wandb/trackhub", f"{run.id}.json").exists()
+    cursor(run).unlink()
+    with trackhub.start("demo", trackers=INLINE, resume=state) as run:
+        log_some(run, range(101, 201))
+    assert_once(200)
+
+    for folder in offline_runs()[run.id].folders:
+        shutil.rmtree(folder)
+    cursor(run).unlink()
+    trackhub.start("demo", trackers=INLINE, id=run.id).finish()
+    assert offline_runs()[run.id].series("loss") == [(step, step) for step in range(1, 201)]
 
 
 def test_rows_stay_small_however_many_attempts_there_were():

@@ -9,7 +9,7 @@ from typing import Any
 
 import wandb
 
-from trackhub.plugin import Artifact, RecordRejected, RunInfo, copy, digest, safe_name
+from trackhub.plugin import Artifact, RecordRejected, RunInfo, copy, safe_name
 from trackhub_wandb import _sdk
 from trackhub_wandb._ledger import Mark, Marks
 from trackhub_wandb._names import OWN, alias_name, repair_file
@@ -33,7 +33,7 @@ def log_artifact(native: Any, run: RunInfo, artifact: Artifact, marks: Marks) ->
     mark = Mark(artifact.id.position, artifact.step, run.started)
     key = hashlib.sha256(f"{lane} {mark.position}".encode()).hexdigest()[:16]
     own: dict[str, Any] = {"run": run.id, "name": artifact.name, "slot": artifact.slot, "step": artifact.step}
-    own |= {"digest": digest(artifact.path), "key": key, "lane": lane, "mark": list(mark)}
+    own |= {"key": key, "lane": lane, "mark": list(mark)}
     metadata = dict(artifact.metadata)
     if len(metadata) >= _MAX_METADATA_KEYS:
         metadata = {"metadata": metadata}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -42,12 +43,14 @@ class Config:
 
     def add(self, native: Any, params: Mapping[str, Any]) -> None:
         """Keep the newest value of each param in its place, and the others under `earlier`."""
-        new = {f"{key}_" if key in (OWN, "_wandb") else key: _inert(value) for key, value in params.items()}
+        new = {
+            f"{key}_" if key in (OWN, "_wandb") else key: _storable(value) for key, value in params.items()
+        }
         older, newer = (new, self._params) if self._outdated else (self._params, new)
         merged = merge(older, newer)
         now, earlier = flatten(merged), dict(self._own.get("earlier", {}))
         for key, value in flatten(older).items():
-            # Compared as JSON, where NaN equals itself and 1 is not True.
+            # Compared as JSON, where 1 is not True.
             known = [encode(each) for each in earlier.get(key, [])] + (
                 [encode(now[key])] if key in now else []
             )
@@ -62,7 +65,16 @@ class Config:
         self._own = self._own | {"receipt": os.urandom(6).hex()}
 
 
-def _inert(value: Any) -> Any:
+def _storable(value: Any) -> Any:
+    """Turn into text what the SDK would drop, make None, or act on."""
     if isinstance(value, Mapping):
-        return {key: _inert(inner) for key, inner in value.items()}
+        return {key: _storable(inner) for key, inner in value.items()} or "{}"
+    if isinstance(value, list):
+        return [_storable(inner) for inner in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
     return f"<{value}>" if isinstance(value, str) and value.startswith(_ARTIFACT_LINK) else value
+
+
+def as_logged(value: Any) -> Any:
+    return value[1:-1] if isinstance(value, str) and value.startswith(f"<{_ARTIFACT_LINK}") else value

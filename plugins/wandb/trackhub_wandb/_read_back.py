@@ -8,6 +8,7 @@ from typing import Any
 
 from trackhub.plugin import NameMap, ReadBack, RunInfo, Status, digest, flatten
 from trackhub_wandb import _sdk
+from trackhub_wandb._config import as_logged
 from trackhub_wandb._destination import Target
 from trackhub_wandb._names import OWN, RESERVED, STEP, repair_key
 from trackhub_wandb._offline import STAGING, own_metadata, records, run_files, values
@@ -51,7 +52,7 @@ def _offline(run: RunInfo, target: Target) -> ReadBack | None:
                 case "exit" if not record.exit.not_complete:
                     status = statuses.get(record.exit.exit_code, "failed")
                 case "artifact" if (own := own_metadata(record.artifact)).get("run") == run.id:
-                    staged = next((file.parent / STAGING / Path(own["key"]).name).glob("*"), None)
+                    staged = next((file.parent / STAGING / own["key"]).glob("*"), None)
                     artifacts[own["name"], own["slot"]] = digest(staged) if staged else None
     return ReadBack(
         series=_series(run, (values(record.history.item) for record in records(files))),
@@ -74,4 +75,5 @@ def _series(run: RunInfo, rows: Iterable[Mapping[str, Any]]) -> dict[str, list[t
 
 
 def _params(config: Mapping[str, Any]) -> dict[str, Any]:
-    return flatten({key: value for key, value in config.items() if key not in (OWN, "_wandb")})
+    params = flatten({key: value for key, value in config.items() if key not in (OWN, "_wandb")})
+    return {key: as_logged(value) for key, value in params.items()}
