@@ -149,10 +149,10 @@ def test_only_a_flush_that_acknowledges_moves_the_cursor():
 
 @pytest.mark.parametrize("inline", [False, True])
 def test_strict_raises_a_trackers_fault_in_the_trainer(inline):
-    with pytest.raises(DeliveryError, match="probe: Wrong credentials"):
-        with trackhub.start(trackers={"probe": {"inline": inline}}, strict=True) as run:
-            fault("refuse")
-            steps(run)
+    run = trackhub.start(trackers={"probe": {"inline": inline}}, strict=True)
+    with pytest.raises(DeliveryError, match="probe: Wrong credentials"), run:
+        fault("refuse")
+        steps(run)
 
 
 def test_runs_share_a_worker_until_the_environment_changes(monkeypatch):

@@ -117,6 +117,15 @@ def test_disk_use_stays_bounded_with_the_top_few(start):
     }
 
 
+def test_checkpoints_between_validations_do_not_inherit_a_score(start):
+    with start() as run:
+        for step, score in enumerate([0.9, None, None, 0.9, None], 1):
+            run.step({"val/acc": score} if score else {})
+            run.log_checkpoint(write("last.pt", f"step {step}"), metric="val/acc", mode="max", keep=3)
+    kept = {slot: text for (_, slot), text in Seen().slots.items()}
+    assert kept == {"best": "step 1", "top-2": "step 4", "last": "step 5"}
+
+
 def test_each_criterion_has_its_own_name_and_summary(start):
     with start() as run:
         for value in (1.0, 2.0):

@@ -184,9 +184,9 @@ def test_callbacks_go_in_the_order_given_and_one_failure_skips_no_other(start):
             raise KeyError("mine")
 
     heard = []
-    with pytest.raises(KeyError, match="mine"):
-        with start(plugins=[listener(heard, "first"), Failing(), listener(heard, "second")]) as run:
-            run.step({"loss": 1.0})
+    plugins = [listener(heard, "first"), Failing(), listener(heard, "second")]
+    with pytest.raises(KeyError, match="mine"), start(plugins=plugins) as run:
+        run.step({"loss": 1.0})
     assert [label for label, hook in heard if hook == "train_batch_end"] == ["first", "second"]
     assert [label for label, hook in heard if hook == "close"] == ["first", "second"]
     assert (Seen().series("loss"), Seen().statuses) == ([(1, 1.0)], ["failed"])

@@ -143,6 +143,15 @@ def test_a_tracker_added_at_a_resume_gets_the_whole_run(start):
     assert steps(Seen()) == list(range(1, 11))
 
 
+def test_the_reason_for_an_earlier_stop_does_not_outlive_a_resume(start):
+    with start() as run:
+        run.request_stop("out of time")
+        state = run.state_dict()
+    with start(resume=state) as run:
+        train(run, 1)
+    assert (len(steps(Seen())), Seen().summary) == (5, {"stop_reason": "none"})
+
+
 def test_a_child_is_found_again_after_a_resume(start):
     with start() as run:
         run.child("node").step({"loss": 1.0})

@@ -155,6 +155,23 @@ def test_a_strangers_run_reaches_no_file_and_no_code_outside_it():
     assert [path.name for path in Path("here").iterdir()] == ["received"]
 
 
+def test_a_tracker_whose_store_was_lost_is_filled_again_on_request():
+    with trackhub.start(trackers=["probe"]) as run:
+        run.step({"loss": 1.0})
+    shutil.rmtree("probe")
+    assert "already has" in command("sync", run.id, "--to", "probe").stdout
+    command("sync", run.id, "--to", "probe", "--again")
+    assert Seen().series("loss") == [(1, 1.0)]
+
+
+def test_a_damaged_note_of_the_destination_is_no_success():
+    run = undelivered()
+    (run.dir / "trackers/probe/target.json").write_bytes(b"")
+    assert "--to probe" in command("sync", status=1).stderr
+    command("sync", run.id, "--to", "probe")
+    assert len(Seen().series("loss")) == 50
+
+
 def test_a_damaged_cursor_only_means_starting_over():
     with trackhub.start(trackers=["probe"]) as run:
         run.step({"loss": 1.0})

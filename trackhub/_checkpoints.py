@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import msgspec
@@ -115,11 +115,3 @@ def score_of(
             f"choose from: {', '.join(sorted(latest)[:100]) or 'nothing, so far'}."
         )
     return float(latest[metric])
-
-
-def keep_only(
-    before: Mapping[str, StoredFile], ranking: Ranking, discard: Callable[[StoredFile], None]
-) -> None:
-    kept = {file.token for file in ranking.slots().values()}
-    for file in {file.token: file for file in before.values() if file.token not in kept}.values():
-        discard(file)

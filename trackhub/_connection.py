@@ -12,9 +12,11 @@ from trackhub._cursor import Cursor
 from trackhub._errors import RecordRejected
 from trackhub._files import size
 from trackhub._folder import RunFolder
+from trackhub._freed import freed
 from trackhub._hooks import Hooks
 from trackhub._info import Identity, RunInfo
 from trackhub._messages import describe
+from trackhub._secrets import mask_text
 from trackhub._targets import Target
 
 # The slowest upload that still counts as one in flight.
@@ -46,7 +48,7 @@ class Connection:
 
     def open(self) -> None:
         link = self._hooks.call("on_open", run=self._run)
-        self._cursor.link = str(link) if link else self._cursor.link
+        self._cursor.link = mask_text(str(link)) if link else self._cursor.link
 
     def flush(self) -> bool:
         return self._hooks.call("on_flush", run=self._run) is not False
@@ -79,7 +81,11 @@ class Connection:
         with (
             pinned(path, scratch) if pin else contextlib.nullcontext(path if path.exists() else None) as found
         ):
-            if not found and not pin:
+            if not found and file.token in freed(self._folder):
+                self._reject(
+                    f"{file.name} was freed by trackhub clean; only the trackers that had it then hold it"
+                )
+            elif not found and not pin:
                 self._reject(f"{path} is gone")
             elif found and size(found) != file.size:
                 self._reject(f"{path} has changed since it was logged")

@@ -12,6 +12,7 @@ from trackhub._data import Status
 from trackhub._dispatch import AttemptSoFar, RunSoFar
 from trackhub._files import write_atomically
 from trackhub._folder import RunFolder
+from trackhub._locks import locked
 from trackhub._targets import Target
 
 
@@ -64,6 +65,11 @@ class Cursor(msgspec.Struct):
         # msgspec would write a NaN in the summary as null.
         data = json.dumps(msgspec.to_builtins(self))
         write_atomically(target.folder_in(run) / "cursor.json", data.encode())
+
+    @staticmethod
+    def discard(run: RunFolder, target: Target) -> None:
+        with locked(target.folder_in(run) / "lock"):
+            (target.folder_in(run) / "cursor.json").unlink(missing_ok=True)
 
     @property
     def seen(self) -> int:

@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import msgspec
 
-from trackhub import _artifacts, _ranks
-from trackhub._checkpoints import Mode, keep_only, score_of
+from trackhub import _ranks
+from trackhub._checkpoints import Mode
 from trackhub._cursor import DeliveryState
 from trackhub._data import Status
 from trackhub._exit import open_runs, status_after
+from trackhub._file_log import FileLog, StrPath
 from trackhub._folder import RunFolder
 from trackhub._info import Identity, RunInfo
 from trackhub._messages import WarnOnce, describe
@@ -31,7 +32,6 @@ from trackhub._timeline import Timeline
 if TYPE_CHECKING:
     from trackhub._opening import Setup
 
-_StrPath = str | os.PathLike[str]
 _runs: weakref.WeakValueDictionary[tuple[str, float], Run] = weakref.WeakValueDictionary()
 
 
@@ -51,8 +51,8 @@ class Run(RunInfo):
         """Live objects that the trainer shares with callbacks, such as the model. They are never stored."""
         self._setup = setup
         self._recorder = recorder
-        self._timeline = Timeline(self._recorder, history.latest, warn)
-        self._checkpoints = history.checkpoints
+        self._timeline = Timeline(recorder, history, warn)
+        self._files = FileLog(recorder, self.dir, history.checkpoints, history.latest, warn)
         self._plugin_states: dict[str, dict[str, Any]] = {}
         self._stop_reason: str | None = None
         self._stop_awaits_agreement = False
@@ -194,7 +194,7 @@ class Run(RunInfo):
 
     def log_artifact(
         self,
-        path: _StrPath,
+        path: StrPath,
         *,
         name: str | None = None,
         type: str = "file",
@@ -208,12 +208,11 @@ class Run(RunInfo):
         """
         aliases = [aliases] if isinstance(aliases, str) else [text_of(alias) for alias in aliases or ()]
         name = text_of(name) if name else None
-        if file := self._store(path, copy, name, text_of(type), plain_params(metadata, self._warn), aliases):
-            self._recorder.emit("artifact", msgspec.to_builtins(file))
+        self._files.artifact(path, name, text_of(type), aliases, plain_params(metadata, self._warn), copy)
 
     def log_checkpoint(
         self,
-        path: _StrPath,
+        path: StrPath,
         *,
         metric: str | None = None,
         mode: Mode | None = None,
@@ -223,30 +222,13 @@ class Run(RunInfo):
     ) -> None:
         """Log a checkpoint file or folder as it is now. The `keep` best are kept, and the last.
 
-        They are ranked by `score`, or else by the last logged value of `metric`; `mode` is "min" or "max".
-        With neither, only the last is kept. Raises `ValueError` for a metric that was never logged.
+        They are ranked by `score`, or else by the value of `metric` logged since the previous checkpoint;
+        `mode` is "min" or "max". Without a score, a checkpoint can only be the last.
+        Raises `ValueError` for a metric that was never logged.
         """
-        recorder = self._recorder
         if self.rank and metric not in self._timeline.latest and score is None:
             return  # Often only rank 0 validates.
-        value = score_of(metric, mode, score, keep, self._timeline.latest)
-        with recorder.lock:
-            ranking = self._checkpoints.ranking(text_of(name) if name else None, metric, mode, keep)
-        facts = {"metric": metric, "mode": mode, "epoch": self.epoch, "step": recorder.clock.position}
-        metadata: dict[str, Any] = {key: fact for key, fact in facts.items() if fact is not None}
-        if value is not None and math.isfinite(value):
-            metadata["score"] = value
-        if not (file := self._store(path, True, ranking.name, "model", metadata)):
-            return
-        with recorder.lock:
-            before, best_before = ranking.slots(), ranking.summary()
-            ranking.add(file, value, keep)
-            recorder.write("checkpoint", ranking.as_record())
-            if ranking.summary() != best_before:
-                recorder.write("summary", ranking.summary())
-            recorder.sync()
-        keep_only(before, ranking, lambda old: _artifacts.discard(old, self.dir))
-        recorder.settle(wait=False)
+        self._files.checkpoint(path, text_of(name) if name else None, metric, mode, score, keep)
 
     # Everything else
 
@@ -285,7 +267,7 @@ class Run(RunInfo):
                 run=msgspec.structs.replace(self._identity, environment={}),
                 clock=self._timeline.saved_clock(epoch_done),
                 latest={key: value for key, value in self._timeline.latest.items() if math.isfinite(value)},
-                checkpoints=[without_files(ranking) for ranking in self._checkpoints.rankings.values()],
+                checkpoints=[without_files(ranking) for ranking in self._files.checkpoints.rankings.values()],
                 plugins=self._plugin_states,
             ).as_dict()
 
@@ -310,7 +292,7 @@ class Run(RunInfo):
         recorder = self._recorder
         with recorder.lock:
             history = History(
-                clock=recorder.clock, checkpoints=self._checkpoints, latest=self._timeline.latest
+                clock=recorder.clock, checkpoints=self._files.checkpoints, latest=self._timeline.latest
             )
             return _rejoin, (
                 self._identity,
@@ -334,33 +316,6 @@ class Run(RunInfo):
     def _agree_on_stop(self) -> None:
         if (reason := _ranks.agree_on_stop(self._stop_reason)) is not None:
             self.request_stop(reason)
-
-    def _store(
-        self,
-        path: _StrPath,
-        copy: bool,
-        name: str | None,
-        type: str,
-        metadata: dict[str, Any],
-        aliases: Sequence[str] = (),
-    ) -> _artifacts.StoredFile | None:
-        recorder = self._recorder
-        folder = None if recorder.closed else recorder.folder
-        try:
-            return _artifacts.store(
-                path,
-                folder,
-                copy=copy,
-                name=name,
-                type=type,
-                step=recorder.clock.position,
-                aliases=aliases,
-                metadata=metadata,
-            )
-        except (OSError, TypeError, ValueError) as error:
-            if self.rank == 0:
-                self.warn(f"{text_of(path)[:200]} is not logged ({describe(error)}).")
-            return None
 
     def _end_training(self, status: Status) -> None:
         for child in list(self._open_children):

@@ -27,11 +27,12 @@ class Sync:
         self._installed = Installed()
         self._context = Context.current()
         self._warn = WarnOnce()
+        self.met_damage = False
 
     def plans(self, folder: RunFolder, to: Sequence[str] = ()) -> list[Plan]:
         """What is pending for a run that has ended; or, with `to`, those trackers as they are set up now."""
         folder.refuse_links()
-        saved = {target.name: target for target in saved_targets(folder, self._warn)}
+        saved = {target.name: target for target in saved_targets(folder, self._warn if to else self._damaged)}
         if to:
             return [self._anew(folder, name, saved.get(name), named=True) for name in to]
         return [
@@ -59,6 +60,10 @@ class Sync:
             for courier in couriers:
                 courier.give_up()
         return couriers
+
+    def _damaged(self, message: str) -> None:
+        self.met_damage = True
+        self._warn(message)
 
     def _anew(
         self, folder: RunFolder, name: str, saved: Target | None, *, named: bool, store: bool = True

@@ -12,18 +12,20 @@ from trackhub._clock import Clock
 from trackhub._messages import WarnOnce
 from trackhub._params import plain
 from trackhub._recorder import Recorder
+from trackhub._resume import History
 from trackhub._scalars import Normaliser, whole_number
 
 
 class Timeline:
-    def __init__(self, recorder: Recorder, latest: dict[str, float], warn: WarnOnce) -> None:
-        self.latest = latest
+    def __init__(self, recorder: Recorder, history: History, warn: WarnOnce) -> None:
+        self.latest = history.latest
         """The last value of each scalar."""
         self.starts_over = False
         """The run was opened with `id=` alone, so its first epoch is epoch 0 again."""
         self._recorder = recorder
         self._warn = warn
         self._split = Normaliser(warn).split
+        self._had_stopped = "stop_reason" in history.so_far.summary
         self._loops = 0
         self._has_stepped = False
         self._epoch_is_open = False
@@ -118,6 +120,9 @@ class Timeline:
 
     def rewind(self) -> None:
         self._recorder.write("rewind", msgspec.to_builtins(self._recorder.clock))
+        if self._had_stopped:
+            # Most trackers cannot delete from a summary.
+            self._recorder.write("summary", {"stop_reason": "none"})
 
     def saved_clock(self, epoch_done: bool) -> Clock:
         clock = self._recorder.clock

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import json
-from typing import Annotated
 
 import msgspec
-import typer
 
+from trackhub._cli._options import Json
 from trackhub._discovery import Installed, Plugin
 from trackhub._errors import SetupError
 from trackhub._hooks import check
@@ -16,7 +15,7 @@ from trackhub._messages import printable
 _STATES = {"ready": "ready", "missing": "SDK missing", "broken": "broken"}
 
 
-def plugins(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
+def plugins(as_json: Json = False) -> None:
     """List the installed plugins: ready, SDK missing, or broken and why."""
     found = [_with_hooks_checked(plugin) for plugin in Installed().all()]
     if as_json:

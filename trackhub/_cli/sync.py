@@ -2,89 +2,101 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from trackhub import _settings
+from trackhub._cli._options import Dir
 from trackhub._couriers import Courier
+from trackhub._cursor import Cursor, stored_state
 from trackhub._errors import SetupError
 from trackhub._folder import RunFolder
 from trackhub._lookup import find_run, runs_in, with_children
 from trackhub._messages import printable, say
 from trackhub._pool import pool
-from trackhub._secrets import mask_text
 from trackhub._sync import Sync
 from trackhub._targets import Plan
 from trackhub._trackers import describe_pending
 
+Runs = Annotated[
+    list[str] | None, typer.Argument(metavar="[RUN]...", help="Ids, names or folders. Default: all.")
+]
+To = Annotated[
+    list[str] | None, typer.Option(metavar="TRACKER", help="Send to this tracker, as it is set up now.")
+]
+Again = Annotated[
+    bool, typer.Option("--again", help="With --to: send the whole run, even if it was delivered.")
+]
+Timeout = Annotated[float | None, typer.Option(help="Seconds to wait without progress. Default: 30")]
+
 
 def sync(
-    runs: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[RUN]...", help="Ids, names or folders. Default: every run."),
-    ] = None,
-    to: Annotated[
-        list[str] | None, typer.Option(metavar="TRACKER", help="Send to this tracker, as it is set up now.")
-    ] = None,
-    dir: Annotated[Path | None, typer.Option(help="Where the journals are. Default: ./.trackhub")] = None,
-    timeout: Annotated[
-        float | None, typer.Option(help="Seconds to wait without progress. Default: 30")
-    ] = None,
+    runs: Runs = None, to: To = None, again: Again = False, dir: Dir = None, timeout: Timeout = None
 ) -> None:
     """Deliver what the trackers still lack. Exits with 1 if anything stays undelivered."""
     settings = _settings.load(dir=dir, timeout=timeout)
-    if to and not runs:
-        raise SetupError("Say which run to send: trackhub sync RUN --to TRACKER")
+    if (to or again) and not (runs and to):
+        raise SetupError("Say which run to send, and where: trackhub sync RUN --to TRACKER")
     trackers = list(_settings.parse("trackers", ",".join(to or ()), "--to"))
     folders = with_children([find_run(settings.dir, run) for run in runs]) if runs else runs_in(settings.dir)
-    session, complete, idle = Sync(settings), True, True
+    session, outcomes = Sync(settings), []
     try:
         for folder in folders:
             try:
-                if folder.is_live():
-                    say(f"{folder.path.name} is still running, and its own workers deliver it.")
-                    complete &= not trackers
-                elif plans := session.plans(folder, trackers):
-                    idle = False
-                    complete &= _deliver(session, folder, plans)
+                outcomes += _sync_run(session, folder, trackers, again)
             except SetupError as error:
                 say(f"{folder.path.name}: {error}")
-                complete = False
+                outcomes.append(False)
     finally:
         pool.shut_down()
-    if idle and complete:
-        print("Nothing is pending." if folders else f"There are no runs in {settings.dir}.")
-    raise typer.Exit(0 if complete else 1)
+    if not all(outcomes) or session.met_damage:
+        raise typer.Exit(1)
+    if not outcomes:
+        print("Nothing is pending." if folders else printable(f"There are no runs in {settings.dir}."))
 
 
-def _deliver(session: Sync, folder: RunFolder, plans: list[Plan]) -> bool:
+def _sync_run(session: Sync, folder: RunFolder, trackers: list[str], again: bool) -> list[bool]:
+    """Return whether each delivery succeeded."""
+    if folder.is_live():
+        say(f"{folder.path.name} is still running, and its own workers deliver it.")
+        return [not trackers]
+    outcomes, plans = [], []
+    for plan in session.plans(folder, trackers):
+        if again:
+            Cursor.discard(folder, plan.target)
+        if stored_state(folder, plan.target).state == "delivered":
+            print(printable(f"{folder.path.name}: {plan.target.name} already has it. If not, add --again."))
+            outcomes.append(True)
+        else:
+            plans.append(plan)
+    for courier in _deliver(session, folder, plans) if plans else ():
+        state = courier.state(None)
+        outcomes.append(state.state == "delivered")
+        if state.state == "delivered":
+            aside = f", but for {state.rejected} records set aside" if state.rejected else ""
+            where = f": {state.link}" if state.link else ""
+            print(printable(f"{folder.path.name}: delivered to {courier.target.name}{aside}{where}"))
+        else:
+            say(describe_pending(courier))
+    return outcomes
+
+
+def _deliver(session: Sync, folder: RunFolder, plans: list[Plan]) -> list[Courier]:
     from rich.console import Console
+    from rich.markup import escape
     from rich.progress import Progress
 
     console = Console(stderr=True)
+    size = folder.size(max(plan.target.last_attempt for plan in plans))
+    label = escape(printable(folder.path.name))
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bars:
-        size = folder.size(max(plan.target.last_attempt for plan in plans))
-        tasks = {
-            plan.target.name: bars.add_task(f"{folder.path.name} to {plan.target.name}", total=size)
-            for plan in plans
-        }
+        names = [plan.target.name for plan in plans]
+        tasks = {name: bars.add_task(f"{label} to {name}", total=size) for name in names}
 
         def show(waiting: list[Courier]) -> None:
             sent = {courier.target.name: courier.progress.sent for courier in waiting}
             for name, task in tasks.items():
                 bars.update(task, completed=sent.get(name, size))
 
-        couriers = session.deliver(folder, plans, show)
-    for courier in couriers:
-        if courier.progress.done:
-            where = mask_text(courier.state(None).link or "")
-            print(
-                printable(
-                    f"{folder.path.name}: delivered to {courier.target.name}: {where}".removesuffix(": ")
-                )
-            )
-        else:
-            say(describe_pending(courier))
-    return all(courier.progress.done for courier in couriers)
+        return session.deliver(folder, plans, show)

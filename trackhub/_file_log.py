@@ -1,0 +1,116 @@
+"""Logging artifacts and checkpoints: the snapshot, the record, and discarding what is no longer kept."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from trackhub import _artifacts
+from trackhub._artifacts import StoredFile
+from trackhub._checkpoints import Checkpoints, Mode, score_of
+from trackhub._messages import WarnOnce, describe
+from trackhub._params import text_of
+from trackhub._recorder import Recorder
+
+StrPath = str | os.PathLike[str]
+
+
+class FileLog:
+    def __init__(
+        self,
+        recorder: Recorder,
+        run_dir: Path,
+        checkpoints: Checkpoints,
+        latest: dict[str, float],
+        warn: WarnOnce,
+    ) -> None:
+        self.checkpoints = checkpoints
+        self._recorder = recorder
+        self._run_dir = run_dir
+        self._latest = latest
+        self._warn = warn
+        self._used_scores: dict[str, tuple[float, set[str]]] = {}
+
+    def artifact(
+        self,
+        path: StrPath,
+        name: str | None,
+        type: str,
+        aliases: Sequence[str],
+        metadata: dict[str, Any],
+        copy: bool,
+    ) -> None:
+        if file := self._store(path, name, type, metadata, aliases, copy):
+            self._recorder.emit("artifact", msgspec.to_builtins(file))
+
+    def checkpoint(
+        self, path: StrPath, name: str | None, metric: str | None, mode: Mode | None, score: Any, keep: int
+    ) -> None:
+        recorder = self._recorder
+        value = score_of(metric, mode, score, keep, self._latest)
+        with recorder.lock:
+            ranking = self.checkpoints.ranking(name, metric, mode, keep)
+            if metric and score is None and not self._claim_score(metric, ranking.name):
+                value = None
+        facts = {
+            "metric": metric,
+            "mode": mode,
+            "epoch": recorder.clock.epoch,
+            "step": recorder.clock.position,
+        }
+        metadata: dict[str, Any] = {key: fact for key, fact in facts.items() if fact is not None}
+        if value is not None and math.isfinite(value):
+            metadata["score"] = value
+        if not (file := self._store(path, ranking.name, "model", metadata)):
+            return
+        with recorder.lock:
+            before, best_before = ranking.slots(), ranking.summary()
+            ranking.add(file, value, keep)
+            recorder.write("checkpoint", ranking.as_record())
+            if ranking.summary() != best_before:
+                recorder.write("summary", ranking.summary())
+            recorder.sync()
+            kept = {each.token for each in ranking.slots().values()}
+        for old in before.values():
+            if old.token not in kept:
+                _artifacts.discard(old, self._run_dir)
+        recorder.settle(wait=False)
+
+    def _claim_score(self, metric: str, ranking: str) -> bool:
+        """A logged value scores one checkpoint per criterion. Those saved between validations have no score."""
+        marker, used_by = self._used_scores.get(metric, (None, set[str]()))
+        if self._latest[metric] is not marker:
+            # A float object of our own shows, at no cost to logging, when the metric has been logged again.
+            marker = self._latest[metric] = float(repr(self._latest[metric]))
+            used_by = set()
+            self._used_scores[metric] = marker, used_by
+        is_new = ranking not in used_by
+        used_by.add(ranking)
+        return is_new
+
+    def _store(
+        self,
+        path: StrPath,
+        name: str | None,
+        type: str,
+        metadata: dict[str, Any],
+        aliases: Sequence[str] = (),
+        copy: bool = True,
+    ) -> StoredFile | None:
+        recorder = self._recorder
+        folder = None if recorder.closed else recorder.folder
+        step = recorder.clock.position
+        try:
+            return _artifacts.store(
+                path, folder, copy=copy, name=name, type=type, step=step, aliases=aliases, metadata=metadata
+            )
+        except (OSError, TypeError, ValueError) as error:
+            # A rank that stores nothing often has saved nothing either.
+            if recorder.folder:
+                self._warn(f"{text_of(path)[:200]} is not logged ({describe(error)}).")
+            return None
