@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+
+# Each worker process imports trackhub again, which is slow without cached bytecode.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test lint bench chaos
+
+demo: .venv/.demo
+	mkdir -p demo
+	cd demo && "$(BIN)/python" ../examples/digits.py
+
+test: .venv/.dev
+	"$(BIN)/python" -m pytest -n auto --maxprocesses 4 --dist loadfile
+
+lint: .venv/.dev
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+
+bench: .venv/.demo
+	"$(BIN)/python" benchmarks/step.py
+
+chaos: .venv/.dev
+	"$(BIN)/python" benchmarks/chaos.py
+
+.venv/.demo: pyproject.toml examples/requirements.txt
+	test -x "$(BIN)/python" || $(PYTHON) -m venv .venv
+	"$(BIN)/python" -m pip install --editable ".[all,system]" -r examples/requirements.txt
+	touch $@
+
+.venv/.dev: .venv/.demo requirements-dev.txt
+	"$(BIN)/python" -m pip install -r requirements-dev.txt
+	touch $@

@@ -1,0 +1,96 @@
+"""The same run in all four real trackers, whatever happens to the trainer."""
+
+import io
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+import torch
+from all_stores import STORES, only_run
+from scripts import command, descendants, eventually, have_ended, python, running, script
+
+import trackhub
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def close_to(series):
+    """TensorBoard stores float32."""
+    return [(step, pytest.approx(value, rel=1e-6)) for step, value in series]
+
+
+def test_the_demo_leaves_the_same_run_in_every_tracker():
+    done = python(EXAMPLES / "digits.py", "--epochs", "3")
+    assert "left out" not in done.stderr and "tried again" not in done.stderr
+    runs = only_run()
+    loss, accuracy = (runs["mlflow"].series[name] for name in ("train/loss", "val/acc"))
+    assert [step for step, _ in loss] == list(range(1, 67))
+    assert [step for step, _ in accuracy] == [22, 44, 66]
+    assert [f"{value:.3f}" for _, value in accuracy] == [
+        line.split()[-1] for line in done.stdout.splitlines()
+    ]
+    best_step, best = max(accuracy, key=lambda point: point[1])
+    assert best > 0.85
+    for tracker, run in runs.items():
+        assert (run.id, run.name, run.status) == (runs["mlflow"].id, "lr-0.01", "finished"), tracker
+        assert (run.series["train/loss"], run.series["val/acc"]) == (close_to(loss), close_to(accuracy)), (
+            tracker
+        )
+        assert run.series["epoch"] == [(22, 0), (44, 1), (66, 2)], tracker
+        assert [float(run.params[name]) for name in ("lr", "epochs", "batch_size")] == [0.01, 3, 64], tracker
+        assert float(run.summary["best/val/acc"]) == pytest.approx(best), tracker
+        saved = [torch.load(io.BytesIO(data))["trackhub"]["clock"]["step"] for data in run.files["last.pt"]]
+        assert {best_step, 66} <= set(saved), tracker
+    command("verify", runs["mlflow"].id)
+
+
+def test_after_kill_9_every_tracker_gets_every_call_and_no_process_is_left():
+    source = """
+        run = trackhub.start("killed")
+        for step in range(1, 501):
+            run.step({"loss": float(step)})
+        assert not {"dvclive", "mlflow", "tensorboard", "wandb"} & set(sys.modules)
+        print(flush=True)
+        input()
+    """
+    with running(source) as trainer:
+        workers = descendants(trainer.pid)
+    eventually(lambda: have_ended(workers))
+    for tracker, run in only_run().items():
+        assert run.series["loss"] == [(step, step) for step in range(1, 501)], tracker
+        assert run.status == "killed", tracker
+    assert command("sync").stdout == "Nothing is pending.\n"
+
+
+def test_a_preempted_job_relaunched_with_the_same_command_is_one_run():
+    launch = (EXAMPLES / "preempted.py", "job-1", "--preempt-at", "13")
+    python(*launch, status=-signal.SIGKILL)
+    python(*launch)
+    curve = [(step, (3 * 0.8**step) ** 2) for step in range(1, 21)]
+    for tracker, run in only_run().items():
+        # MLflow and W&B cannot delete, so they also keep the three steps that were lost with the job.
+        expected = sorted(curve + curve[10:13]) if tracker in ("mlflow", "wandb") else curve
+        assert (sorted(run.series["loss"]), run.status) == (close_to(expected), "finished"), tracker
+    command("verify", "job-1")
+
+
+def test_a_run_recorded_without_any_sdk_is_moved_and_sent_to_all_four():
+    script("""
+        for sdk in ("dvclive", "mlflow", "tensorboard", "wandb"):
+            sys.modules[sdk] = None
+        with trackhub.start("out/exp", id="air-gapped", config={"lr": 0.1}) as run:
+            names = ["loss", "mem (MB)", "val/recall@10", "val/recall#10"]
+            names += ["time", "time/load", "step", "../x", "n" * 300]
+            run.log({name: float(value) for value, name in enumerate(names)}, step=100)
+            run.log({"early": 0.5}, step=1)
+            run.log_artifact(__file__, name="epoch=1-step=5")
+            raise SystemExit(1)
+    """, status=1)  # fmt: skip
+    shutil.copytree(".trackhub/air-gapped", "elsewhere/received")
+    command("sync", "received", "--to", ",".join(STORES), cwd="elsewhere")
+    for tracker, run in only_run("elsewhere").items():
+        assert sorted(run.series.values()) == [[(1, 0.5)], *([(100, value)] for value in range(9))], tracker
+        assert (run.status, run.files["train.py"]) == ("failed", [Path("train.py").read_bytes()]), tracker
+    assert {path.name for path in Path().iterdir()} == {".trackhub", "elsewhere", "train.py"}
+    assert trackhub.read("elsewhere/received").status == "failed"

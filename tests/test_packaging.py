@@ -1,0 +1,92 @@
+"""Installing the distribution outside the checkout, as users do."""
+
+import json
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+import zipfile
+from pathlib import Path
+
+import pytest
+import tensorboard_store
+from scripts import python, write_script
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+ROOT = Path(__file__).parents[1]
+TRACKERS = ["dvclive", "mlflow", "tensorboard", "wandb"]
+OFFLINE = ["--no-index", "--no-build-isolation", "--no-cache-dir", "--quiet"]
+
+
+def manifest(folder):
+    return tomllib.loads((folder / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+
+
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    """A git repository of the working tree, committed or not."""
+    folder = tmp_path_factory.mktemp("clone")
+    listed = subprocess.check_output(
+        ["git", "ls-files", "-z", "-co", "--exclude-standard"], cwd=ROOT, text=True
+    )
+    for name in listed.split("\0"):
+        if (ROOT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+    subprocess.run("git init -q && git add -A && git commit -qm all", shell=True, cwd=folder, check=True)
+    return folder
+
+
+def build(source):
+    python("-m", "pip", "wheel", "--no-deps", *OFFLINE, "--wheel-dir", "wheels", source)
+    [wheel] = Path("wheels").iterdir()
+    return wheel.absolute()
+
+
+def environment_with(requirement):
+    """Install into a new environment that borrows every package but trackhub, so as to need no network."""
+    venv.create("env", symlinks=True)
+    [packages] = Path("env").glob("lib/*/site-packages")
+    for package in Path(sysconfig.get_path("purelib")).iterdir():
+        if "trackhub" not in package.name:
+            (packages / package.name).symlink_to(package)
+    subprocess.run(["env/bin/python", "-m", "pip", "install", *OFFLINE, requirement], check=True)
+    return Path("env/bin").absolute()
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_it_installs_and_runs_outside_the_checkout(clone, source):
+    bin = environment_with(
+        f"{build(clone)}[all]" if source == "wheel" else f"trackhub-ml[all] @ git+file://localhost{clone}"
+    )
+    listed = json.loads(subprocess.check_output([bin / "trackhub", "plugins", "--json"]))
+    assert {each["name"]: each["state"] for each in listed} == dict.fromkeys(TRACKERS, "ready")
+    name = write_script("""
+        assert trackhub.__file__.startswith(sys.prefix)
+        assert os.path.exists(os.path.join(trackhub.__path__[0], "py.typed"))
+        with trackhub.start("installed", trackers=["tensorboard"], strict=True) as run:
+            run.step({"loss": 0.5})
+    """)
+    subprocess.run([bin / "python", name], check=True)
+    [run] = tensorboard_store.stored_runs(Path.cwd())
+    assert (run.series["loss"], run.status) == ([(1, 0.5)], "finished")
+    subprocess.run([bin / "trackhub", "new-plugin", "acme"], check=True)
+    assert Path("trackhub-acme/pyproject.toml").exists()
+
+
+@pytest.mark.parametrize("tracker", TRACKERS)
+def test_a_plugin_builds_alone_and_is_in_step_with_the_root(clone, tracker):
+    root, own = manifest(ROOT), manifest(ROOT / "plugins" / tracker)
+    extra = root["optional-dependencies"][tracker]
+    assert sorted(each for each in own["dependencies"] if not each.startswith("trackhub-ml")) == sorted(extra)
+    assert set(extra) <= set(root["optional-dependencies"]["all"])
+    assert own["entry-points"]["trackhub"] == {tracker: root["entry-points"]["trackhub"][tracker]}
+    assert (own["version"], own["requires-python"]) == (root["version"], root["requires-python"])
+    alone = shutil.copytree(clone / "plugins" / tracker, "alone")
+    with zipfile.ZipFile(build(f"./{alone}")) as wheel:
+        assert {f"trackhub_{tracker}/__init__.py", f"trackhub_{tracker}/py.typed"} <= set(wheel.namelist())
