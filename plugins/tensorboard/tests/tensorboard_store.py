@@ -47,8 +47,8 @@ def read_run(folder):
             run.id, run.name, run.status = info["id"], info["name"], info["status"]
         elif tag == "_run/summary":
             summary_texts = _table(value.tensor.string_val[0])
-        elif tag.startswith("_summary/"):
-            run.summary[tag.removeprefix("_summary/")] = value.simple_value
+        elif tag.startswith("~summary/"):
+            run.summary[tag.removeprefix("~summary/")] = value.simple_value
         elif value.HasField("simple_value"):
             run.series.setdefault(tag, []).append((event.step, value.simple_value))
         elif not tag.startswith(("_run/", "_hparams_/")) and not tag.endswith(" (caption)"):

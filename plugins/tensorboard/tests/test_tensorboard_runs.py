@@ -56,9 +56,9 @@ def test_a_folder_that_cannot_work_is_refused(folder):
 def test_any_name_is_kept_and_nothing_leaves_the_folder():
     names = ["mem (MB)", "r@10", "r#10", "time", "time/load", "step", "../x", "n" * 300, "损失"]
     with start("../out/exp", name="../tfevents/" + "é" * 200) as run:
-        run.step(dict.fromkeys([*names, "_summary/a"], 1))
+        run.step(dict.fromkeys([*names, "~summary/a"], 1))
         run.log({"../../t": trackhub.Table([[1]])})
-    assert only_run().series == {name: [(1, 1)] for name in [*names, "__summary/a"]}
+    assert only_run().series == {name: [(1, 1)] for name in [*names, "_~summary/a"]}
     assert {path.name for path in Path().iterdir()} == {"runs", ".trackhub"}
     assert len(list(only_folder().glob("media/*/*.csv"))) == 1
 

@@ -104,7 +104,7 @@ def test_the_hparams_page(server):
         "_run/group": "g",
         "_run/tags": "a, b",
     }
-    metrics = {"acc": 0.5, "_summary/acc": 0.75, "mem (MB)": 1, "odd": "Infinity", "shuffled": 100}
+    metrics = {"acc": 0.5, "~summary/acc": 0.75, "mem (MB)": 1, "odd": "Infinity", "shuffled": 100}
     eventually(lambda: server.hparams_row("p/r@plain"), (hparams, metrics, "STATUS_SUCCESS"))
     eventually(lambda: server.hparams_row("p/r@failed")[::2], ({"epochs": 5}, "STATUS_FAILURE"))
     eventually(lambda: server.hparams_row("p/r@resumed")[::2], ({"epochs": 8}, "STATUS_SUCCESS"))

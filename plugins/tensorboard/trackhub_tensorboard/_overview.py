@@ -19,7 +19,8 @@ from trackhub_tensorboard._framing import framed
 from trackhub_tensorboard._ledger import Ledger
 from trackhub_tensorboard._media import text_value
 
-RESERVED = ("_run/", "_summary/", "_hparams_/")
+# "~" sorts last, so the page opens on the curves and not on the summary's single dots.
+RESERVED = ("_run/", "~summary/", "_hparams_/")
 
 # Both loaders take a run's first hparams and first status, and read files in the order of their names.
 _CORRECTIONS = "events.out.tfevents.0.trackhub-hparams"
@@ -72,7 +73,7 @@ class Overview:
         event = Event(wall_time=time, step=0)
         for name, value in news.items():
             if not isinstance(value, str):
-                event.summary.value.add(tag=f"_summary/{name}", simple_value=float(value))
+                event.summary.value.add(tag=f"~summary/{name}", simple_value=float(value))
         if event.summary.value:
             self._events.append(event)
 
