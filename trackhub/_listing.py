@@ -13,7 +13,7 @@ import msgspec
 from trackhub._cursor import DeliveryState, stored_state
 from trackhub._errors import SetupError
 from trackhub._folder import RunFolder
-from trackhub._messages import suggest
+from trackhub._messages import say, suggest
 from trackhub._outline import Outline, outline_of
 from trackhub._secrets import mask_text
 from trackhub._targets import saved_targets
@@ -28,7 +28,7 @@ class Listed(msgspec.Struct):
 
     @classmethod
     def of(cls, folder: RunFolder) -> Listed:
-        outline = outline_of(folder)
+        outline = outline_of(folder, announce=say)
         trackers = {}
         for target in saved_targets(folder, outline.damage.append):
             state = stored_state(folder, target)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -25,6 +25,7 @@ CACHE = "outline.cache"
 # Raise it with any change to `Outline`.
 _CACHE_FORMAT = 1
 _WORTH_CACHING_BYTES = 8_000
+_WORTH_ANNOUNCING_BYTES = 30_000_000
 
 Segments = dict[int, dict[str, int]]
 
@@ -88,7 +89,13 @@ class Outline(msgspec.Struct, kw_only=True):
         return chunks(records, self.rewinds)
 
 
-def outline_of(folder: RunFolder, *, cache: bool = True, last_attempt: int | None = None) -> Outline:
+def outline_of(
+    folder: RunFolder,
+    *,
+    cache: bool = True,
+    last_attempt: int | None = None,
+    announce: Callable[[str], None] = lambda _: None,
+) -> Outline:
     """Raises `SetupError` for a folder that holds no run that this release can read."""
     # Asked before reading: the owner may write its last records and let go at any moment.
     live = folder.is_live(last_attempt)
@@ -99,16 +106,22 @@ def outline_of(folder: RunFolder, *, cache: bool = True, last_attempt: int | Non
     reader = _Reader(folder, outline or Outline(identity=folder.newest()[1]))
     outline = reader.outline
     if outline.segments != segments:
+        if (unread := _size(segments) - _size(outline.segments)) > _WORTH_ANNOUNCING_BYTES:
+            announce(f"reading {unread // 1_000_000:,} MB of journal in {folder.path}")
         try:
             reader.extend(segments)
         except (TypeError, OverflowError) as error:
             raise SetupError(f"{folder.path} holds a record that cannot be read ({error}).") from None
-        if cache and sum(sum(sizes.values()) for sizes in segments.values()) > _WORTH_CACHING_BYTES:
+        if cache and _size(segments) > _WORTH_CACHING_BYTES:
             _store(folder, outline)
     # After storing, since a live attempt will go on.
     reader.end_attempt()
     outline.status = outline.ending or ("running" if live else "killed")
     return outline
+
+
+def _size(segments: Segments) -> int:
+    return sum(sum(sizes.values()) for sizes in segments.values())
 
 
 class _Reader:

@@ -7,7 +7,7 @@ from array import array
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import compress
+from itertools import chain, compress, repeat
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from trackhub._journal import Record
 
 Point = tuple[int, int | float]
 
-_CHUNK_VALUES = 50_000
+_CHUNK_VALUES = 200_000
 _MOST_BUCKETS = 256
 
 
@@ -81,8 +81,8 @@ class Sketch(msgspec.Struct):
         self.count += len(steps)
         if steps[-1] >= self.last[0]:
             self.last = (steps[-1], values[-1])
-        finite = list(map(math.isfinite, values))
-        if not all(finite):
+        if not math.isfinite(sum(values)):
+            finite = list(map(math.isfinite, values))
             self.not_finite += finite.count(False)
             steps, values = list(compress(steps, finite)), list(compress(values, finite))
         if not steps:
@@ -96,28 +96,31 @@ class Sketch(msgspec.Struct):
 
     def curve(self) -> list[tuple[float, float]]:
         """A few hundred points at most, each the mean of a stretch of steps."""
-        return sorted((step, value) for _, step, value in self._unpacked())
-
-    def _unpacked(self) -> list[tuple[float, ...]]:
         numbers = array("d", self.buckets)
-        return [tuple(numbers[start : start + 3]) for start in range(0, len(numbers), 3)]
+        return sorted(zip(numbers[1::3], numbers[2::3], strict=True))
 
     def _fill_buckets(self, steps: list[int], values: list[float]) -> None:
-        parts = self._unpacked()
-        known = [steps[0], steps[-1], *(step for _, step, _ in parts)]
+        numbers = array("d", self.buckets)
+        known = [steps[0], steps[-1], *numbers[1::3]]
         while (max(known) - min(known)) / self.bucket_width > _MOST_BUCKETS:
             self.bucket_width *= 2
-        width, start = self.bucket_width, 0
-        while start < len(steps):
-            end = bisect_left(steps, (steps[start] // width + 1) * width, start)
-            size = end - start
-            parts.append((size, sum(steps[start:end]) / size, sum(values[start:end]) / size))
-            start = end
-        merged: dict[float, tuple[float, ...]] = {}
-        for count, step, value in parts:
-            if earlier := merged.get(number := step // width):
+        if len(numbers) // 3 + len(steps) <= _MOST_BUCKETS:
+            numbers.extend(chain.from_iterable(zip(repeat(1), steps, values)))
+        else:
+            width, start = self.bucket_width, 0
+            while start < len(steps):
+                end = bisect_left(steps, (steps[start] // width + 1) * width, start)
+                size = end - start
+                numbers.extend((size, sum(steps[start:end]) / size, sum(values[start:end]) / size))
+                start = end
+        self.buckets = (self._merged(numbers) if self.buckets else numbers).tobytes()
+
+    def _merged(self, numbers: array[float]) -> array[float]:
+        merged: dict[float, tuple[float, float, float]] = {}
+        for count, step, value in zip(numbers[::3], numbers[1::3], numbers[2::3], strict=True):
+            if earlier := merged.get(number := step // self.bucket_width):
                 count += earlier[0]
                 step += (earlier[1] - step) * earlier[0] / count
                 value += (earlier[2] - value) * earlier[0] / count
             merged[number] = (count, step, value)
-        self.buckets = array("d", [number for bucket in merged.values() for number in bucket]).tobytes()
+        return array("d", chain.from_iterable(merged.values()))
