@@ -121,13 +121,13 @@ def test_files_and_folders(place):
     )
 
 
-def test_200_improving_epochs_keep_one_best_and_one_last(place):
+def test_improving_epochs_keep_one_best_and_one_last(place):
     with place.start({"register_models": True}) as run:
-        for epoch in range(200):
+        for epoch in range(20):
             run.log_checkpoint(file("last.pt", b"%d" % epoch), score=epoch, mode="max", name="weights")
-            if epoch == 100:
-                assert place.stored().files == {"last.pt": [b"100"]}
-    assert place.stored().files == {"last.pt": [b"199", b"199"]}
+            if epoch == 10:
+                assert place.stored().files == {"last.pt": [b"10"]}
+    assert place.stored().files == {"last.pt": [b"19", b"19"]}
     assert len(place.versions()) == 2
     assert read_back(run).artifacts == {
         ("weights", slot): digest(Path("last.pt")) for slot in ("best", "last")

@@ -91,6 +91,10 @@ def test_odd_values_and_steps_are_stored_once(any_place):
         run.log({"a": 2, "b": 3}, step=1)
         run.log({"b": 4}, step=1)
         run.log_summary({"a": 5})
+    # As if each request had died between its points and its tags.
+    for tag in any_place.run.data.tags:
+        if tag.startswith("trackhub.sent."):
+            any_place.client.delete_tag(any_place.run.info.run_id, tag)
     deliver_again(run)
 
     series = any_place.stored().series
@@ -103,6 +107,19 @@ def test_odd_values_and_steps_are_stored_once(any_place):
         "big": [(100, 2**62)],
     }
     assert len(any_place.client.get_metric_history(any_place.run.info.run_id, "summary/a")) == 1
+
+
+def test_stored_points_are_not_sent_again(place, monkeypatch):
+    with place.start() as run:
+        run.step({f"m{number}": number for number in range(1100)})
+        run.step({"m0": 1})
+    assert len(place.run.data.metrics) == 1100
+    requests = []
+    monkeypatch.setattr(
+        mlflow.MlflowClient, "log_batch", lambda *arguments, **options: requests.append(arguments)
+    )
+    deliver_again(run)
+    assert requests == []
 
 
 def test_long_and_many_params(place):

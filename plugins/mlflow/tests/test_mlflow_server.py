@@ -179,11 +179,8 @@ def test_a_server_that_limits_sizes_and_forbids_deleting(place, proxy, caplog):
         for score in (1, 2):
             run.log_checkpoint(file("last.pt", b"%d" % score), score=score, mode="max")
     stored = place.stored()
-    assert (stored.status, len(stored.params), stored.files) == (
-        "finished",
-        40,
-        {"last.pt": [b"1", b"2", b"2"]},
-    )
+    assert (stored.status, len(stored.params), list(stored.files)) == ("finished", 40, ["last.pt"])
+    assert sorted(stored.files["last.pt"]) == [b"1", b"2", b"2"]
     assert state(run).rejected == 1 and "delete files" in caplog.text
 
 

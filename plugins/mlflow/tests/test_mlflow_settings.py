@@ -84,6 +84,8 @@ def test_passwords_are_used_and_not_kept(uri, public):
     assert found.location == public
     assert "FAKE" not in repr(found.options)
     assert found.live_options["tracking_uri"] == uri
+    child = destination(**found.options)
+    assert (child.options, child.live_options) == (found.options, found.live_options)
 
 
 def test_a_second_store_does_not_inherit_the_ids_of_the_first(monkeypatch):

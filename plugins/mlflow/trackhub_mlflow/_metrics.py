@@ -5,17 +5,23 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from mlflow.entities import Metric
+from mlflow.entities import Metric, RunTag
 
 from trackhub.plugin import RecordRejected, Row
 from trackhub_mlflow._names import SUMMARY, milliseconds
 from trackhub_mlflow._run import StoredRun
 
-_POINTS_PER_REQUEST = 1000
+# MLflow takes 1,000 entries a request, and the tags need room.
+_POINTS_PER_REQUEST = 900
+_SENT = "trackhub.sent."
 
 
 class Metrics:
-    """A database ignores a point that it already holds, so points that come again are simply sent again."""
+    """Each request also says, in a tag per source, how far it goes, and rows up to there are not sent again.
+
+    A database ignores a point that it holds, but scans the whole run to find that out. So that is relied on
+    only for a request that died between its points and its tags.
+    """
 
     def __init__(self, run: StoredRun) -> None:
         self._run = run
@@ -23,6 +29,7 @@ class Metrics:
         self._key = run.keys([*stored, SUMMARY], reserved=(SUMMARY,))
         self._summary_key = run.keys([*stored, *run.tags], prefix=SUMMARY)
         self._points: list[Metric] = []
+        self._positions: dict[str, str] = {}
         self._summary: dict[str, tuple[float | str, int, int]] = {}
         # The file store appends whatever it gets, so there each series is compared with what it held.
         self._keys_to_compare = set(stored) if run.store.is_file_store else set()
@@ -34,12 +41,18 @@ class Metrics:
                 raise RecordRejected(f"MLflow cannot store the step {row.step}, which needs over 64 bits.")
         for row in rows:
             self._run.note_step(row.step)
-            time = milliseconds(row.time)
-            for name, value in row.values.items():
-                point = Metric(self._key(name), float(value), time, row.step)
+            # Also for a row that is passed over, so that the run's state learns what was renamed.
+            keys = list(map(self._key, row.values))
+            tag = _SENT + row.id.source
+            if row.id.position <= int(self._run.tags.get(tag, -1)):
+                continue
+            if len(self._points) + len(keys) > _POINTS_PER_REQUEST:
+                self._send()
+            for key, value in zip(keys, row.values.values(), strict=True):
+                point = Metric(key, float(value), milliseconds(row.time), row.step)
                 if not self._is_held(point):
                     self._points.append(point)
-        self._send(len(self._points) - len(self._points) % _POINTS_PER_REQUEST)
+            self._positions[tag] = str(row.id.position)
 
     def add_summary(self, summary: Mapping[str, float | str], step: int, time: float) -> None:
         for name, value in summary.items():
@@ -48,7 +61,7 @@ class Metrics:
     def flush(self) -> None:
         if self._summary:
             self._settle_summary()
-        self._send(len(self._points))
+        self._send()
 
     def has_points_after(self, step: int, time: float) -> bool:
         """Points that were logged after `time` are there only because the rewind is being delivered again."""
@@ -57,10 +70,17 @@ class Metrics:
             for key, point in self._last_points().items()
         )
 
-    def _send(self, count: int) -> None:
-        if count:
-            self._run.client.log_batch(self._run.id, metrics=self._points[:count], synchronous=True)
-            del self._points[:count]
+    def _send(self) -> None:
+        while self._points:
+            points = self._points[:_POINTS_PER_REQUEST]
+            # The client would put the tags first if it had to split the request, so they must fit the last.
+            is_last = len(points) == len(self._points)
+            tags = list(self._positions.items())[:100] if is_last else []
+            self._run.client.log_batch(
+                self._run.id, points, tags=[RunTag(*tag) for tag in tags], synchronous=True
+            )
+            del self._points[: len(points)]
+        self._positions.clear()
 
     def _is_held(self, point: Metric) -> bool:
         if point.key not in self._keys_to_compare:

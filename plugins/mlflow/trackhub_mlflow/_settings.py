@@ -11,6 +11,9 @@ from pathlib import Path
 from trackhub.plugin import Destination, SetupError
 from trackhub_mlflow import _uris
 
+# For child runs, which inherit only the options that are stored, and those have no credentials.
+_full_uris: dict[str, str] = {}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -44,7 +47,10 @@ def pin(given: Settings) -> Destination:
     live_options = {}
     for key in ("tracking_uri", "registry_uri"):
         if options[key] and (public := _uris.without_credentials(options[key])) != options[key]:
-            live_options[key], options[key] = options[key], public
+            live_options[key] = _full_uris[public] = options[key]
+            options[key] = public
+        elif given.joined is not None and options[key] in _full_uris:
+            live_options[key] = _full_uris[options[key]]
     return Destination(location=options["tracking_uri"], options=options, live_options=live_options)
 
 
