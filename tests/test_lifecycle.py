@@ -91,8 +91,22 @@ def test_a_name_repeated_at_one_step_warns_once(start, warnings):
     assert "'loss'" in warning and "run.step()" in warning
 
 
+def test_a_steady_loop_is_noted_like_any_other_step(start, warnings):
+    with start(trackers=["probe"]) as run:
+        for value in (1.0, 2.0, 3.0):
+            run.step({"loss": value})
+        assert run.state_dict()["latest"] == {"loss": 3.0}
+        run.step({"loss": 4.0})
+        run.log({"loss": 5.0})
+        run.step({"loss": None})
+        run.step({"loss": 6.0})
+        assert run.state_dict()["latest"] == {"loss": 6.0}
+    assert Seen().series("loss") == [(1, 1.0), (2, 2.0), (3, 3.0), (4, 4.0), (4, 5.0), (6, 6.0)]
+    assert "twice at step 4" in warnings()[0] and "it is None" in warnings()[1]
+
+
 def test_the_users_own_epoch_series_is_not_doubled(start):
-    with start() as run:
+    with start(trackers=["probe"]) as run:
         for epoch in run.epochs(2):
             run.step({"epoch": epoch + 0.5})
     assert Seen().series("epoch") == [(1, 0.5), (2, 1.5)]

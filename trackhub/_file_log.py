@@ -16,6 +16,7 @@ from trackhub._checkpoints import Checkpoints, Mode, score_of
 from trackhub._messages import WarnOnce, describe
 from trackhub._params import text_of
 from trackhub._recorder import Recorder
+from trackhub._timeline import Timeline
 
 StrPath = str | os.PathLike[str]
 
@@ -26,13 +27,13 @@ class FileLog:
         recorder: Recorder,
         run_dir: Path,
         checkpoints: Checkpoints,
-        latest: dict[str, float],
+        timeline: Timeline,
         warn: WarnOnce,
     ) -> None:
         self.checkpoints = checkpoints
         self._recorder = recorder
         self._run_dir = run_dir
-        self._latest = latest
+        self._timeline = timeline
         self._warn = warn
         self._used_scores: dict[str, tuple[float, set[str]]] = {}
 
@@ -52,7 +53,7 @@ class FileLog:
         self, path: StrPath, name: str | None, metric: str | None, mode: Mode | None, score: Any, keep: int
     ) -> None:
         recorder = self._recorder
-        value = score_of(metric, mode, score, keep, self._latest)
+        value = score_of(metric, mode, score, keep, self._timeline.latest)
         with recorder.lock:
             ranking = self.checkpoints.ranking(name, metric, mode, keep)
             if metric and score is None and not self._claim_score(metric, ranking.name):
@@ -83,10 +84,11 @@ class FileLog:
 
     def _claim_score(self, metric: str, ranking: str) -> bool:
         """A logged value scores one checkpoint per criterion. Those saved between validations have no score."""
+        latest = self._timeline.latest
         marker, used_by = self._used_scores.get(metric, (None, set[str]()))
-        if self._latest[metric] is not marker:
+        if latest[metric] is not marker:
             # A float object of our own shows, at no cost to logging, when the metric has been logged again.
-            marker = self._latest[metric] = float(repr(self._latest[metric]))
+            marker = latest[metric] = float(repr(latest[metric]))
             used_by = set()
             self._used_scores[metric] = marker, used_by
         is_new = ranking not in used_by

@@ -309,8 +309,8 @@ def _begin(
         recorder.plugins = LocalPlugins(run, hooks, run._plugin_states, history.so_far)
         recorder.plugins.open()
     run._timeline.starts_over = request.has_id and not request.state
-    with recorder.lock:
-        if request.state:
-            run._timeline.rewind()
+    recorder.allow_shortcut()
+    if request.state:
+        run._timeline.rewind()
     recorder.settle()
     run.log_params(config)

@@ -30,6 +30,8 @@ class Recorder:
         self.trackers: Trackers | None = None
         self.is_owner = True
         self.closed = False
+        self.sole_writer: Writer | None = None
+        """The journal's writer, while nothing else needs to see each record."""
         self._warn = warn
         self._writer: Writer | None = None
         self._ownership: Lock | None = None
@@ -37,6 +39,10 @@ class Recorder:
     def own(self, folder: RunFolder) -> None:
         self.attempt, self._ownership, self._writer = folder.begin_attempt(self._warn)
         self.folder = folder
+
+    def allow_shortcut(self) -> None:
+        if not self.plugins and not (self.trackers and self.trackers.need_each_call):
+            self.sole_writer = self._writer
 
     def withdraw(self) -> None:
         """Leave no trace of an attempt that could not start."""
@@ -51,7 +57,7 @@ class Recorder:
             self._writer.abandon()
         self.lock = threading.RLock()
         self.is_owner = False
-        self._writer = self._ownership = self.plugins = self.trackers = None
+        self.sole_writer = self._writer = self._ownership = self.plugins = self.trackers = None
 
     def write(self, kind: str, body: dict[str, Any], step: int | None = None) -> None:
         if self.closed:
@@ -91,7 +97,7 @@ class Recorder:
                 self._writer.close()
             if self._ownership:
                 self._ownership.release()
-            self._writer = self._ownership = None
+            self.sole_writer = self._writer = self._ownership = None
 
     def _join(self) -> Writer | None:
         # The rank is looked at this late since a spawned process sets up its group after it has got the run.

@@ -52,7 +52,7 @@ class Run(RunInfo):
         self._setup = setup
         self._recorder = recorder
         self._timeline = Timeline(recorder, history, warn)
-        self._files = FileLog(recorder, self.dir, history.checkpoints, history.latest, warn)
+        self._files = FileLog(recorder, self.dir, history.checkpoints, self._timeline, warn)
         self._plugin_states: dict[str, dict[str, Any]] = {}
         self._stop_reason: str | None = None
         self._stop_awaits_agreement = False

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from time import time
 from typing import Any
 
 import msgspec
 
 from trackhub import _values
 from trackhub._clock import Clock
+from trackhub._journal import Record
 from trackhub._messages import WarnOnce
 from trackhub._params import plain
 from trackhub._recorder import Recorder
@@ -18,8 +20,6 @@ from trackhub._scalars import Normaliser, whole_number
 
 class Timeline:
     def __init__(self, recorder: Recorder, history: History, warn: WarnOnce) -> None:
-        self.latest = history.latest
-        """The last value of each scalar."""
         self.starts_over = False
         """The run was opened with `id=` alone, so its first epoch is epoch 0 again."""
         self._recorder = recorder
@@ -32,8 +32,41 @@ class Timeline:
         self._epoch_was_left = False
         self._epoch_is_logged = False
         self._names_at: tuple[int, Iterable[str]] = (-1, ())
+        self._latest = history.latest
+        self._step_names: list[str] | None = None
+        self._unnoted: dict[str, float] | None = None
+
+    @property
+    def latest(self) -> dict[str, float]:
+        """The last value of each scalar."""
+        with self._recorder.lock:
+            self._catch_up()
+            return self._latest
 
     def step(self, values: Mapping[str, Any] | None, step: Any) -> None:
+        """Most steps are floats under the last step's names, which only the journal needs to see at once.
+
+        That case is written out here, since each further function call adds some 5% to it.
+        """
+        recorder = self._recorder
+        if type(values) is dict and step is None:
+            scalars = values.copy()
+            for value in scalars.values():
+                if type(value) is not float:
+                    break
+            else:
+                with recorder.lock:
+                    writer = recorder.sole_writer
+                    if writer and [*scalars] == self._step_names and not self._epoch_was_left:
+                        clock = recorder.clock
+                        clock.step += 1
+                        self._unnoted = scalars
+                        epoch = clock.epochs_begun - 1 if clock.epochs_begun else None
+                        return writer.append(Record("step", time(), clock.step, epoch, scalars))
+        self._any_step(values, step)
+        recorder.settle()
+
+    def _any_step(self, values: Mapping[str, Any] | None, step: Any) -> None:
         scalars, media = self._split(values)
         recorder = self._recorder
         if self._epoch_was_left:
@@ -41,20 +74,22 @@ class Timeline:
         if step is not None:
             step = self._checked(step, "step")
         with recorder.lock:
+            self._catch_up()
             clock = recorder.clock
             if step is None:
                 step = clock.step + 1
             clock.step = step
             clock.stepped = self._has_stepped = True
             self._names_at = (step, scalars)
+            self._step_names = [*scalars]
             self._write("step", scalars, media, step)
-        recorder.settle()
 
     def log(self, values: Mapping[str, Any], step: Any) -> None:
         scalars, media = self._split(values)
         if step is not None:
             step = self._checked(step, "step")
         with self._recorder.lock:
+            self._catch_up()
             if step is None:
                 step = self._recorder.clock.position
                 self._notice_repeats(scalars, step)
@@ -110,6 +145,7 @@ class Timeline:
         if values is not None:
             self.log(values, None)
         with recorder.lock:
+            self._catch_up()
             if not self._epoch_is_open:
                 return
             self._epoch_is_open = self._epoch_was_left = False
@@ -147,10 +183,19 @@ class Timeline:
             except ValueError as error:
                 self._warn(f"{name!r} is left out: {error}", key=("value", name))
         if scalars or kind == "step":
-            self.latest.update(scalars)
-            if "epoch" in scalars:
-                self._epoch_is_logged = True
+            self._note(scalars)
             self._recorder.write(kind, scalars, step)
+
+    def _note(self, scalars: dict[str, float]) -> None:
+        self._latest.update(scalars)
+        if "epoch" in scalars:
+            self._epoch_is_logged = True
+
+    def _catch_up(self) -> None:
+        scalars, self._unnoted = self._unnoted, None
+        if scalars is not None:
+            self._names_at = (self._recorder.clock.step, scalars)
+            self._note(scalars)
 
     def _notice_repeats(self, scalars: Mapping[str, float], step: int) -> None:
         earlier = set(self._names_at[1] if self._names_at[0] == step else ())
