@@ -66,7 +66,7 @@ def main() -> None:
         print(
             f"{name:20}{statistics.median(each) / 1e3:7.1f} us{statistics.quantiles(each, n=100)[-1] / 1e3:7.1f} us"
         )
-    floor, step = map(statistics.median, times.values())
+    floor, step = (statistics.median(each) for each in times.values())
     print(f"ratio {step / floor:.2f} (target: at most {TARGET})")
     sys.exit(step / floor > TARGET)
 

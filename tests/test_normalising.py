@@ -201,6 +201,7 @@ def test_secrets_reach_no_file_and_no_message(site, tmp_path):
         """
         secret = "FAKE" + "123"
         config = {"hf_token": secret, "db": {"Password": secret, "uri": f"postgres://me:{secret}@host/db"}}
+        config["slashed"] = f"postgres://me:a/{secret}@host/db"
         config |= {"apiKey": secret, "AWS_SECRET_ACCESS_KEY": secret, "argv": sys.argv}
         config |= {"signed": f"https://host/a?x=1&token={secret}", "json": f'{{"token": "{secret}"}}'}
         options = {"token": secret, "uri": f"https://me:{secret}@host"}

@@ -61,7 +61,9 @@ def test_the_plugins_command_tells_ready_missing_and_broken(others):
     states = {name: each["state"] for name, each in listed.items()}
     assert states == {
         **dict.fromkeys(["dvclive", "mlflow", "tensorboard", "wandb", "probe", "stopper"], "ready"),
-        "needy": "missing", "explodes": "broken", "misspelt": "broken",
+        "needy": "missing",
+        "explodes": "broken",
+        "misspelt": "broken",
     }
     lines = {line.split()[0]: line for line in command("plugins").stdout.splitlines()}
     assert "broken" in lines["explodes"] and "bad build" in lines["explodes"]

@@ -22,7 +22,8 @@ _VOCABULARY_TOKENS = frozenset(
     | {"last", "mask", "next", "oov", "pad", "padding", "per", "placeholder", "prefix", "sep", "separator"}
     | {"sos", "special", "start", "stop", "suffix", "unk", "unknown", "video", "vision"}
 )
-_URI_PASSWORD = re.compile(r"(://[^/\s:@]*:)[^\s/]+@")
+# A database's password may hold a slash, which must not make `host:8080/a@b` look like one.
+_URI_PASSWORD = re.compile(r"(://[^/\s:@]*:)(?:[^\s/]+|(?!\d*/)[^\s@]+)@")
 _URI_TOKEN = re.compile(r"(https?://)[\w-]{20,}@")
 _ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]+)=("[^"]*"|'[^']*'|[^\s&;,"'=?]+=*(?=$|[\s&;,"')]))""")
 _JSON_FIELD = re.compile(r"""(["']([\w.-]+)["']\s*:\s*)("[^"]*"|'[^']*')""")

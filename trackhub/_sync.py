@@ -101,5 +101,5 @@ def _restore(stored: Any, local: Any) -> Any:
     for candidate in (local, *os.environ.values()):
         if isinstance(candidate, str) and mask_text(candidate) == stored:
             return candidate
-    # Without its login, a URI leaves the SDK to use its own credentials.
-    return re.sub(rf"://[^/@]*{re.escape(MASK)}@", "://", stored)
+    # Without its password, a URI leaves the SDK to use its own credentials. A database still needs the user.
+    return re.sub(rf"(https?://)[^/@]*{re.escape(MASK)}@", r"\1", stored).replace(f":{MASK}@", "@")

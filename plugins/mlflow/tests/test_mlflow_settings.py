@@ -79,13 +79,14 @@ def test_skinny_needs_a_server(monkeypatch):
         ("mysql://127.0.0.1/runs?password=FAKE123&charset=utf8", "mysql://127.0.0.1/runs?charset=utf8"),
     ],
 )
-def test_passwords_are_used_and_not_kept(uri, public):
+def test_passwords_are_used_and_not_kept(uri, public, monkeypatch):
     found = destination(tracking_uri=uri)
     assert found.location == public
     assert "FAKE" not in repr(found.options)
-    assert found.live_options["tracking_uri"] == uri
-    child = destination(**found.options)
-    assert (child.options, child.live_options) == (found.options, found.live_options)
+    assert "tracking_uri" not in found.options
+    assert destination(tracking_uri=uri, **found.options) == found
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    assert destination().options["tracking_uri"] == public
 
 
 def test_a_second_store_does_not_inherit_the_ids_of_the_first(monkeypatch):

@@ -11,9 +11,6 @@ from pathlib import Path
 from trackhub.plugin import Destination, SetupError
 from trackhub_mlflow import _uris
 
-# For child runs, which inherit only the options that are stored, and those have no credentials.
-_full_uris: dict[str, str] = {}
-
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -44,14 +41,13 @@ def pin(given: Settings) -> Destination:
 
     options = asdict(settings)
     options["_joined"], options["_workspace"] = options.pop("joined"), options.pop("workspace")
-    live_options = {}
     for key in ("tracking_uri", "registry_uri"):
-        if options[key] and (public := _uris.without_credentials(options[key])) != options[key]:
-            live_options[key] = _full_uris[public] = options[key]
-            options[key] = public
-        elif given.joined is not None and options[key] in _full_uris:
-            live_options[key] = _full_uris[options[key]]
-    return Destination(location=options["tracking_uri"], options=options, live_options=live_options)
+        if (own := getattr(given, key)) and _uris.without_credentials(own) != own:
+            # The user's option stays in force: trackhub masks its password, and finds it again for a sync.
+            del options[key]
+        elif options[key]:
+            options[key] = _uris.without_credentials(options[key])
+    return Destination(location=_uris.without_credentials(settings.tracking_uri), options=options)
 
 
 def _fill_in(given: Settings) -> Settings:

@@ -48,7 +48,7 @@ class Store:
             if uri and (path := _uris.sqlite_path(uri)) and not path.exists():
                 _create_database(path)
         self.uri = _uris.with_credentials(settings.tracking_uri, "MLFLOW_TRACKING_URI")
-        if registry_uri == settings.tracking_uri:
+        if registry_uri == _uris.without_credentials(settings.tracking_uri):
             registry_uri = self.uri
         elif registry_uri:
             registry_uri = _uris.with_credentials(registry_uri, "MLFLOW_REGISTRY_URI")
