@@ -177,6 +177,25 @@ def test_the_best_is_remembered_across_a_resume(start, before, with_journal):
     assert snapshots(run) == [f"step {len(before) + 2}"]
 
 
+def test_a_job_that_returns_to_its_first_machine_knows_the_best_from_the_second(start):
+    with start(dir="first") as run:
+        state = checkpoints(run, [0.1])
+    with start(dir="second", resume=state) as run:
+        state = checkpoints(run, [0.9, 0.2])
+    with start(dir="first", resume=state) as run:
+        checkpoints(run, [0.5])
+    assert [each.slot for each in trackhub.read(run.dir).artifacts if each.step == 4] == ["last"]
+
+
+def test_a_score_whose_checkpoint_was_never_logged_does_not_count_after_a_resume(start):
+    with start() as run:
+        run.step({"val/acc": 0.9})
+        state = run.state_dict()
+    with start(resume=state) as run:
+        checkpoints(run, [0.5])
+    assert Seen().slots[NAME, "best"] == "step 2"
+
+
 def test_the_last_checkpoint_arrives_after_kill_9(site):
     source = """
         run = trackhub.start(trackers=["probe"])

@@ -67,6 +67,7 @@ class History(msgspec.Struct, kw_only=True):
     """The outcome of a run's earlier attempts on this machine."""
 
     identity: Identity | None = None
+    starts: list[float] = []
     clock: Clock = msgspec.field(default_factory=Clock)
     so_far: RunSoFar = msgspec.field(default_factory=RunSoFar)
     checkpoints: Checkpoints = msgspec.field(default_factory=Checkpoints)
@@ -76,7 +77,9 @@ class History(msgspec.Struct, kw_only=True):
     def of(cls, folder: RunFolder, warn: Callable[[str], None]) -> History:
         history = cls()
         for attempt, sizes in folder.segments().items():
-            history.identity = folder.identity(attempt) or history.identity
+            if identity := folder.identity(attempt):
+                history.identity = identity
+                history.starts.append(identity.started)
             for entry in folder.read(sizes, {}, warn):
                 history._follow(entry.record)
         return history
@@ -84,11 +87,16 @@ class History(msgspec.Struct, kw_only=True):
     def inherit(self, state: SavedState, *, same_run: bool) -> None:
         self.clock = state.clock
         self.latest = dict(state.latest)
-        if same_run:
+        if not same_run:
+            return
+        saved = {ranking.name: without_files(ranking) for ranking in state.checkpoints}
+        own = self.checkpoints.rankings
+        # A job can come back to a machine whose journal ends before the state was saved.
+        is_behind = max(self.starts, default=0) < state.run.started
+        self.checkpoints.rankings = own | saved if is_behind else saved | own
+        if state.run.started not in self.starts:
             self.checkpoints.resumed_scores = state.latest
             self.checkpoints.resumed_step = state.clock.position
-            for ranking in state.checkpoints:
-                self.checkpoints.rankings.setdefault(ranking.name, without_files(ranking))
 
     def _follow(self, record: Record) -> None:
         kind, body = record.kind, record.body
