@@ -17,4 +17,5 @@ def keep_to_this_machine() -> None:
         WANDB__DISABLE_MACHINE_INFO="true",
         MLFLOW_DISABLE_TELEMETRY="true",
         DVC_NO_ANALYTICS="1",
+        MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR="false",
     )

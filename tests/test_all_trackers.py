@@ -75,6 +75,24 @@ def test_a_preempted_job_relaunched_with_the_same_command_is_one_run():
     command("verify", "job-1")
 
 
+def test_every_kind_of_number_and_a_late_upload_reach_one_run_in_all_four(monkeypatch):
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    script("""
+        import jax.numpy as jnp, numpy as np, torch
+
+        values = {"jax": jnp.float32(1), "jax_bf16": jnp.ones(1, jnp.bfloat16), "numpy": np.float32(1)}
+        values |= {"grad": torch.ones(1, requires_grad=True), "bf16": torch.tensor(1.0).bfloat16()}
+        with trackhub.start("numbers", id="numbers") as run:
+            run.step({**values, "bool": True, "int": 1, "none": None, "vector": jnp.ones(2)})
+        with trackhub.start(id="numbers") as run:
+            run.log_artifact(__file__)
+    """)
+    names = ["jax", "jax_bf16", "numpy", "grad", "bf16", "bool", "int"]
+    for tracker, run in only_run().items():
+        assert run.series == {name: [(1, 1)] for name in names}, tracker
+        assert (run.status, len(run.files["train.py"])) == ("finished", 1), tracker
+
+
 def test_a_run_recorded_without_any_sdk_is_moved_and_sent_to_all_four():
     script("""
         for sdk in ("dvclive", "mlflow", "tensorboard", "wandb"):
