@@ -1,7 +1,7 @@
 """The cost of `run.step()` with 10 floats and four live trackers, beside a bare encode and write.
 
-The two are timed call by call in alternating blocks, while the workers are delivering. The trackers are
-then read back, so that a fast loss cannot win. Exits with 1 if the ratio of medians is over the target.
+They are timed call by call in alternating blocks, while the workers are delivering. The trackers are
+then read back, so that a fast loss cannot win. Exits with 1 if a ratio of medians is over the target.
 """
 
 import argparse
@@ -20,34 +20,43 @@ from _offline import TRACKERS, keep_to_this_machine
 import trackhub
 
 TARGET = 3.0
-BLOCK = 250
+BLOCK = 125
 
 
-def time_block(call: Callable[[dict[str, float]], object]) -> list[int]:
+def format_names() -> list[str]:
+    return [f"train/metric_{index}" for index in range(10)]
+
+
+# Strings that are built at each step cost more to compare than the literals in a script.
+NAMES: dict[str, Callable[[], list[str]]] = {"constant": format_names().copy, "formatted": format_names}
+
+
+def time_block(call: Callable[[dict[str, float]], object], names: Callable[[], list[str]]) -> list[int]:
     times = []
     for _ in range(BLOCK):
-        values = {f"train/metric_{index}": random.random() for index in range(10)}
+        values = {name: random.random() for name in names()}
         began = time.perf_counter_ns()
         call(values)
         times.append(time.perf_counter_ns() - began)
     return times
 
 
-def measure(steps: int) -> dict[str, list[int]]:
+def measure(steps: int) -> dict[str, tuple[list[int], list[int]]]:
     encode = msgspec.msgpack.Encoder().encode
     file = os.open("floor.bin", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 
     def floor(values: dict[str, float]) -> None:
         os.write(file, encode(values))
 
-    times: dict[str, list[int]] = {"msgspec + os.write": [], "run.step()": []}
+    times: dict[str, tuple[list[int], list[int]]] = {kind: ([], []) for kind in NAMES}
     with trackhub.start("benchmark", id="step", trackers=TRACKERS) as run:
         run.wait()
-        for _ in range(steps // BLOCK):
-            times["msgspec + os.write"] += time_block(floor)
-            times["run.step()"] += time_block(run.step)
-            # Spread over seconds, so that the workers are busy during the measurement.
-            time.sleep(0.2)
+        for _ in range(steps // BLOCK // len(NAMES)):
+            for kind, names in NAMES.items():
+                times[kind][0].extend(time_block(floor, names))
+                times[kind][1].extend(time_block(run.step, names))
+                # Spread over seconds, so that the workers are busy during the measurement.
+                time.sleep(0.1)
     return times
 
 
@@ -59,16 +68,18 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         times = measure(steps)
-        subprocess.run([sys.executable, "-m", "trackhub", "verify", "step"], check=True)
+        subprocess.run([sys.executable, "-m", "trackhub", "verify", "step", "--strict"], check=True)
         os.chdir("/")
-    print(f"{'':20}{'median':>10}{'99th %':>10}")
-    for name, each in times.items():
+    ratios = []
+    for kind, (floors, calls) in times.items():
+        floor, call = statistics.median(floors) / 1e3, statistics.median(calls) / 1e3
+        slow = statistics.quantiles(calls, n=100)[-1] / 1e3
+        ratios.append(call / floor)
         print(
-            f"{name:20}{statistics.median(each) / 1e3:7.1f} us{statistics.quantiles(each, n=100)[-1] / 1e3:7.1f} us"
+            f"{kind} names: run.step() {call:.1f} us (99th percentile {slow:.0f}), "
+            f"msgspec + os.write {floor:.1f} us, ratio {call / floor:.2f} (target {TARGET})"
         )
-    floor, step = (statistics.median(each) for each in times.values())
-    print(f"ratio {step / floor:.2f} (target: at most {TARGET})")
-    sys.exit(step / floor > TARGET)
+    sys.exit(max(ratios) > TARGET)
 
 
 if __name__ == "__main__":

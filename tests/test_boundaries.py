@@ -43,6 +43,7 @@ def test_the_public_surface_changes_only_on_purpose():
         *("ConfusionMatrix", "Curve", "Histogram", "Image", "Table", "Text"),
         *("TrackhubError", "SetupError", "DeliveryError"),
     }
+    assert all(getattr(trackhub, name) for name in trackhub.__all__) and not hasattr(trackhub, "stop")
     with trackhub.start(disabled=True) as run:
         assert {name for name in dir(run) if not name.startswith("_")} == {
             *(

@@ -207,4 +207,9 @@ def test_text_that_the_terminal_cannot_show_does_not_raise(site, monkeypatch):
 
 def test_importing_trackhub_imports_nothing_heavy():
     heavy = ["dvclive", "mlflow", "numpy", "pandas", "PIL", "rich", "tensorboard", "torch", "typer", "wandb"]
-    assert script(f"print([name for name in {heavy} if name in sys.modules])").stdout.strip() == "[]"
+    assert (
+        script(
+            f"from trackhub import *; print([name for name in {heavy} if name in sys.modules])"
+        ).stdout.strip()
+        == "[]"
+    )

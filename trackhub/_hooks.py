@@ -12,6 +12,9 @@ from trackhub import hookspecs
 from trackhub._errors import SetupError
 from trackhub._messages import suggest
 
+hookimpl = pluggy.HookimplMarker("trackhub")
+"""Marks a plugin's method as the implementation of a hook in `trackhub.hookspecs`."""
+
 HOOK_NAMES = tuple(name for name in vars(hookspecs) if name.startswith("on_"))
 
 

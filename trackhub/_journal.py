@@ -29,7 +29,7 @@ class Record(msgspec.Struct, array_like=True):
 
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(Record).decode
+decode = msgspec.msgpack.Decoder(Record).decode
 _pack = _HEADER.pack
 
 
@@ -49,23 +49,25 @@ class Writer:
         """How many records are not in the file."""
         return self._held_records + self._dropped
 
-    def append(self, record: Record) -> None:
+    def append(self, record: tuple[str, float, int, int | None, dict[str, Any]]) -> bytes:
+        """Write a `Record`'s fields, and return them encoded."""
         payload = _encode(record)
         frame = _pack(_MAGIC, len(payload), crc32(payload)) + payload
         if not self._held:
             try:
                 written = os.write(self._fd, frame)
                 if written == len(frame):
-                    return
+                    return payload
                 frame = frame[written:]
             except OSError:
                 pass
-        elif len(self._held) > _MOST_HELD_BYTES and record.kind != "end" and not self._write_held():
+        elif len(self._held) > _MOST_HELD_BYTES and record[0] != "end" and not self._write_held():
             self._dropped += 1
-            return
+            return payload
         self._held += frame
         self._held_records += 1
         self._write_held()
+        return payload
 
     def _write_held(self) -> bool:
         try:
@@ -127,7 +129,7 @@ class _Window:
             return None
         payload = self.read(offset + _HEADER.size, length)
         try:
-            return (_decode(payload), end) if crc32(payload) == checksum else None
+            return (decode(payload), end) if crc32(payload) == checksum else None
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             return None
 

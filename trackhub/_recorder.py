@@ -66,11 +66,11 @@ class Recorder:
             )
             return
         clock = self.clock
-        record = Record(kind, time.time(), clock.position if step is None else step, clock.epoch, body)
+        fields = (kind, time.time(), clock.position if step is None else step, clock.epoch, body)
         if writer := self._writer or self._join():
-            writer.append(record)
+            writer.append(fields)
         if self.plugins:
-            self.plugins.enqueue(record)
+            self.plugins.enqueue(Record(*fields))
 
     def settle(self, *, wait: bool = True) -> None:
         if self.plugins:

@@ -10,7 +10,7 @@ import msgspec
 
 from trackhub import _values
 from trackhub._clock import Clock
-from trackhub._journal import Record
+from trackhub._journal import decode
 from trackhub._messages import WarnOnce
 from trackhub._params import plain
 from trackhub._recorder import Recorder
@@ -34,7 +34,7 @@ class Timeline:
         self._names_at: tuple[int, Iterable[str]] = (-1, ())
         self._latest = history.latest
         self._step_names: list[str] | None = None
-        self._unnoted: dict[str, float] | None = None
+        self._unnoted: bytes | None = None
 
     @property
     def latest(self) -> dict[str, float]:
@@ -50,19 +50,18 @@ class Timeline:
         """
         recorder = self._recorder
         if type(values) is dict and step is None:
-            scalars = values.copy()
-            for value in scalars.values():
+            for value in values.values():
                 if type(value) is not float:
                     break
             else:
                 with recorder.lock:
                     writer = recorder.sole_writer
-                    if writer and [*scalars] == self._step_names and not self._epoch_was_left:
+                    if writer and [*values] == self._step_names and not self._epoch_was_left:
                         clock = recorder.clock
                         clock.step += 1
-                        self._unnoted = scalars
                         epoch = clock.epochs_begun - 1 if clock.epochs_begun else None
-                        return writer.append(Record("step", time(), clock.step, epoch, scalars))
+                        self._unnoted = writer.append(("step", time(), clock.step, epoch, values))
+                        return
         self._any_step(values, step)
         recorder.settle()
 
@@ -192,10 +191,11 @@ class Timeline:
             self._epoch_is_logged = True
 
     def _catch_up(self) -> None:
-        scalars, self._unnoted = self._unnoted, None
-        if scalars is not None:
-            self._names_at = (self._recorder.clock.step, scalars)
-            self._note(scalars)
+        payload, self._unnoted = self._unnoted, None
+        if payload:
+            record = decode(payload)
+            self._names_at = (record.step, record.body)
+            self._note(record.body)
 
     def _notice_repeats(self, scalars: Mapping[str, float], step: int) -> None:
         earlier = set(self._names_at[1] if self._names_at[0] == step else ())

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import json
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from trackhub._cli._options import Json
-from trackhub._discovery import Installed, Plugin
 from trackhub._errors import SetupError
-from trackhub._hooks import check
 from trackhub._messages import printable
+
+if TYPE_CHECKING:
+    from trackhub._discovery import Plugin
 
 _STATES = {"ready": "ready", "missing": "SDK missing", "broken": "broken"}
 
 
 def plugins(as_json: Json = False) -> None:
     """List the installed plugins: ready, SDK missing, or broken and why."""
+    from trackhub._discovery import Installed
+
     found = [_with_hooks_checked(plugin) for plugin in Installed().all()]
     if as_json:
         fields = ("name", "kind", "package", "state", "problem")
@@ -29,6 +33,8 @@ def plugins(as_json: Json = False) -> None:
 
 
 def _with_hooks_checked(plugin: Plugin) -> Plugin:
+    from trackhub._hooks import check
+
     # On the class, since an instance may need options.
     try:
         if plugin.cls:

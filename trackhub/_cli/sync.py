@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from trackhub import _settings
 from trackhub._cli._options import Dir
-from trackhub._couriers import Courier
-from trackhub._cursor import Cursor, stored_state
 from trackhub._errors import SetupError
 from trackhub._folder import RunFolder
 from trackhub._lookup import find_run, runs_in, with_children
 from trackhub._messages import printable, say
-from trackhub._pool import pool
-from trackhub._sync import Sync
-from trackhub._targets import Plan
-from trackhub._trackers import describe_pending
+
+if TYPE_CHECKING:
+    from trackhub._couriers import Courier
+    from trackhub._sync import Sync
+    from trackhub._targets import Plan
 
 Runs = Annotated[
     list[str] | None, typer.Argument(metavar="[RUN]...", help="Ids, names or folders. Default: all.")
@@ -35,6 +34,9 @@ def sync(
     runs: Runs = None, to: To = None, again: Again = False, dir: Dir = None, timeout: Timeout = None
 ) -> None:
     """Deliver what the trackers still lack. Exits with 1 if anything stays undelivered."""
+    from trackhub._pool import pool
+    from trackhub._sync import Sync
+
     settings = _settings.load(dir=dir, timeout=timeout)
     if (to or again) and not (runs and to):
         raise SetupError("Say which run to send, and where: trackhub sync RUN --to TRACKER")
@@ -58,6 +60,9 @@ def sync(
 
 def _sync_run(session: Sync, folder: RunFolder, trackers: list[str], again: bool) -> list[bool]:
     """Return whether each delivery succeeded."""
+    from trackhub._cursor import Cursor, stored_state
+    from trackhub._trackers import describe_pending
+
     if folder.is_live():
         say(f"{folder.path.name} is still running, and its own workers deliver it.")
         return [not trackers]
