@@ -6,8 +6,9 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench chaos
 
+# A repository of its own, since DVC's commands pass over a folder that git ignores.
 demo: .venv/.demo
-	mkdir -p demo
+	git -c init.defaultBranch=main init --quiet demo
 	cd demo && "$(BIN)/python" ../examples/digits.py
 
 test: .venv/.dev
