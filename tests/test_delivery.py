@@ -10,7 +10,7 @@ from probe import Seen
 from scripts import command, eventually, have_ended
 
 import trackhub
-from trackhub import DeliveryError, SetupError, _pool
+from trackhub import DeliveryError, SetupError, _couriers, _pool
 
 pytestmark = pytest.mark.usefixtures("site")
 
@@ -76,6 +76,17 @@ def test_an_outage_holds_up_only_its_tracker_and_everything_arrives_once(warning
     assert Seen().series("loss") == Seen(out="other").series("loss") == line(10)
     assert len(warnings()) == 1
     assert "no route" in (run.dir / "trackers/probe/worker.log").read_text(encoding="utf-8")
+
+
+def test_a_later_outage_gets_a_warning_of_its_own(warnings, monkeypatch):
+    monkeypatch.setattr(_couriers, "_QUIET_SECONDS", 0.0)
+    with trackhub.start(trackers={"probe": {"inline": True}}) as run:
+        for _ in range(2):
+            outage = fault("down")
+            steps(run)
+            outage.unlink()
+            assert run.wait()["probe"].state == "delivered"
+    assert (len(warnings()), Seen().series("loss")) == (2, line(10))
 
 
 def test_finish_gives_up_on_a_tracker_that_never_answers_and_sync_completes_it(warnings):

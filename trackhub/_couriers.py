@@ -15,6 +15,8 @@ from trackhub._messages import WarnOnce
 from trackhub._pool import Context, pool
 from trackhub._targets import Plan
 
+_QUIET_SECONDS = 600.0
+
 
 class Courier:
     def __init__(self, folder: RunFolder, plan: Plan, warn: WarnOnce) -> None:
@@ -23,6 +25,7 @@ class Courier:
         self.progress = Progress()
         self.first_fault: str | None = None
         self._warn = warn
+        self._outage_at = (0, float("-inf"))
 
     def size(self) -> int:
         return self.folder.size(self.target.last_attempt)
@@ -57,8 +60,15 @@ class Courier:
                 "Delivery has stopped." if progress.refused else "Nothing is lost, and it is tried again."
             )
             # By kind of fault, since the text of one often differs at each try.
-            key = (name, progress.refused, progress.error.partition(":")[0])
+            key = (name, self._outage(), progress.refused, progress.error.partition(":")[0])
             self._warn(f"{name}: {progress.error.rstrip('.')}. {outlook}", key=key)
+
+    def _outage(self) -> int:
+        """Tell one outage from the next by where it struck. Those in quick succession count as one."""
+        position, began = self._outage_at
+        if self.progress.acknowledged > position and time.monotonic() - began > _QUIET_SECONDS:
+            self._outage_at = self.progress.acknowledged, time.monotonic()
+        return self._outage_at[0]
 
     def nudge(self) -> None:
         """Have the delivery look at the journal now."""

@@ -10,7 +10,7 @@ from trackhub._couriers import Courier, InlineCourier, WorkerCourier, wait
 from trackhub._cursor import DeliveryState
 from trackhub._errors import DeliveryError, SetupError
 from trackhub._folder import RunFolder
-from trackhub._messages import WarnOnce, say, suggest
+from trackhub._messages import WarnOnce, say, suggest, warn
 from trackhub._pool import Context
 from trackhub._targets import Plan
 
@@ -20,18 +20,17 @@ class Trackers:
         self,
         folder: RunFolder,
         plans: Sequence[Plan],
-        warn: WarnOnce,
+        warn_once: WarnOnce,
         context: Context,
         timeout: float,
         strict: bool,
     ) -> None:
-        self._warn = warn
         self._timeout = timeout
         self._strict = strict
         self._couriers: list[Courier] = [
-            InlineCourier(folder, plan, warn)
+            InlineCourier(folder, plan, warn_once)
             if plan.inline
-            else WorkerCourier(folder, plan, warn, context, timeout)
+            else WorkerCourier(folder, plan, warn_once, context, timeout)
             for plan in plans
         ]
         self._inline = [courier for courier in self._couriers if isinstance(courier, InlineCourier)]
@@ -95,7 +94,7 @@ class Trackers:
             if not courier.progress.done:
                 courier.give_up()
                 courier.first_fault = courier.first_fault or f"{courier.target.name} did not answer in time."
-                self._warn(f"{describe_pending(courier)} To send it, run: {courier.sync_command()}")
+                warn(f"{describe_pending(courier)} To send it, run: {courier.sync_command()}")
         for courier in self._couriers:
             if courier.progress.done and courier.progress.link:
                 say(f"{courier.target.name}: {courier.progress.link}")
