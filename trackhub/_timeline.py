@@ -46,7 +46,7 @@ class Timeline:
     def step(self, values: Mapping[str, Any] | None, step: Any) -> None:
         """Most steps are floats under the last step's names, which only the journal needs to see at once.
 
-        That case is written out here, since each further function call adds some 5% to it.
+        That case is written out here, since the general path is over the speed target in benchmarks/step.py.
         """
         recorder = self._recorder
         if type(values) is dict and step is None:
