@@ -4,7 +4,7 @@ BIN := $(CURDIR)/.venv/bin
 # Each worker process imports trackhub again, which is slow without cached bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench chaos
+.PHONY: demo test test-trainers lint bench chaos
 
 # A repository of its own, since DVC's commands pass over a folder that git ignores.
 demo: .venv/.demo
@@ -13,6 +13,9 @@ demo: .venv/.demo
 
 test: .venv/.dev
 	"$(BIN)/python" -m pytest -n auto --maxprocesses 4 --dist loadfile
+
+test-trainers: .venv/.dev
+	"$(BIN)/nox"
 
 lint: .venv/.dev
 	"$(BIN)/ruff" check .

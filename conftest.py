@@ -22,6 +22,8 @@ os.environ.update(
     DO_NOT_TRACK="true",
     DVC_NO_ANALYTICS="1",
     DVC_SITE_CACHE_DIR=os.path.join(_home.name, "dvc-site-cache"),
+    HF_HUB_OFFLINE="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
     AWS_EC2_METADATA_DISABLED="true",
     GLOO_SOCKET_IFNAME="lo0" if os.uname().sysname == "Darwin" else "lo",
     GIT_AUTHOR_NAME="trackhub tests",

@@ -159,6 +159,17 @@ class Timeline:
             # Most trackers cannot delete from a summary.
             self._recorder.write("summary", {"stop_reason": "none"})
 
+    def move_to(self, clock: Clock, *, rewind: bool) -> None:
+        """Take the position of a trainer that keeps its own counts."""
+        with self._recorder.lock:
+            self._catch_up()
+            self.starts_over = self._epoch_is_open = self._epoch_was_left = False
+            self._step_names = None
+            self._recorder.clock = clock
+            if rewind:
+                self.rewind()
+        self._recorder.settle()
+
     def saved_clock(self, epoch_done: bool) -> Clock:
         clock = self._recorder.clock
         repeats = self._epoch_is_open and not epoch_done

@@ -7,15 +7,10 @@ from typing import Any
 
 from trackhub import Histogram, Run, hookimpl
 from trackhub.callbacks._checks import count
+from trackhub.integrations._imports import needs
 
-try:
+with needs(__name__, "torch"):
     import torch
-except ModuleNotFoundError as error:
-    if error.name != "torch":
-        raise
-    raise ModuleNotFoundError(
-        "trackhub.integrations.torch needs PyTorch. Run: pip install torch", name="torch"
-    ) from None
 
 __all__ = ["Histograms", "learning_rates", "parameter_counts"]
 

@@ -1,0 +1,93 @@
+"""The environments of the training frameworks, which are heavy and whose pins conflict.
+
+`nox -s common -- lightning` runs one environment's test files of that name; `-R` skips the installing.
+"""
+
+import os
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import nox
+from nox.command import CommandFailed
+
+nox.options.default_venv_backend = "uv"
+nox.options.reuse_venv = "yes"
+nox.options.error_on_missing_interpreters = True
+
+TESTS = Path("tests/trainers")
+
+
+def python_3_10() -> str:
+    """pyenv puts a `python3.10` on the path that fails unless that version is selected."""
+    if shutil.which("pyenv"):
+        found = subprocess.run(["pyenv", "prefix", "3.10"], capture_output=True, text=True)
+        if found.returncode == 0:
+            return f"{found.stdout.strip()}/bin/python"
+    return "3.10"
+
+
+def install_torch(session: nox.Session, *requirements: str) -> None:
+    """With pip, whose configuration is where people choose their build of PyTorch."""
+    session.install("pip")
+    session.run_install("python", "-m", "pip", "install", "--quiet", "--no-compile", *requirements)
+
+
+def install(session: nox.Session, extras: str) -> None:
+    requirements = TESTS / "environments" / f"{session.name}.txt"
+    testing = ["psutil", "pytest", "pytest-timeout"]
+    session.install("--editable", f".[{extras}]", "-r", str(requirements), *testing)
+
+
+def test(session: nox.Session) -> None:
+    """A process per file, so that no framework is tested with another one imported."""
+
+    def passes(file: Path) -> bool:
+        try:
+            output = session.run("python", "-m", "pytest", "-q", str(file), silent=True)
+        except CommandFailed:  # nox has printed its output.
+            return False
+        print(output or "", end="", flush=True)
+        return True
+
+    files = sorted((TESTS / session.name).glob("test_*.py"))
+    files = [
+        file for file in files if not session.posargs or any(each in file.name for each in session.posargs)
+    ]
+    if not files:
+        session.error("No test file matches.")
+    with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
+        failed = [
+            file.name for file, passed in zip(files, pool.map(passes, files), strict=True) if not passed
+        ]
+    if failed:
+        session.error(f"Failed: {', '.join(failed)}")
+
+
+@nox.session
+def common(session: nox.Session) -> None:
+    install_torch(session, "torch==2.13.0")
+    install(session, "all")
+    test(session)
+
+
+@nox.session
+def vision(session: nox.Session) -> None:
+    install_torch(session, "torch==2.14.1", "torchvision==0.29.1")
+    install(session, "dvclive,tensorboard,wandb")
+    test(session)
+
+
+@nox.session(python=python_3_10())
+def adanet(session: nox.Session) -> None:
+    install(session, "dvclive")
+    # Its own pins are of releases that have no wheels any more.
+    session.install("--no-deps", "adanet==0.9.0")
+    test(session)
+
+
+@nox.session(python=python_3_10(), name="flax-extra")
+def flax_extra(session: nox.Session) -> None:
+    install(session, "dvclive")
+    test(session)

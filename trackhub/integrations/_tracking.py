@@ -1,0 +1,157 @@
+"""What every adapter does with its run: open it late, line it up with the trainer, close only its own."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from trackhub import _ranks
+from trackhub._clock import Clock
+from trackhub._data import Status
+from trackhub._errors import SetupError
+from trackhub._exit import open_runs
+from trackhub._messages import suggest
+from trackhub._opening import start
+from trackhub._resume import SavedState, read_state
+from trackhub._run import Run
+
+RunOrProject = Run | str | os.PathLike[str] | None
+State = Mapping[str, Any]
+
+_START_ARGUMENTS = tuple(inspect.signature(start).parameters)
+# Runs that an adapter opened and whose trainer has not reported its end.
+_in_training: dict[Run, weakref.ref[Tracking]] = {}
+
+
+class Tracking:
+    """One adapter's one run: the user's, or one that is started with the user's arguments when it is needed."""
+
+    def __init__(self, run: RunOrProject, arguments: Mapping[str, Any]) -> None:
+        if unknown := sorted(arguments.keys() - _START_ARGUMENTS):
+            raise SetupError(f"There is no option {unknown[0]!r}. {suggest(unknown[0], _START_ARGUMENTS)}")
+        if isinstance(run, Run) and arguments:
+            raise SetupError(f"The run has started already, so pass {min(arguments)}= to trackhub.start().")
+        if not (run is None or isinstance(run, (Run, str, os.PathLike))):
+            raise SetupError(f"Pass a Run or the name of a project; got {type(run).__name__}.")
+        self.owns_run = not isinstance(run, Run)
+        self.arguments = {"project": run, **arguments} if self.owns_run else {}
+        self.run = run if isinstance(run, Run) else None
+        """The run, open or not, or None before it has been opened."""
+        self.step_offset = self.epoch_offset = 0
+        """What to add to the trainer's counts, which start at 0 again when it trains on in the same run."""
+        self._closed_at: tuple[str, Clock] | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.run is not None and self._closed_at is None
+
+    def open(self, *, resume: State | None = None, **defaults: Any) -> Run:
+        """Return the open run. After `close()` it is opened again, so that an evaluation adds to its training.
+
+        `defaults` are arguments of `start()`, such as `rank` or `name`, that yield to the user's own.
+        """
+        if self.run and self.is_open:
+            return self.run
+        _fail_abandoned_runs()
+        arguments = {key: value for key, value in self.arguments.items() if value is not None}
+        arguments = {
+            key: value for key, value in defaults.items() if f"TRACKHUB_{key.upper()}" not in os.environ
+        } | arguments
+        goes_on = None if resume else self._closed_at
+        if goes_on:
+            arguments |= {"id": goes_on[0], "resume": None}
+        elif resume and (self._closed_at or not arguments.get("resume")):
+            arguments["resume"] = resume
+        self.run, self._closed_at = start(**arguments), None
+        if goes_on:
+            self.run._timeline.move_to(goes_on[1], rewind=False)
+        return self.run
+
+    def begin(self, *, step: int = 0, epoch: int = 0, resume: State | None = None, **defaults: Any) -> Run:
+        """Open the run for a trainer that has `step` steps and `epoch` epochs behind it.
+
+        `resume` is the run's state in the checkpoint that the trainer has loaded. From now until `close()`,
+        a run of the adapter's own counts as failed, since many trainers report no exception.
+        """
+        if self.run in _in_training:
+            self._close("failed")
+        was_open = self.is_open
+        run = self.open(resume=resume, **defaults)
+        if resume and was_open:
+            _go_back(run, read_state(resume))
+        timeline, trainers = run._timeline, Clock(step=step, stepped=step > 0, epochs_begun=epoch)
+        if timeline.starts_over:
+            timeline.move_to(trainers, rewind=True)
+        elif _is_untouched(run):
+            timeline.move_to(trainers, rewind=False)
+        clock = run._recorder.clock
+        self.step_offset = max(0, clock.step - step)
+        self.epoch_offset = max(0, clock.epochs_begun - epoch)
+        if self.owns_run and run._recorder.is_owner:
+            _in_training[run] = weakref.ref(self)
+            open_runs.add(id(run), lambda status: run.finish("failed" if status == "finished" else status))
+        return run
+
+    def close(self, error: BaseException | None = None) -> None:
+        """Finish a run of the adapter's own, with the status that `error` deserves."""
+        if run := self._release():
+            run.__exit__(type(error) if error else None, error, None)
+
+    def agreed_stop(self) -> bool:
+        """Whether any rank wants to stop. In a `torch.distributed` group, every rank must ask at the same point."""
+        if not self.run:
+            return False
+        if _ranks.in_process_group():
+            self.run._agree_on_stop()
+        return self.run._stop_reason is not None
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Some trainers pickle their callbacks with the model. Loading it must not join a run that has ended.
+        return self.__dict__ | ({"run": None} if self._closed_at else {})
+
+    def _close(self, status: Status) -> None:
+        if run := self._release():
+            run.finish(status)
+
+    def _release(self) -> Run | None:
+        run = self.run
+        if not (run and self.owns_run and self.is_open):
+            return None
+        _in_training.pop(run, None)
+        self._closed_at = run.id, msgspec.structs.replace(run._recorder.clock)
+        return run
+
+
+def moved(state: State, *, step: int, epoch: int) -> dict[str, Any]:
+    """Return `state` at another position, for a state that was not saved together with the trainer's checkpoint."""
+    clock = Clock(step=step, stepped=step > 0, epochs_begun=epoch)
+    return msgspec.structs.replace(read_state(state), clock=clock).as_dict()
+
+
+def _is_untouched(run: Run) -> bool:
+    return not run.global_step and run.epoch is None
+
+
+def _go_back(run: Run, saved: SavedState) -> None:
+    """Resume a run that was open before the trainer loaded its checkpoint."""
+    if saved.run.id == run.id or run._timeline.starts_over:
+        if run._timeline.starts_over or saved.clock != run._recorder.clock:
+            run._timeline.move_to(saved.clock, rewind=True)
+    elif _is_untouched(run):
+        run._timeline.move_to(saved.clock, rewind=False)
+
+
+def _fail_abandoned_runs() -> None:
+    for run, adapter in list(_in_training.items()):
+        if adapter() is None:
+            del _in_training[run]
+            run.finish("failed")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_in_training.clear)
