@@ -1,0 +1,136 @@
+"""flax-extra: a stage for the chain that follows `EvalLoop`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+from trackhub._checkpoints import Mode, score_of
+from trackhub._errors import SetupError
+from trackhub._run import Run
+from trackhub.integrations import _state_file
+from trackhub.integrations._imports import needs
+from trackhub.integrations._tracking import RunOrProject, Tracking, moved
+
+with needs(__name__, "flax_extra", "flax-extra"):
+    from flax_extra.checkpoint import Checkpoint, Summary
+    from flax_extra.training import TrainLoop
+
+import jax
+
+from trackhub.integrations._flax_ranks import agreed_stop
+
+__all__ = ["TrackhubWriter"]
+
+_REGULAR = "regular_"
+_CHECKPOINT_PREFIXES = (_REGULAR, "lowest_", "highest_")
+
+
+class TrackhubWriter:
+    """A `Summary -> Summary` stage. Put it after the checkpoint writers, and train inside its `with`.
+
+    Args:
+        run: A `Run`, or the project of a run to start.
+        output_dir: That of the checkpoint writers. A loop that resumes from there continues its run.
+        checkpoints: Log the checkpoints that appear in `output_dir`.
+        metric, mode, keep: Keep the best checkpoints by this metric, such as "eval/loss".
+        start_arguments: For `trackhub.start()`.
+    """
+
+    def __init__(
+        self,
+        run: RunOrProject = None,
+        /,
+        *,
+        output_dir: str | os.PathLike[str] | None = None,
+        checkpoints: bool = True,
+        metric: str | None = None,
+        mode: Mode | None = None,
+        keep: int = 1,
+        **start_arguments: Any,
+    ) -> None:
+        score_of(metric, mode, 0.0 if metric else None, keep, {})
+        if metric and output_dir is None:
+            raise SetupError("metric= ranks checkpoints, so pass the output_dir= of the checkpoint writers.")
+        self._tracking = Tracking(run, start_arguments)
+        self._folder = None if output_dir is None else Path(output_dir)
+        self._checkpoints, self._metric, self._mode, self._keep = checkpoints, metric, mode, keep
+        self._is_entered = False
+        self._loop_step: int | None = None
+        """Where the loop stood when it was last heard of."""
+        self._older_files: set[tuple[Path, int]] = set()
+
+    @property
+    def run(self) -> Run | None:
+        """The run, or None before it has been opened."""
+        return self._tracking.run
+
+    def __enter__(self) -> TrackhubWriter:
+        self._is_entered, self._older_files = True, self._checkpoint_files()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._is_entered, self._loop_step = False, None
+        self._tracking.close(error)
+
+    def follow(self, loop: TrainLoop) -> Iterator[Checkpoint]:
+        """Yield the loop's checkpoints until it ends or a stop is requested."""
+        run = self._run_at(int(loop.step))
+        run.extras["trainer"] = loop
+        run.log_params({"n_steps": loop.n_steps, "n_steps_per_checkpoint": loop.n_steps_per_checkpoint})
+        run.train_start()
+        checkpoints = iter(loop)
+        while not agreed_stop(run) and (checkpoint := next(checkpoints, None)):
+            yield checkpoint
+            self._loop_step = int(checkpoint.step)
+
+    def __call__(self, summary: Summary) -> Summary:
+        """Log the summary's groups as `train/<name>` and `eval/<name>`, and return it unchanged."""
+        if not isinstance(summary, Summary):
+            raise TypeError(f"Put TrackhubWriter after the EvalLoop; got {type(summary).__name__}.")
+        step = int(summary.step)
+        run = self._run_at(step - summary.n_completed_steps)
+        self._loop_step = step
+        run.extras["model"] = summary.model_params
+        run.step(summary.metrics, step=step + self._tracking.step_offset)
+        if self._folder and run._setup.records and (file := self._written_at(step)):
+            _state_file.save(run, self._folder)
+            if self._checkpoints:
+                run.log_checkpoint(file, metric=self._metric, mode=self._mode, keep=self._keep)
+        return summary
+
+    def _run_at(self, step: int) -> Run:
+        """Return the run, lined up with a loop that has `step` steps behind it."""
+        if not self._is_entered:
+            raise SetupError(
+                "Train inside `with TrackhubWriter(...) as writer:`, which tells how training ends."
+            )
+        if self._loop_step is not None and step >= self._loop_step:
+            return self._tracking.open()
+        if self._loop_step is not None:
+            self._tracking.close()  # Another loop has begun.
+        self._loop_step = step
+        saved = _state_file.load(self._folder) if self._folder and step else None
+        state = moved(saved, step=step, epoch=0) if saved else None
+        return self._tracking.begin(step=step, resume=state, rank=jax.process_index())
+
+    def _written_at(self, step: int) -> Path | None:
+        """The writers' files of one step are alike. One that an earlier training left is not among them."""
+        new = [
+            path for path, _ in self._checkpoint_files() - self._older_files if path.name.endswith(f"_{step}")
+        ]
+        return min(new, key=lambda path: (not path.name.startswith(_REGULAR), path), default=None)
+
+    def _checkpoint_files(self) -> set[tuple[Path, int]]:
+        files = set()
+        with contextlib.suppress(OSError):
+            for path in self._folder.iterdir() if self._folder else ():
+                if path.name.startswith(_CHECKPOINT_PREFIXES):
+                    files.add((path, path.stat().st_mtime_ns))
+        return files
