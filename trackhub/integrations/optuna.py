@@ -1,0 +1,262 @@
+"""Optuna: a run for the study, and a child run for each trial."""
+
+from __future__ import annotations
+
+import copy
+import json
+import numbers
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from trackhub import Run, SetupError, start
+from trackhub._exit import status_after
+from trackhub._messages import describe, warn
+from trackhub._params import plain
+from trackhub._resume import read_state
+from trackhub.integrations._imports import needs
+from trackhub.integrations._tracking import RunOrProject, State, Tracking
+
+with needs(__name__, "optuna"):
+    import optuna
+    from optuna.trial import FrozenTrial, TrialState
+
+__all__ = ["TrackhubTracker", "run_of"]
+
+_STATE_KEY = "trackhub"
+_ENDED = (TrialState.COMPLETE, TrialState.PRUNED, TrialState.FAIL)
+
+
+class TrackhubTracker:
+    """Call its `optimize(study, ...)` in place of `study.optimize(...)`.
+
+    It is not an Optuna callback, since those hear neither of a trial's start, nor of an error, nor of the end.
+
+    Args:
+        run: A `Run`, which is left open, or the name of a project.
+        trial_plugins: Callbacks of which each trial's run gets a copy. Those in `plugins=` are the study's.
+        **start_arguments: Those of `trackhub.start()`.
+    """
+
+    def __init__(
+        self, run: RunOrProject = None, /, *, trial_plugins: Sequence[object] = (), **start_arguments: Any
+    ) -> None:
+        self._tracking = Tracking(run, start_arguments)
+        self._trial_plugins = trial_plugins
+
+    @property
+    def run(self) -> Run | None:
+        """The study's run, or None before it is opened."""
+        return self._tracking.run
+
+    def optimize(
+        self,
+        study: optuna.Study,
+        func: Callable[[optuna.Trial], Any],
+        n_trials: int | None = None,
+        *,
+        callbacks: Iterable[Callable[[optuna.Study, FrozenTrial], None]] | None = None,
+        **options: Any,
+    ) -> None:
+        """Run `study.optimize()` with these arguments, and log it."""
+        saved = _saved_state(study)
+        run = self._begin(study, saved)
+        try:
+            log = _StudyLog(study, run, self._tracking.step_offset, self._trial_plugins, saved)
+            try:
+                if not run.stop_requested:
+                    study.optimize(
+                        lambda trial: log.evaluate(func, trial),
+                        n_trials,
+                        callbacks=[log.after_trial, *(callbacks or ()), log.stop_if_requested],
+                        **options,
+                    )
+            except BaseException as error:
+                log.end(error)
+                raise
+            log.end(None)
+        except BaseException as error:
+            self._tracking.close(error)
+            raise
+        self._tracking.close()
+
+    def _begin(self, study: optuna.Study, saved: State | None) -> Run:
+        tracking = self._tracking
+        ended = study.get_trials(deepcopy=False, states=_ENDED)
+        step = max((trial.number + 1 for trial in ended), default=0)
+        is_named = not study.study_name.startswith("no-name-")
+        names = {"name": study.study_name, "group": study.study_name} if is_named else {}
+        if saved and not tracking.run and tracking.arguments.get("id") in (None, saved["run"]["id"]):
+            try:
+                return tracking.begin(step=step, resume=saved, **names)
+            except SetupError:
+                # Another process of the study has that run open. Any other fault comes again below.
+                pass
+        return tracking.begin(step=step, **names)
+
+
+def run_of(trial: optuna.trial.BaseTrial) -> Run:
+    """Return the trial's live run, to log to or to hand to another adapter. Leave it open.
+
+    A trial from outside `TrackhubTracker.optimize()`, as in `objective(study.best_trial)`, gets a warning and
+    a run that stores nothing.
+    """
+    log: _TrialLog | None = getattr(trial, "_trackhub", None)
+    if log is None:
+        warn(f"Trial {trial.number} is not run by TrackhubTracker.optimize(), so what it logs is left out.")
+        return start(disabled=True, trackers=[])
+    log.log_new_params()
+    return log.run
+
+
+class _TrialLog:
+    def __init__(self, trial: optuna.Trial, run: Run) -> None:
+        self.trial = trial
+        self.run = run
+        self._params: set[str] = set()
+        self._steps: set[int] = set()
+        trial._trackhub = self
+        # Optuna has no hook for a report, and a long trial's curve should not wait for its end.
+        trial.report = self.report
+
+    def report(self, value: float, step: int) -> None:
+        type(self.trial).report(self.trial, value, step)
+        if int(step) not in self._steps:  # Optuna too keeps the first.
+            self._steps.add(int(step))
+            self.log_new_params()
+            self.run.log({"intermediate_value": float(value)}, step=int(step) + 1)
+
+    def log_new_params(self) -> None:
+        new = {name: value for name, value in self.trial.params.items() if name not in self._params}
+        self._params.update(new)
+        self.run.log_params(new)
+
+    def end(self, state: TrialState, values: dict[str, float], error: BaseException | None) -> None:
+        self.log_new_params()
+        attributes = {
+            name: value
+            for name, value in self.trial.user_attrs.items()
+            if isinstance(value, (str, numbers.Real))
+        }
+        outcome = {"state": state.name.lower()} | ({"error": describe(error)} if error else {})
+        self.run.log_summary({**values, **outcome, "user_attrs": attributes})
+        self.run.finish(
+            status_after(error) if error else "failed" if state == TrialState.FAIL else "finished"
+        )
+
+
+class _StudyLog:
+    """One call of `optimize()`. With `n_jobs`, its methods are called from several threads."""
+
+    def __init__(
+        self, study: optuna.Study, run: Run, offset: int, plugins: Sequence[object], saved: State | None
+    ) -> None:
+        self._study, self._run, self._offset, self._plugins = study, run, offset, plugins
+        self._keeps_state = run._setup.records and (not saved or saved["run"]["id"] == run.id)
+        count = len(study.directions)
+        self._names = study.metric_names or (
+            ["value"] if count == 1 else [f"value_{i}" for i in range(count)]
+        )
+        self._lock = threading.Lock()
+        self._open: dict[int, _TrialLog] = {}
+        self._best: int | None = None
+        run.extras["study"] = study
+        run.log_params(
+            {
+                "study": study.study_name,
+                "direction": dict(zip(self._names, (d.name.lower() for d in study.directions), strict=True)),
+                "sampler": type(study.sampler).__name__,
+                "pruner": type(study.pruner).__name__,
+            }
+        )
+        run.train_start()
+        self._save_state()
+
+    def evaluate(self, objective: Callable[[optuna.Trial], Any], trial: optuna.Trial) -> Any:
+        # A run that holds an earlier study has had these numbers.
+        name = f"{self._study.study_name}-" * bool(self._offset) + f"trial-{trial.number}"
+        run = self._run.child(name, plugins=copy.deepcopy(self._plugins))
+        Tracking(run, {}).begin()
+        run.extras["trial"] = trial
+        self._open[trial.number] = _TrialLog(trial, run)
+        try:
+            return objective(trial)
+        except optuna.TrialPruned:
+            raise
+        except BaseException as error:
+            # Callbacks are not called for an error that ends the study.
+            self._end_trial(trial.number, TrialState.FAIL, {}, error)
+            raise
+
+    def after_trial(self, study: optuna.Study, trial: FrozenTrial) -> None:
+        # A pruned trial's value is its last report, which does not compare with a final one.
+        is_complete = trial.state == TrialState.COMPLETE
+        values = dict(zip(self._names, trial.values, strict=True)) if is_complete else {}
+        self._end_trial(trial.number, trial.state, values, None)
+
+    def stop_if_requested(self, study: optuna.Study, trial: FrozenTrial) -> None:
+        if self._run.stop_requested:
+            study.stop()
+
+    def end(self, error: BaseException | None) -> None:
+        for number in list(self._open):
+            self._end_trial(number, TrialState.FAIL, {}, error)
+        if len(self._names) == 1:
+            self._summarise_best()
+        elif front := self._study.best_trials:
+            self._run.log_summary({"best_trials": ", ".join(str(trial.number) for trial in front)})
+
+    def _end_trial(
+        self, number: int, state: TrialState, values: dict[str, float], error: BaseException | None
+    ) -> None:
+        if not (trial := self._open.pop(number, None)):
+            return
+        trial.end(state, values, error)
+        run, step = self._run, number + 1 + self._offset
+        with self._lock:
+            best = self._summarise_best() if len(self._names) == 1 else None
+            if step <= run.global_step:  # Another thread's later trial has ended first.
+                run.log(values, step=step)
+            else:
+                run.step(
+                    values | ({} if best is None else {f"best_so_far/{self._names[0]}": best}), step=step
+                )
+            self._save_state()
+
+    def _summarise_best(self) -> float | None:
+        try:
+            best = self._study.best_trial
+        except ValueError:  # No trial is complete and feasible yet.
+            return None
+        if best.number != self._best:
+            self._best = best.number
+            self._run.log_summary(
+                {
+                    f"best/{self._names[0]}": best.value,
+                    "best_trial": best.number,
+                    # As one text, since a summary cannot forget a param that only an earlier best had.
+                    "best_params": json.dumps(plain(best.params), ensure_ascii=False),
+                }
+            )
+        return float(best.value)
+
+    def _save_state(self) -> None:
+        if not self._keeps_state:
+            return
+        try:
+            self._study.set_user_attr(_STATE_KEY, self._run.state_dict())
+        except Exception as error:
+            self._run.warn(
+                f"Cannot note the run in the study ({describe(error)}); a reload may start a new one."
+            )
+
+
+def _saved_state(study: optuna.Study) -> State | None:
+    state: State | None = study.user_attrs.get(_STATE_KEY)
+    try:
+        if state is not None:
+            read_state(state)
+    except SetupError as error:
+        warn(f"The study's {_STATE_KEY!r} attribute cannot be read, so it gets a new run. {error}")
+        return None
+    return state
