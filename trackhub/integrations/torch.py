@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from trackhub import Histogram, Run, hookimpl
+from trackhub._messages import WarnOnce
+from trackhub._ranks import in_process_group
+from trackhub._scalars import number
 from trackhub.callbacks._checks import count
 from trackhub.integrations._imports import needs
+from trackhub.integrations._tracking import Tracking
 
 with needs(__name__, "torch"):
     import torch
 
-__all__ = ["Histograms", "learning_rates", "parameter_counts"]
+__all__ = ["Histograms", "agreed_stop", "learning_rates", "mean_over_ranks", "parameter_counts"]
+
+_warn = WarnOnce()
 
 
 def learning_rates(optimizer: torch.optim.Optimizer) -> dict[str, float]:
@@ -36,6 +43,40 @@ def parameter_counts(model: torch.nn.Module) -> dict[str, int]:
         "parameters/total": sum(each.numel() for each in parameters),
         "parameters/trainable": sum(each.numel() for each in parameters if each.requires_grad),
     }
+
+
+def mean_over_ranks(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return `values` with each number replaced by its mean over the ranks, in one collective.
+
+    Every rank must call it with the same names, in any order. What is not a number stays as it is, and is left
+    out of the other ranks' mean. Outside a process group nothing changes.
+    """
+    if not in_process_group():
+        return dict(values)
+    leaves = dict(sorted(_leaves(values), key=lambda leaf: repr(leaf[0])))
+    own = [_as_number(value) for value in leaves.values()]
+    checksum = zlib.crc32(repr([*leaves]).encode())
+    tensors = {index: each for index, each in enumerate(own) if isinstance(each, torch.Tensor)}
+    plain = [each if isinstance(each, float) else 0.0 for each in own]
+    row = torch.tensor(
+        [*plain, *(each is not None for each in own), checksum],
+        dtype=torch.float64,
+        device=_collective_device(tensors.values()),
+    )
+    for index, tensor in tensors.items():
+        row[index] = tensor
+    torch.distributed.all_reduce(row)
+    *totals, checksums = row.tolist()
+    if checksums != checksum * torch.distributed.get_world_size():
+        _warn("mean_over_ranks() got other names on another rank, and returns this rank's own values.")
+        return dict(values)
+    sums = zip(leaves, totals[: len(own)], totals[len(own) :], strict=True)
+    return _replaced(values, {path: total / ranks for path, total, ranks in sums if ranks})
+
+
+def agreed_stop(run: Run) -> bool:
+    """Return whether any rank has requested a stop. Every rank must call it at the same point, and gets the same."""
+    return Tracking(run, {}).agreed_stop()
 
 
 class Histograms:
@@ -140,3 +181,40 @@ def _histograms(kind: str, tensors: Iterable[tuple[str, Any]]) -> dict[str, Hist
         if values.numel():
             histograms[f"{kind}/{name}"] = Histogram(values.abs() if values.is_complex() else values)
     return histograms
+
+
+def _leaves(values: Mapping[str, Any], above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _leaves(value, (*above, name))
+        else:
+            yield (*above, name), value
+
+
+def _replaced(
+    values: Mapping[str, Any], means: Mapping[tuple[str, ...], float], above: tuple[str, ...] = ()
+) -> dict[str, Any]:
+    return {
+        name: _replaced(value, means, (*above, name))
+        if isinstance(value, Mapping)
+        else means.get((*above, name), value)
+        for name, value in values.items()
+    }
+
+
+def _as_number(value: Any) -> torch.Tensor | float | None:
+    if isinstance(value, torch.Tensor):
+        # It stays a tensor, since reading each one would wait for its device each time.
+        return value.detach().reshape(()) if value.numel() == 1 and not value.is_complex() else None
+    try:
+        return float(number(value))
+    except (TypeError, ValueError):
+        return None
+
+
+def _collective_device(tensors: Iterable[torch.Tensor]) -> torch.device:
+    """The CPU where the group can use it. NCCL cannot: then the values' own device, or else the current one."""
+    kinds = [pair.partition(":")[0] for pair in torch.distributed.get_backend_config().split(",")]
+    if "cpu" in kinds:
+        return torch.device("cpu")
+    return next((each.device for each in tensors if each.device.type in kinds), torch.device(kinds[0]))

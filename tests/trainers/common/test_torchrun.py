@@ -1,0 +1,146 @@
+"""Two gloo ranks under the real launcher."""
+
+import json
+import math
+from pathlib import Path
+
+import pytest
+import tensorboard_store
+import torch
+from scripts import python, write_script
+
+import trackhub
+from trackhub.integrations import torch as helpers
+from trackhub.integrations.torch import agreed_stop, mean_over_ranks
+
+EXAMPLE = Path(__file__).parents[3] / "examples/trainers/train_torchrun.py"
+# Port 0 is any free one.
+LAUNCH = "--nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
+
+JOB = """
+    import json, logging, numpy, torch, torch.distributed as dist
+    from pathlib import Path
+    from unittest import mock
+    from trackhub.integrations.torch import agreed_stop, mean_over_ranks
+
+    dist.init_process_group("gloo")
+    rank = dist.get_rank()
+    logging.basicConfig(filename=f"warnings-{rank}.log")
+    torch.manual_seed(rank)
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
+    seen = {"losses": []}
+
+    def train_step(run):
+        loss = model(torch.randn(8, 4)).square().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        seen["losses"].append(loss.item())
+        run.step(mean_over_ranks({"loss": loss}))
+
+    with trackhub.start(name="steps", trackers=["tensorboard"]) as run:
+        for step in range(1, 100):
+            train_step(run)
+            if (rank, step) == (1, 3):
+                run.request_stop("rank 1 is preempted")
+            if step % 2 == 0 and agreed_stop(run):
+                break
+    with trackhub.start(name="epochs", trackers=[]) as run:
+        for epoch in run.epochs(10):
+            train_step(run)
+            if (rank, epoch) == (1, 1):
+                run.request_stop("plateau")
+
+    values = {
+        "half": torch.tensor([1.0 + rank], dtype=torch.bfloat16),
+        "count": 2**40 + rank,
+        "val": {"acc": numpy.float32(rank), "note": f"rank {rank}"},
+        "sometimes": None if rank == 0 else 4.0,
+        "never": None,
+        "nan": float("nan") if rank else 1.0,
+    }
+    with mock.patch.object(dist, "all_reduce", wraps=dist.all_reduce) as all_reduce:
+        seen["means"] = mean_over_ranks(dict(reversed(values.items())) if rank else values)
+    seen["collectives"], seen["own"] = all_reduce.call_count, values["half"].item()
+    seen["empty"] = mean_over_ranks({})
+    seen["mismatch"] = mean_over_ranks({f"loss-{rank}": rank})
+    Path(f"seen-{rank}.json").write_text(json.dumps(seen))
+    dist.destroy_process_group()
+"""
+
+
+def torchrun(program, **options):
+    return python("-m", "torch.distributed.run", *LAUNCH.split(), program, **options)
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    """The job's folder, and what each rank saw."""
+    folder = tmp_path_factory.mktemp("job")
+    torchrun(write_script(JOB, folder / "train.py"), cwd=folder)
+    return folder, [json.loads((folder / f"seen-{rank}.json").read_bytes()) for rank in (0, 1)]
+
+
+def test_two_ranks_give_one_run_of_their_mean(job):
+    folder, (first, second) = job
+    (run,) = tensorboard_store.stored_runs(folder)
+    assert first["losses"] != second["losses"]
+    means = [(one + other) / 2 for one, other in zip(first["losses"], second["losses"], strict=True)]
+    assert run.series["loss"] == [(step, pytest.approx(mean)) for step, mean in enumerate(means[:4], 1)]
+    assert len(list(folder.glob(".trackhub/*/journal/*.journal"))) == 2
+
+
+def test_a_stop_on_rank_1_ends_both_ranks(job):
+    folder, ranks = job
+    steps, epochs = (trackhub.read(name, dir=folder / ".trackhub") for name in ("steps", "epochs"))
+    assert (steps.status, steps.summary["stop_reason"]) == ("finished", "rank 1 is preempted")
+    assert (len(epochs.series("loss")), epochs.summary["stop_reason"]) == (2, "plateau")
+    assert [len(seen["losses"]) for seen in ranks] == [6, 6]
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_any_numbers_in_any_order_take_one_collective(job, rank):
+    seen = job[1][rank]
+    means = dict(seen["means"])
+    assert math.isnan(means.pop("nan"))
+    assert means == {
+        "half": 1.5,
+        "count": 2**40 + 0.5,
+        "val": {"acc": 0.5, "note": f"rank {rank}"},
+        "sometimes": 4.0,
+        "never": None,
+    }
+    assert (seen["collectives"], seen["own"], seen["empty"]) == (1, 1.0 + rank, {})
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_other_names_on_another_rank_are_not_mixed(job, rank):
+    folder, ranks = job
+    assert ranks[rank]["mismatch"] == {f"loss-{rank}": rank}
+    (warning,) = (folder / f"warnings-{rank}.log").read_text(encoding="utf-8").splitlines()
+    assert "other names" in warning
+
+
+def test_outside_a_group_nothing_changes():
+    loss = torch.ones(())
+    assert mean_over_ranks({"loss": loss})["loss"] is loss
+    with trackhub.start(disabled=True) as run:
+        assert not agreed_stop(run)
+        run.request_stop()
+        assert agreed_stop(run)
+
+
+@pytest.mark.parametrize(("backends", "device"), [("cuda:nccl", "cuda"), ("cpu:gloo,cuda:nccl", "cpu")])
+def test_the_collective_is_on_a_device_that_the_backend_has(backends, device, monkeypatch):
+    monkeypatch.setattr(torch.distributed, "get_backend_config", lambda: backends)
+    assert helpers._collective_device([torch.ones(())]) == torch.device(device)
+
+
+def test_the_example(monkeypatch):
+    monkeypatch.setenv("TRACKHUB_TRACKERS", "tensorboard")
+    torchrun(EXAMPLE)
+    (run,) = tensorboard_store.stored_runs(Path.cwd())
+    losses = run.series["train/loss"]
+    assert [step for step, _ in losses] == list(range(1, 41)) and losses[-1][1] < losses[0][1]
+    assert (run.status, run.params) == ("finished", {"ranks": 2})
