@@ -22,8 +22,9 @@ lint: .venv/.dev
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 
-bench: .venv/.demo
-	"$(BIN)/python" benchmarks/step.py
+# For example: make bench ARGS="calls loop"
+bench: .venv/.dev
+	"$(BIN)/nox" -s bench -- $(ARGS)
 
 chaos: .venv/.dev
 	"$(BIN)/python" benchmarks/chaos.py

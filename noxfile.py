@@ -91,3 +91,10 @@ def adanet(session: nox.Session) -> None:
 def flax_extra(session: nox.Session) -> None:
     install(session, "dvclive")
     test(session)
+
+
+@nox.session(default=False)
+def bench(session: nox.Session) -> None:
+    install_torch(session, "torch==2.13.0")
+    session.install("--editable", ".[all]", "-r", "benchmarks/requirements.txt")
+    session.run("python", "benchmarks/speed.py", *session.posargs)
