@@ -8,6 +8,7 @@ import pytest
 from scripts import script
 
 import trackhub
+from trackhub.callbacks import EarlyStopping
 from trackhub.integrations import _state_file
 from trackhub.integrations._imports import needs
 from trackhub.integrations._tracking import Tracking, moved
@@ -143,3 +144,29 @@ def test_only_the_framework_itself_is_reported_as_missing():
         import absent.sub  # noqa: F401
     with pytest.raises(ModuleNotFoundError, match="No module named 'its_dependency'"), needs("x", "absent"):
         import its_dependency  # noqa: F401
+
+
+def test_callbacks_remember_the_training_before():
+    tracking = own(plugins=[EarlyStopping("loss", mode="min", patience=2, per="value")])
+    stops = []
+    for _ in range(4):
+        stops.append(train(tracking, [1]).stop_requested)
+        tracking.close()
+    assert stops == [False, False, True, False]
+
+
+def test_a_run_that_went_on_in_another_process_is_added_to():
+    child = own()
+    state = train(child, [1, 2]).state_dict()
+    child.close()
+    parent = own()
+    parent.follow(state)
+    train(parent, [1]).finish()
+    assert trackhub.read(child.run.id).series("loss") == [(1, 1.0), (2, 2.0), (3, 1.0)]
+
+
+def test_before_its_first_step_a_trainer_that_counts_steps_is_at_0():
+    with own().begin(counts_steps=True) as run:
+        run.epoch_start()
+        run.log({"x": 1.0})
+    assert trackhub.read(run.id).series("x") == [(0, 1.0)]

@@ -22,7 +22,8 @@ quick = settings(
 def read(data):
     Path("segment").write_bytes(data)
     damage = []
-    return list(_journal.read(Path("segment"), 0, len(data), damage.append)), damage
+    entries = _journal.read(Path("segment"), 0, len(data), damage.append)
+    return [(record, start, end) for record, _, start, end in entries], damage
 
 
 @pytest.fixture

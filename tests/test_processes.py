@@ -217,6 +217,8 @@ def test_jobs_that_start_at_once_get_a_run_each_and_one_id_gets_one_owner():
         ({"RANK": "1", "WORLD_SIZE": "2"}, False, False),
         ({"RANK": "0", "WORLD_SIZE": "2"}, True, False),
         ({"RANK": "1"}, True, False),
+        ({"LOCAL_RANK": "1", "NODE_RANK": "0", "WORLD_SIZE": "2"}, False, False),
+        ({"LOCAL_RANK": "0", "NODE_RANK": "0", "WORLD_SIZE": "2"}, True, False),
         ({"TRACKHUB_RANK": "1", "RANK": "0", "WORLD_SIZE": "2"}, False, False),
         ({"SLURM_NTASKS": "4", "SLURM_PROCID": "3"}, True, True),
     ],

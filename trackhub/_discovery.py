@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import inspect
+import os
+import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -19,12 +22,16 @@ if TYPE_CHECKING:
 
 class Plugin(Struct, frozen=True, kw_only=True):
     name: str
-    package: str
+    entry_point: Any = None
     state: Literal["ready", "missing", "broken"]
     problem: str | None = None
     kind: str = "tracker"
     requires: tuple[str, ...] = ()
     cls: Any = None
+
+    @property
+    def package(self) -> str:
+        return str(self.entry_point.dist.name) if self.entry_point and self.entry_point.dist else ""
 
     def build(self, options: Mapping[str, Any]) -> Hooks:
         """Make an instance and check its hooks, or raise `SetupError` with the fix."""
@@ -52,11 +59,7 @@ class Installed:
     """The installed plugins. One is imported only when it is asked for."""
 
     def __init__(self) -> None:
-        from importlib.metadata import entry_points
-
-        self._entry_points: dict[str, EntryPoint] = {}
-        for entry_point in entry_points(group="trackhub"):
-            self._entry_points.setdefault(entry_point.name.lower(), entry_point)
+        self._entry_points = _entry_points(tuple(map(_version_of, sys.path)))
 
     def all(self) -> list[Plugin]:
         return [self.get(name) for name in sorted(self._entry_points)]
@@ -65,7 +68,6 @@ class Installed:
         if name not in self._entry_points:
             raise SetupError(f"No tracker called {name!r} is installed. {suggest(name, self._entry_points)}")
         entry_point = self._entry_points[name]
-        package = entry_point.dist.name if entry_point.dist else ""
         try:
             cls = entry_point.load()
             kind, requires = getattr(cls, "kind", "tracker"), getattr(cls, "requires", ())
@@ -76,16 +78,36 @@ class Installed:
                 raise SetupError(f'its kind is {kind!r}, not "tracker" or "callback"')
             missing = [module for module in requires if not _is_installed(module)]
         except (Exception, SystemExit) as error:
-            return Plugin(name=name, package=package, state="broken", problem=describe(error))
+            return Plugin(name=name, entry_point=entry_point, state="broken", problem=describe(error))
         return Plugin(
             name=name,
-            package=package,
+            entry_point=entry_point,
             state="missing" if missing else "ready",
             problem=_how_to_install(entry_point, missing[0].partition(".")[0]) if missing else None,
             kind=kind,
             requires=requires,
             cls=cls,
         )
+
+
+def _version_of(entry: str) -> tuple[str, int]:
+    """Installing or removing a distribution changes its folder's time."""
+    folder = os.path.abspath(entry)
+    try:
+        return folder, os.stat(folder).st_mtime_ns
+    except (OSError, ValueError):
+        return folder, 0
+
+
+@functools.lru_cache(maxsize=1)
+def _entry_points(path: tuple[tuple[str, int], ...]) -> dict[str, EntryPoint]:
+    """Reads a file of every distribution, which is too slow to repeat for each trial of a sweep."""
+    from importlib.metadata import entry_points
+
+    found: dict[str, EntryPoint] = {}
+    for entry_point in entry_points(group="trackhub"):
+        found.setdefault(entry_point.name.lower(), entry_point)
+    return found
 
 
 def _is_installed(module: str) -> bool:

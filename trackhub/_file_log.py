@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import msgspec
 
 from trackhub import _artifacts
 from trackhub._artifacts import StoredFile
-from trackhub._checkpoints import Checkpoints, Mode, score_of
+from trackhub._checkpoints import Checkpoints, Mode, Ranking, score_of
 from trackhub._messages import WarnOnce, describe
 from trackhub._params import text_of
 from trackhub._recorder import Recorder
@@ -46,12 +47,19 @@ class FileLog:
         metadata: dict[str, Any],
         copy: bool,
     ) -> None:
-        if file := self._store(path, name, type, metadata, aliases, copy):
+        if file := self._store(path, name, type, self._recorder.clock.position, metadata, aliases, copy):
             self._recorder.emit("artifact", msgspec.to_builtins(file))
 
-    def checkpoint(
-        self, path: StrPath, name: str | None, metric: str | None, mode: Mode | None, score: Any, keep: int
-    ) -> None:
+    def promise(
+        self,
+        name: str | None,
+        metric: str | None,
+        mode: Mode | None,
+        score: Any,
+        keep: int,
+        step: int | None = None,
+    ) -> Callable[[StrPath], None]:
+        """Fix a checkpoint's score and position now. The result logs its file, which may be written later."""
         recorder = self._recorder
         value = score_of(metric, mode, score, keep, self._timeline.latest)
         with recorder.lock:
@@ -62,12 +70,18 @@ class FileLog:
             "metric": metric,
             "mode": mode,
             "epoch": recorder.clock.epoch,
-            "step": recorder.clock.position,
+            "step": recorder.clock.position if step is None else step,
         }
         metadata: dict[str, Any] = {key: fact for key, fact in facts.items() if fact is not None}
         if value is not None and math.isfinite(value):
             metadata["score"] = value
-        if not (file := self._store(path, ranking.name, "model", metadata)):
+        return partial(self._rank, ranking, value, keep, metadata)
+
+    def _rank(
+        self, ranking: Ranking, value: float | None, keep: int, metadata: dict[str, Any], path: StrPath
+    ) -> None:
+        recorder = self._recorder
+        if not (file := self._store(path, ranking.name, "model", metadata["step"], metadata)):
             return
         with recorder.lock:
             before, best_before = ranking.slots(), ranking.summary()
@@ -100,13 +114,13 @@ class FileLog:
         path: StrPath,
         name: str | None,
         type: str,
+        step: int,
         metadata: dict[str, Any],
         aliases: Sequence[str] = (),
         copy: bool = True,
     ) -> StoredFile | None:
         recorder = self._recorder
         folder = None if recorder.closed else recorder.folder
-        step = recorder.clock.position
         try:
             return _artifacts.store(
                 path, folder, copy=copy, name=name, type=type, step=step, aliases=aliases, metadata=metadata

@@ -9,26 +9,19 @@ import re
 import shutil
 import stat
 from collections.abc import Callable, Iterator, Mapping
+from operator import itemgetter
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 
 from trackhub import _journal
 from trackhub._errors import SetupError
 from trackhub._info import Identity
-from trackhub._journal import Record, Writer
+from trackhub._journal import Entry, Record, Writer
 from trackhub._locks import Lock
 
 ID_PATTERN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _SEGMENT = re.compile(r"(\d{4,})(-[0-9a-f]+)?\.journal")
-
-
-class Entry(NamedTuple):
-    record: Record
-    segment: str
-    start: int
-    end: int
 
 
 class RunFolder:
@@ -90,7 +83,7 @@ class RunFolder:
         path = self._journal / _own_segment(attempt)
         if not path.exists():
             return None
-        for record, _, _ in _journal.read(path, 0, path.stat().st_size, lambda _: None):
+        for record, *_ in _journal.read(path, 0, path.stat().st_size, lambda _: None):
             if record.kind != "start":
                 break
             if record.body.get("format") != _journal.FORMAT:
@@ -127,13 +120,15 @@ class RunFolder:
     ) -> Iterator[Entry]:
         """Stream one attempt's segments from `offsets`, merged by time."""
 
-        def entries(segment: str) -> Iterator[Entry]:
-            path = self._journal / segment
-            for record, start, end in _journal.read(path, offsets.get(segment, 0), sizes[segment], warn):
-                yield Entry(record, segment, start, end)
+        unread = [
+            _journal.read(self._journal / name, offsets.get(name, 0), sizes[name], warn)
+            for name in sorted(sizes, key=len)
+            if offsets.get(name, 0) < sizes[name]
+        ]
+        return unread[0] if len(unread) == 1 else heapq.merge(*unread, key=lambda entry: entry[0].time)
 
-        unread = [entries(name) for name in sorted(sizes, key=len) if offsets.get(name, 0) < sizes[name]]
-        return heapq.merge(*unread, key=lambda entry: entry.record.time)
+    def records(self, sizes: Mapping[str, int], warn: Callable[[str], None]) -> Iterator[Record]:
+        return map(itemgetter(0), self.read(sizes, {}, warn))
 
     def fingerprint(self) -> str:
         """Changes when the folder is copied or moved. Someone who prepares a folder elsewhere cannot know it."""

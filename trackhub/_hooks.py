@@ -35,6 +35,8 @@ class Hooks:
 
 def register(plugins: Sequence[object]) -> list[Hooks]:
     """Give the plugins a manager of their own, or raise `SetupError` for the first mistake in one."""
+    if not plugins:
+        return []
     manager = pluggy.PluginManager("trackhub")
     manager.add_hookspecs(hookspecs)
     for position, plugin in enumerate(plugins):
@@ -61,7 +63,8 @@ def _hooks_of(manager: pluggy.PluginManager, plugin: object, plugins: Sequence[o
 def check(plugin: object) -> None:
     """Check a plugin or its class. pluggy would find the same mistakes, but not suggest the fix."""
     manager = pluggy.PluginManager("trackhub")
-    marked = {name: options for name in dir(plugin) if (options := manager.parse_hookimpl_opts(plugin, name))}
+    names = (name for name in dir(plugin) if not name.startswith("__"))
+    marked = {name: options for name in names if (options := manager.parse_hookimpl_opts(plugin, name))}
     if not marked:
         raise SetupError(f"{_label(plugin)} has no hooks. Mark each one with @trackhub.hookimpl.")
     for method, options in marked.items():

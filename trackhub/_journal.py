@@ -18,6 +18,7 @@ _MAGIC = b"\xc1T"
 _HEADER = struct.Struct("<2sII")
 _CHUNK = 1 << 18
 _MOST_HELD_BYTES = 32 << 20
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
 class Record(msgspec.Struct, array_like=True):
@@ -27,6 +28,9 @@ class Record(msgspec.Struct, array_like=True):
     epoch: int | None
     body: dict[str, Any]
 
+
+Entry = tuple[Record, str, int, int]
+"""A record, its segment's name, and where in it the record starts and ends."""
 
 _encode = msgspec.msgpack.Encoder().encode
 decode = msgspec.msgpack.Decoder(Record).decode
@@ -130,8 +134,24 @@ class _Window:
         payload = self.read(offset + _HEADER.size, length)
         try:
             return (decode(payload), end) if crc32(payload) == checksum else None
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        except _UNREADABLE:
             return None
+
+    def records_from(self, offset: int) -> Iterator[Entry]:
+        """Yield the sound records that follow each other within the chunk at hand. This is most of all reading."""
+        chunk, base, unpack, header = self._chunk, self._start, _HEADER.unpack_from, _HEADER.size
+        name, at = self._path.name, offset - base
+        try:
+            while True:
+                magic, length, checksum = unpack(chunk, at)
+                end = at + header + length
+                payload = chunk[at + header : end]
+                if magic != _MAGIC or len(payload) != length or crc32(payload) != checksum:
+                    return
+                yield decode(payload), name, base + at, base + end
+                at = end
+        except (struct.error, *_UNREADABLE):
+            return
 
     def next_record(self, offset: int) -> int | None:
         while offset < self.size:
@@ -153,15 +173,16 @@ class _Window:
         return bool(magic == _MAGIC and offset + _HEADER.size + length > self.size)
 
 
-def read(
-    path: Path, offset: int, size: int, warn: Callable[[str], None]
-) -> Iterator[tuple[Record, int, int]]:
-    """Yield each record from `offset` to `size`, with its start and end. Damage is reported and passed over."""
+def read(path: Path, offset: int, size: int, warn: Callable[[str], None]) -> Iterator[Entry]:
+    """Yield each record from `offset` to `size`. Damage is reported and passed over."""
     window = _Window(path, size)
     while offset < size:
         if found := window.record_at(offset):
-            yield found[0], offset, found[1]
+            yield found[0], path.name, offset, found[1]
             offset = found[1]
+            for entry in window.records_from(offset):
+                yield entry
+                offset = entry[3]
             continue
         resume_at = window.next_record(offset + 1)
         if resume_at is not None or not window.is_torn(offset):

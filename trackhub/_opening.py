@@ -19,7 +19,7 @@ from trackhub._errors import SetupError
 from trackhub._exit import open_runs, status_after
 from trackhub._files import writable_folder
 from trackhub._folder import ID_PATTERN, RunFolder, make_root
-from trackhub._hooks import Hooks, register
+from trackhub._hooks import Hooks, check, register
 from trackhub._info import Identity
 from trackhub._journal import FORMAT
 from trackhub._local_plugins import LocalPlugins
@@ -28,7 +28,7 @@ from trackhub._params import text_of
 from trackhub._pool import Context
 from trackhub._ranks import detect_rank
 from trackhub._recorder import Recorder
-from trackhub._resume import History, SavedState, read_state
+from trackhub._resume import Continuation, History, SavedState, read_state
 from trackhub._run import Run
 from trackhub._settings import Settings
 from trackhub._targets import Choice, Plan, configure
@@ -150,6 +150,7 @@ class _Request:
         self.settings = settings
         self.parent = parent and msgspec.structs.replace(parent, environment={})
         self.state: SavedState | None = None if resume is None else read_state(resume)
+        self.rewinds = self.state is not None and not isinstance(resume, Continuation)
         self.has_id = id is not None
         self.id = id or (self.state.run.id if self.state else os.urandom(6).hex())
         self.forks = bool(self.state and self.state.run.id != self.id)
@@ -214,9 +215,10 @@ def _choose(settings: Settings, installed: Installed, warn: WarnOnce) -> tuple[l
         # Turning tracking off must work on a machine that lacks the trackers.
         with contextlib.suppress(*[SetupError] * settings.disabled), _optional(choice, settings.strict, warn):
             plugin = installed.get(choice.plugin)
-            hooks = plugin.build(choice.options)
+            instance = plugin.instantiate(choice.options)
+            check(instance)
             if plugin.kind == "callback":
-                callbacks.append(hooks.plugin)
+                callbacks.append(register([instance])[0].plugin)
             else:
                 trackers.append(choice)
     return trackers, callbacks
@@ -310,7 +312,7 @@ def _begin(
         recorder.plugins.open()
     run._timeline.starts_over = request.has_id and not request.state
     recorder.allow_shortcut()
-    if request.state:
+    if request.rewinds:
         run._timeline.rewind()
     recorder.settle()
     run.log_params(config)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import zlib
 from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -81,12 +82,8 @@ class Outline(msgspec.Struct, kw_only=True):
 
     def scalars(self, folder: RunFolder) -> Iterator[Chunk]:
         """Stream the points that this outline was made from."""
-        records = (
-            entry.record
-            for sizes in self.segments.values()
-            for entry in folder.read(sizes, {}, lambda _: None)
-        )
-        return chunks(records, self.rewinds)
+        attempts = (folder.records(sizes, lambda _: None) for sizes in self.segments.values())
+        return chunks(chain.from_iterable(attempts), self.rewinds)
 
 
 def outline_of(

@@ -13,9 +13,11 @@ def detect_rank(warn: Callable[[str], None]) -> int:
         return int(group.get_rank())
     if os.environ.get("RANK", "").isdecimal() and "WORLD_SIZE" in os.environ:
         return int(os.environ["RANK"])
+    # Lightning's launcher sets no RANK. This is exact on one node, and on several at least not 0.
+    if "WORLD_SIZE" in os.environ and (rank := _count("NODE_RANK") + _count("LOCAL_RANK")):
+        return rank
     for variable in ("SLURM_NTASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"):
-        tasks = os.environ.get(variable, "")
-        if tasks.isdecimal() and int(tasks) > 1:
+        if (tasks := _count(variable)) > 1:
             warn(
                 f"{variable} is {tasks}, and each task records a run, as they may be independent jobs. "
                 "If they are the ranks of one job, pass rank= or set TRACKHUB_RANK."
@@ -35,6 +37,11 @@ def agree_on_stop(reason: str | None) -> str | None:
     reasons: list[str | None] = [None] * group.get_world_size()
     group.all_gather_object(reasons, reason)
     return next((each for each in reasons if each is not None), None)
+
+
+def _count(variable: str) -> int:
+    text = os.environ.get(variable, "")
+    return int(text) if text.isdecimal() else 0
 
 
 def _process_group() -> Any:

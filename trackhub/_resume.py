@@ -35,6 +35,10 @@ class SavedState(msgspec.Struct, kw_only=True):
         return dict(msgspec.json.decode(msgspec.json.encode(self)))
 
 
+class Continuation(dict[str, Any]):
+    """The state in which a run ended. Going on from it undoes nothing, so it needs no rewind."""
+
+
 def without_files(ranking: Ranking) -> Ranking:
     return msgspec.structs.replace(
         ranking, top=[Ranked(each.score, each.step) for each in ranking.top], last=None
@@ -80,8 +84,8 @@ class History(msgspec.Struct, kw_only=True):
             if identity := folder.identity(attempt):
                 history.identity = identity
                 history.starts.append(identity.started)
-            for entry in folder.read(sizes, {}, warn):
-                history._follow(entry.record)
+            for record in folder.records(sizes, warn):
+                history._follow(record)
         return history
 
     def inherit(self, state: SavedState, *, same_run: bool) -> None:

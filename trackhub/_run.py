@@ -228,7 +228,7 @@ class Run(RunInfo):
         """
         if self.rank and metric not in self._timeline.latest and score is None:
             return  # Often only rank 0 validates.
-        self._files.checkpoint(path, text_of(name) if name else None, metric, mode, score, keep)
+        self._files.promise(text_of(name) if name else None, metric, mode, score, keep)(path)
 
     # Everything else
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from trackhub._messages import WarnOnce, describe
 from trackhub._params import text_of
+from trackhub._tensors import fetched
 from trackhub._values import Value
 
 _ONLY_FLOAT = frozenset({float})
@@ -41,7 +43,8 @@ class Normaliser:
     def _sort(
         self, values: Mapping[Any, Any], scalars: dict[str, Any], media: dict[str, Value], allow_text: bool
     ) -> None:
-        for name, value in self._leaves(values, "", 0):
+        leaves = dict(self._leaves(values, "", 0))
+        for name, value in (leaves | fetched(leaves)).items():
             if type(value) is float:
                 scalars[name] = value
             elif isinstance(value, Value):
@@ -69,6 +72,24 @@ class Normaliser:
         if name and len(self._good_names) < _MOST_KNOWN_NAMES:
             self._good_names.add(name)
         return name
+
+
+def plain_numbers(values: dict[Any, Any]) -> dict[Any, float] | None:
+    """A quick way for the usual call: floats, ints and PyTorch's tensors. None for a call that needs more care."""
+    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
+    numbers = {}
+    for name, value in values.items():
+        if type(value) is tensor:
+            if not value.is_cpu:
+                return None
+            try:
+                value = value.item()
+            except Exception:
+                return None
+        if type(value) is not float and not (type(value) is int and value in _INT64):
+            return None
+        numbers[name] = value
+    return numbers
 
 
 def number(value: Any) -> float:

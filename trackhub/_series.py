@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, compress, repeat
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -18,6 +18,7 @@ from trackhub._journal import Record
 Point = tuple[int, int | float]
 
 _CHUNK_VALUES = 200_000
+_BLOCK_VALUES = 10_000
 _MOST_BUCKETS = 256
 
 
@@ -32,26 +33,44 @@ class Chunk(NamedTuple):
 
 def chunks(records: Iterable[Record], rewinds: Sequence[int]) -> Iterator[Chunk]:
     """Regroup rows by series. `rewinds` has the step of each rewind among `records`."""
-    columns: dict[str, list[Any]] = defaultdict(list)
-    count = 0
+    columns = _Columns()
+    # Rows under the same names are turned into columns together, which is several times quicker.
+    names: list[str] = []
+    steps: list[int] = []
+    values: list[float] = []
     for record in records:
-        if record.kind in ("step", "log"):
-            step = record.step
-            for name, value in record.body.items():
-                columns[name] += (step, value)
-            count += len(record.body)
-        if count > _CHUNK_VALUES or record.kind == "rewind":
-            yield from _split(columns, rewinds)
-            columns, count = defaultdict(list), 0
-            if record.kind == "rewind":
-                rewinds = rewinds[1:]
+        kind, body = record.kind, record.body
+        is_row = kind == "step" or kind == "log"
+        if is_row and [*body] == names and len(values) < _BLOCK_VALUES:
+            steps.append(record.step)
+            values += body.values()
+        elif is_row or kind == "rewind":
+            columns.add(names, steps, values)
+            names, steps, values = ([*body], [record.step], [*body.values()]) if is_row else ([], [], [])
+            if columns.count > _CHUNK_VALUES or not is_row:
+                yield from _split(columns, rewinds)
+                columns = _Columns()
+                rewinds = rewinds if is_row else rewinds[1:]
+    columns.add(names, steps, values)
     yield from _split(columns, rewinds)
 
 
-def _split(columns: dict[str, list[Any]], rewinds_ahead: Sequence[int]) -> Iterator[Chunk]:
+class _Columns:
+    def __init__(self) -> None:
+        self.series: dict[str, tuple[list[int], list[float]]] = defaultdict(lambda: ([], []))
+        self.count = 0
+
+    def add(self, names: list[str], steps: list[int], values: list[float]) -> None:
+        self.count += len(values)
+        for position, name in enumerate(names):
+            own_steps, own_values = self.series[name]
+            own_steps += steps
+            own_values += values[position :: len(names)]
+
+
+def _split(columns: _Columns, rewinds_ahead: Sequence[int]) -> Iterator[Chunk]:
     limit = min(rewinds_ahead, default=math.inf)
-    for name, column in columns.items():
-        steps, values = column[::2], column[1::2]
+    for name, (steps, values) in columns.series.items():
         if max(steps) <= limit:
             yield Chunk(name, steps, values, False)
             continue

@@ -15,7 +15,9 @@ from trackhub._messages import WarnOnce
 from trackhub._params import plain
 from trackhub._recorder import Recorder
 from trackhub._resume import History
-from trackhub._scalars import Normaliser, whole_number
+from trackhub._scalars import Normaliser, plain_numbers, whole_number
+
+_MOST_STEPS = 2**63
 
 
 class Timeline:
@@ -43,25 +45,28 @@ class Timeline:
             self._catch_up()
             return self._latest
 
-    def step(self, values: Mapping[str, Any] | None, step: Any) -> None:
-        """Most steps are floats under the last step's names, which only the journal needs to see at once.
+    def step(self, values: Any, step: Any) -> None:
+        """Most steps are numbers under the last step's names, which only the journal needs to see at once.
 
-        That case is written out here, since the general path is over the speed target in benchmarks/step.py.
+        That case is written out here, since the general path takes twice as long.
         """
         recorder = self._recorder
-        if type(values) is dict and step is None:
+        if type(values) is dict and (step is None or (type(step) is int and 0 <= step < _MOST_STEPS)):
+            numbers: dict[str, float] | None = values
             for value in values.values():
                 if type(value) is not float:
+                    numbers = plain_numbers(values)
                     break
-            else:
+            if numbers is not None:
                 with recorder.lock:
                     writer = recorder.sole_writer
-                    if writer and [*values] == self._step_names and not self._epoch_was_left:
+                    if writer is not None and [*numbers] == self._step_names:
                         clock = recorder.clock
-                        clock.step += 1
+                        clock.step = step = clock.step + 1 if step is None else step
                         epoch = clock.epochs_begun - 1 if clock.epochs_begun else None
-                        self._unnoted = writer.append(("step", time(), clock.step, epoch, values))
+                        self._unnoted = writer.append(("step", time(), step, epoch, numbers))
                         return
+                values = numbers
         self._any_step(values, step)
         recorder.settle()
 
@@ -122,6 +127,7 @@ class Timeline:
     def leave_loop(self) -> None:
         # A `break` and an exception look the same from here, so the epoch is closed by whatever comes next.
         self._epoch_was_left = self._epoch_is_open
+        self._step_names = None
 
     def epoch_start(self, epoch: Any) -> None:
         recorder = self._recorder

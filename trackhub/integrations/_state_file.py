@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from trackhub._files import write_atomically
 from trackhub._messages import describe, warn
 from trackhub._run import Run
 
@@ -14,23 +16,27 @@ NAME = "trackhub-state.json"
 
 
 def save(run: Run, folder: str | os.PathLike[str], *, epoch_done: bool = True) -> None:
-    """Write `run.state_dict()` beside the trainer's checkpoints. Only a process that records does."""
+    write(run, Path(folder, NAME), run.state_dict(epoch_done=epoch_done))
+
+
+def load(folder: str | os.PathLike[str]) -> dict[str, Any] | None:
+    return read(Path(folder, NAME))
+
+
+def write(run: Run, path: str | os.PathLike[str], content: Mapping[str, Any]) -> None:
+    """Replace a JSON file beside the trainer's checkpoints. Only a process that records does."""
     if not run._setup.records:
         return
-    path = Path(folder, NAME)
-    draft = path.with_name(f".{NAME}.{os.getpid()}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_text(json.dumps(run.state_dict(epoch_done=epoch_done)), encoding="utf-8")
-        draft.replace(path)
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(Path(path), json.dumps(content).encode())
     except OSError as error:
         run.warn(f"Cannot write {path} ({error.strerror}), so a resumed training may start a new run.")
 
 
-def load(folder: str | os.PathLike[str]) -> dict[str, Any] | None:
-    path = Path(folder, NAME)
+def read(path: str | os.PathLike[str]) -> dict[str, Any] | None:
     try:
-        return dict(json.loads(path.read_text(encoding="utf-8")))
+        return dict(json.loads(Path(path).read_bytes()))
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, TypeError, ValueError) as error:

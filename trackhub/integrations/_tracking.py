@@ -17,7 +17,7 @@ from trackhub._errors import SetupError
 from trackhub._exit import open_runs
 from trackhub._messages import suggest
 from trackhub._opening import start
-from trackhub._resume import SavedState, read_state
+from trackhub._resume import Continuation, SavedState, read_state
 from trackhub._run import Run
 
 RunOrProject = Run | str | os.PathLike[str] | None
@@ -44,7 +44,7 @@ class Tracking:
         """The run, open or not, or None before it has been opened."""
         self.step_offset = self.epoch_offset = 0
         """What to add to the trainer's counts, which start at 0 again when it trains on in the same run."""
-        self._closed_at: tuple[str, Clock] | None = None
+        self._closed_at: Continuation | None = None
 
     @property
     def is_open(self) -> bool:
@@ -62,21 +62,25 @@ class Tracking:
         arguments = {
             key: value for key, value in defaults.items() if f"TRACKHUB_{key.upper()}" not in os.environ
         } | arguments
-        goes_on = None if resume else self._closed_at
-        if goes_on:
-            arguments |= {"id": goes_on[0], "resume": None}
-        elif resume and (self._closed_at or not arguments.get("resume")):
-            arguments["resume"] = resume
+        if self._closed_at or not arguments.get("resume"):
+            arguments["resume"] = resume or self._closed_at
         self.run, self._closed_at = start(**arguments), None
-        if goes_on:
-            self.run._timeline.move_to(goes_on[1], rewind=False)
         return self.run
 
-    def begin(self, *, step: int = 0, epoch: int = 0, resume: State | None = None, **defaults: Any) -> Run:
+    def begin(
+        self,
+        *,
+        step: int = 0,
+        epoch: int = 0,
+        resume: State | None = None,
+        counts_steps: bool = False,
+        **defaults: Any,
+    ) -> Run:
         """Open the run for a trainer that has `step` steps and `epoch` epochs behind it.
 
         `resume` is the run's state in the checkpoint that the trainer has loaded. From now until `close()`,
         a run of the adapter's own counts as failed, since many trainers report no exception.
+        With `counts_steps`, what is logged before the first step lands at step 0, and not at the epoch's number.
         """
         if self.run in _in_training:
             self._close("failed")
@@ -90,6 +94,7 @@ class Tracking:
         elif _is_untouched(run):
             timeline.move_to(trainers, rewind=False)
         clock = run._recorder.clock
+        clock.stepped |= counts_steps
         self.step_offset = max(0, clock.step - step)
         self.epoch_offset = max(0, clock.epochs_begun - epoch)
         if self.owns_run and run._recorder.is_owner:
@@ -101,6 +106,14 @@ class Tracking:
         """Finish a run of the adapter's own, with the status that `error` deserves."""
         if run := self._release():
             run.__exit__(type(error) if error else None, error, None)
+
+    def follow(self, state: State) -> None:
+        """Learn that the run went on in another process, as under a launcher, and now stands at `state`."""
+        saved = read_state(state)
+        if not self.is_open:
+            self._closed_at = Continuation(state, plugins={})
+        elif self.run and self.run.id == saved.run.id:
+            self.run._timeline.move_to(saved.clock, rewind=False)
 
     def agreed_stop(self) -> bool:
         """Whether any rank wants to stop. In a `torch.distributed` group, every rank must ask at the same point."""
@@ -123,7 +136,10 @@ class Tracking:
         if not (run and self.owns_run and self.is_open):
             return None
         _in_training.pop(run, None)
-        self._closed_at = run.id, msgspec.structs.replace(run._recorder.clock)
+        self._closed_at = Continuation(run.state_dict())
+        if run.stop_requested:
+            # The callback that stopped this training would stop the next one before it began.
+            self._closed_at["plugins"] = {}
         return run
 
 

@@ -57,7 +57,7 @@ class Bench:
         self._plugin = (
             Installed().get(tracker)
             if isinstance(tracker, str)
-            else Plugin(name=tracker.__name__, package="", state="ready", cls=tracker)
+            else Plugin(name=tracker.__name__, state="ready", cls=tracker)
         )
         instance = self._plugin.instantiate(options)
         if not register([instance])[0].has("on_read_back"):
