@@ -23,6 +23,7 @@ def record_turn(runs: int, steps: int, trackers: list[str]) -> Iterator[None]:
         logger = Trackhub(id=f"run-{number}", trackers=trackers, config={"seed": number})
         for step in range(1, steps + 1):
             logger.log(values_at(step), step)
+        logger.settle()
         logger.close()
     yield None
 

@@ -204,3 +204,13 @@ def test_a_notebook_shows_links_and_names_as_text():
         run.wait()
         assert f"probe://{run.id}" in run._repr_html_()
         assert "<script>" not in run._repr_html_()
+
+
+def test_a_worker_reads_ahead_for_the_listing_commands(site):
+    with trackhub.start(trackers=["probe"]) as run:
+        for step in range(300):
+            run.step({f"{'long' * 200}/{number}": float(step) for number in range(10)})
+        eventually((run.dir / "outline.cache").exists)
+        run.step({"late": 1.0})
+    recorded = trackhub.read(run.id)
+    assert len(recorded.series(f"{'long' * 200}/0")) == 300 and recorded.series("late") == [(301, 1.0)]

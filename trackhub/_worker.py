@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import faulthandler
+import gc
 import io
 import os
 import queue
@@ -18,6 +19,7 @@ import msgspec
 
 from trackhub._delivery import Delivery, Progress
 from trackhub._folder import RunFolder
+from trackhub._outline import outline_of
 from trackhub._params import text_of
 from trackhub._protocol import Alive, FromWorker, Job, Notice, Report, ToWorker, line
 from trackhub._secrets import mask_message
@@ -25,6 +27,8 @@ from trackhub._secrets import mask_message
 _POLL_SECONDS = 1.0
 _SHUTDOWN_SECONDS = 10
 _SECONDS_AFTER_SIGTERM = 30
+_OUTLINE_EVERY_BYTES = 2_000_000
+_SLOWEST_BYTES_PER_SECOND = 1_000_000
 
 
 class _Trainer:
@@ -67,11 +71,12 @@ class _Task:
         self.allow = trainer.allow
         self._job = job
         self._trainer = trainer
-        folder = RunFolder(Path(job.folder))
+        folder = self._folder = RunFolder(Path(job.folder))
         self._log = job.plan.target.folder_in(folder) / "worker.log"
         self.delivery = Delivery(folder, job.plan, self)
         self._reported = Progress()
-        self._advanced_at = time.monotonic()
+        self._advanced_at = self._next_outline_at = time.monotonic()
+        self._outlined = 0
 
     def warn(self, message: str) -> None:
         self._trainer.send(Notice(self._job.key, text_of(message)[:2000]))
@@ -89,7 +94,19 @@ class _Task:
         if progress != reported:
             self._reported = msgspec.structs.replace(progress)
             self._trainer.send(Report(self._job.key, progress))
+        if not more and not self.delivery.over:
+            self._extend_outline(progress.acknowledged)
         return more
+
+    def _extend_outline(self, size: int) -> None:
+        """Use spare time, and at most a tenth of it, so that `trackhub runs` has little left to read."""
+        began = time.monotonic()
+        if size - self._outlined > _OUTLINE_EVERY_BYTES and began >= self._next_outline_at:
+            self.allow(size / _SLOWEST_BYTES_PER_SECOND)
+            # A cache is no reason to stop delivering, and the command reports the same fault.
+            with contextlib.suppress(Exception):
+                outline_of(self._folder)
+            self._outlined, self._next_outline_at = size, began + 10 * (time.monotonic() - began)
 
     @property
     def over(self) -> bool:
@@ -135,6 +152,8 @@ def main() -> None:
         _MaskedOutput(io.FileIO(fd, "w", closefd=False), "utf-8", "backslashreplace", write_through=True)
         for fd in (1, 2)
     )
+    # At the default, collections over an SDK's many objects take a seventh of MLflow's time.
+    gc.set_threshold(20_000)
     _serve(_Trainer(int(inbox), int(outbox), float(deadline)))
 
     faulthandler.dump_traceback_later(_SHUTDOWN_SECONDS, exit=True, file=2)

@@ -44,7 +44,7 @@ _QUIET: dict[str, Any] = {
     "silent": True,
 }
 _PROMPT: dict[str, Any] = {
-    "x_transaction_log_flush_interval": 0.05,
+    "x_transaction_log_flush_interval": 0.2,  # Each tick costs CPU time, also in an idle run.
     "x_file_stream_transmit_interval": 1,  # Less than a whole second means the default, 15.
     "x_file_stream_retry_wait_min_seconds": 0.5,
     "x_file_stream_retry_wait_max_seconds": 4,
