@@ -118,7 +118,7 @@ class TrackhubWriter:
         self._loop_step = step
         saved = _state_file.load(self._folder) if self._folder and step else None
         state = moved(saved, step=step, epoch=0) if saved else None
-        return self._tracking.begin(step=step, resume=state, rank=jax.process_index())
+        return self._tracking.begin(step=step, resume=state, counts_steps=True, rank=jax.process_index())
 
     def _written_at(self, step: int) -> Path | None:
         """The writers' files of one step are alike. One that an earlier training left is not among them."""

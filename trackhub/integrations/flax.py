@@ -1,0 +1,167 @@
+"""Orbax checkpoints for a Flax or JAX loop of your own."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from types import TracebackType
+from typing import Any
+
+from trackhub._checkpoints import Mode, score_of
+from trackhub._errors import SetupError
+from trackhub._messages import describe, suggest
+from trackhub._run import Run
+from trackhub.integrations._imports import needs
+from trackhub.integrations._tracking import RunOrProject, Tracking
+
+with needs(__name__, "orbax.checkpoint", "orbax-checkpoint"):
+    import orbax.checkpoint as ocp
+
+import jax
+
+from trackhub.integrations._flax_ranks import agreed_stop
+
+__all__ = ["TrackhubCheckpointer"]
+
+# Orbax saves the first step that it is offered, which is usually before any validation.
+_SAVES_BEFORE_A_WARNING = 10
+
+
+class TrackhubCheckpointer:
+    """Saves with an Orbax `CheckpointManager`, and logs each checkpoint once Orbax has finished it.
+
+    Its `with` gives the run: that of the manager's latest checkpoint, if there is one.
+
+    Args:
+        run: A `Run`, or the project of a run to start.
+        manager: Yours to restore from and to close.
+        checkpoints: Log the checkpoints. The run's state is saved in them in any case.
+        metric, mode, keep: Keep the best checkpoints by the value that was logged since the previous one.
+        start_arguments: For `trackhub.start()`.
+    """
+
+    def __init__(
+        self,
+        run: RunOrProject = None,
+        /,
+        *,
+        manager: ocp.CheckpointManager,
+        checkpoints: bool = True,
+        metric: str | None = None,
+        mode: Mode | None = None,
+        keep: int = 1,
+        **start_arguments: Any,
+    ) -> None:
+        score_of(metric, mode, 0.0 if metric else None, keep, {})
+        self._tracking = Tracking(run, start_arguments)
+        self._manager = manager
+        self._checkpoints, self._metric, self._mode, self._keep = checkpoints, metric, mode, keep
+        self._saves_without_metric = 0
+        self._thread: ThreadPoolExecutor | None = None
+        self._logging: Future[None] | None = None
+
+    @property
+    def run(self) -> Run | None:
+        """The run, or None before it has been opened."""
+        return self._tracking.run
+
+    def __enter__(self) -> Run:
+        latest = self._manager.latest_step()
+        saved = {} if latest is None else self._manager.metadata(latest).custom_metadata or {}
+        state = saved.get("trackhub")
+        run = self._tracking.begin(step=0 if state else latest or 0, resume=state, rank=jax.process_index())
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="trackhub-checkpoint")
+        return run
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        try:
+            self._finish_logging()
+            if not error:
+                # Raises if the last save failed, which must not look like a finished run.
+                self._manager.wait_until_finished()
+                if self._saves_without_metric:
+                    self._warn_of_metric(self._tracking.open())
+        except BaseException as later:
+            error = error or later
+            raise
+        finally:
+            if self._thread:
+                self._thread.shutdown(wait=False)
+            self._thread = None
+            self._tracking.close(error)
+
+    def save(
+        self,
+        step: int,
+        *,
+        args: Any,
+        force: bool = False,
+        custom_metadata: Mapping[str, Any] | None = None,
+        epoch_done: bool = True,
+        **options: Any,
+    ) -> bool:
+        """Call `manager.save()`, and return whether it saves this step. `epoch_done` is for `run.state_dict()`."""
+        run = self._open_run()
+        assert self._thread
+        if not force and not self._manager.should_save(step):
+            return False
+        # This save may delete the previous checkpoint, which Orbax would wait for in any case.
+        self._finish_logging()
+        metadata = {**(custom_metadata or {}), "trackhub": run.state_dict(epoch_done=epoch_done)}
+        if not self._manager.save(step, args=args, force=force, custom_metadata=metadata, **options):
+            return False
+        if self._checkpoints and run._setup.records:
+            log = run._files.promise(None, self._metric, self._mode, self._score(run), self._keep)
+            self._logging = self._thread.submit(self._log_when_saved, run, step, log)
+        return True
+
+    def should_stop(self) -> bool:
+        """Whether any process has requested a stop. Every process must ask at the same step."""
+        return agreed_stop(self._open_run())
+
+    def _open_run(self) -> Run:
+        if not self._thread:
+            raise SetupError(
+                "Train inside `with checkpointer as run:`, whose end waits for the last checkpoint."
+            )
+        return self._tracking.open()
+
+    def _score(self, run: Run) -> float | None:
+        """None has the run look the metric up. Until there is one, NaN stands in, which never ranks."""
+        if not self._metric or self._metric in run._timeline.latest:
+            return None
+        self._saves_without_metric += 1
+        if self._saves_without_metric == _SAVES_BEFORE_A_WARNING:
+            self._warn_of_metric(run)
+        return math.nan
+
+    def _warn_of_metric(self, run: Run) -> None:
+        logged = run._timeline.latest
+        if self._metric and self._metric not in logged:
+            hint = suggest(self._metric, logged)
+            run.warn(f"No checkpoint is ranked, as {self._metric!r} has not been logged. {hint}")
+
+    def _log_when_saved(self, run: Run, step: int, log: Callable[[str], None]) -> None:
+        try:
+            # Orbax raises a failed save's error in each thread that waits, so the trainer still gets it.
+            self._manager.wait_until_finished()
+            if step not in self._manager.all_steps():
+                return  # The manager's own policy has dropped it.
+            folder = str(self._manager._get_read_step_directory(step, self._manager.directory))
+        except Exception as error:
+            run.warn(f"The checkpoint of step {step} is not logged ({describe(error)}).")
+            return
+        if "://" in folder:
+            run.warn(
+                f"The checkpoints in {self._manager.directory} are not logged, as they are not on a disk."
+            )
+        else:
+            log(folder)
+
+    def _finish_logging(self) -> None:
+        logging, self._logging = self._logging, None
+        if logging:
+            logging.result()
