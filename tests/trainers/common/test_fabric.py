@@ -1,0 +1,104 @@
+"""The Lightning logger in a Fabric loop."""
+
+from pathlib import Path
+
+import pytest
+import tensorboard_store
+import torch
+from lightning import Fabric
+from scripts import python, script
+
+import trackhub
+from trackhub.integrations.lightning import TrackhubLogger
+
+
+def fabric_with(run="project", **arguments):
+    logger = TrackhubLogger(run, **{"trackers": [], **arguments} if run == "project" else {})
+    return Fabric(accelerator="cpu", loggers=logger), logger
+
+
+def test_a_tracker_gets_the_values_at_the_users_steps(warnings):
+    fabric, logger = fabric_with(trackers={"tensorboard": {"inline": True}})
+    logger.log_hyperparams({"lr": 0.25})
+    model = torch.nn.Linear(1, 1)
+    model, optimizer = fabric.setup(model, torch.optim.SGD(model.parameters(), lr=0.25))
+    losses = []
+    for step in range(4):
+        optimizer.zero_grad()
+        fabric.backward(loss := model(torch.ones(1)).square().sum())
+        optimizer.step()
+        fabric.log_dict({"loss": loss}, step=step)
+        losses.append((step, loss.item()))
+    fabric.log("val_loss", 0.5, step=1)
+    assert logger.run.global_step == 3
+    logger.finalize("success")
+    [stored] = tensorboard_store.stored_runs(Path())
+    assert (stored.status, stored.params["lr"]) == ("finished", 0.25)
+    assert stored.series == {"loss": losses, "val_loss": [(1, 0.5)]} and warnings() == []
+
+
+def test_without_steps_a_name_that_comes_again_begins_one(warnings):
+    fabric, logger = fabric_with()
+    for index in range(3):
+        fabric.log("loss", index)
+        fabric.log("lr", 0.5)
+    fabric.log_dict({"val_loss": 1.0})
+    logger.finalize("failed")
+    recorded = trackhub.read(logger.run.id)
+    assert recorded.series("loss") == [(1, 0), (2, 1), (3, 2)] and len(recorded.series("lr")) == 3
+    assert (recorded.series("val_loss"), recorded.status, warnings()) == ([(3, 1.0)], "failed", [])
+
+
+@pytest.mark.parametrize("whose", ["the logger's", "the user's"])
+def test_a_loaded_state_continues_the_run(whose):
+    fabric, first = fabric_with()
+    for step in (1, 2, 3):
+        fabric.log("loss", -step, step=step)
+        if step == 2:
+            fabric.save("last.ckpt", {"trackhub": first})
+    first.finalize("failed")
+
+    fabric, second = fabric_with(
+        trackhub.start(id=first.run.id, trackers=[]) if "user" in whose else "project"
+    )
+    second.log_hyperparams({"attempt": 2})
+    fabric.load("last.ckpt", {"trackhub": second})
+    fabric.log("loss", 3)
+    fabric.log("loss", 4, step=4)
+    fabric.load("last.ckpt", {"trackhub": second})  # As for a test of the best weights.
+    second.finalize("success")
+    recorded = trackhub.read(first.run.id)
+    assert recorded.series("loss") == [(1, -1), (2, -2), (3, 3), (4, 4)] and recorded.params["attempt"] == 2
+    assert recorded.status == ("running" if "user" in whose else "finished")
+    second.run.finish()
+
+
+def test_params_alone_make_a_run():
+    _, logger = fabric_with()
+    logger.log_hyperparams(config := {"layers": [1]})
+    config["layers"].append(2)
+    logger.finalize("success")
+    assert trackhub.read(logger.run.id).params == {"layers": [1]}
+
+
+def test_two_forked_ranks_give_one_finished_run():
+    script("""
+        from lightning import Fabric
+        from trackhub.integrations.lightning import TrackhubLogger
+
+        def train(fabric):
+            fabric.log("rank", fabric.global_rank, step=1)
+
+        logger = TrackhubLogger("project", trackers=[])
+        Fabric(accelerator="cpu", strategy="ddp_fork", devices=2, loggers=logger).launch(train)
+    """)
+    [recorded] = [trackhub.read(path.name) for path in Path(".trackhub").iterdir() if path.is_dir()]
+    assert (recorded.status, recorded.series("rank")) == ("finished", [(1, 0)])
+
+
+def test_the_example_ends_its_run_with_the_script(monkeypatch):
+    monkeypatch.setenv("TRACKHUB_TRACKERS", "tensorboard")
+    python(Path(__file__).parents[3] / "examples/trainers/train_fabric.py")
+    [stored] = tensorboard_store.stored_runs(Path())
+    assert stored.status == "finished" and "last.ckpt" in stored.files
+    assert [step for step, _ in stored.series["train/loss"]] == list(range(1, 51))

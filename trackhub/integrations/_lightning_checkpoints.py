@@ -1,0 +1,58 @@
+"""Logging what Lightning's `ModelCheckpoint`s save, each by its own criterion."""
+
+from __future__ import annotations
+
+import math
+import os
+from typing import Any
+
+from trackhub import Run
+
+
+class CheckpointLog:
+    def __init__(self, trainer: Any) -> None:
+        self._trainer = trainer
+        self._logged: dict[tuple[str | None, str | None], tuple[int, bool]] = {}
+
+    def add(self, run: Run, callback: Any) -> None:
+        path = getattr(callback, "_last_checkpoint_saved", None)
+        if not path or self._is_saved_in_background() or not _is_local(run, path):
+            return
+        metric, mode = (callback.monitor, callback.mode) if callback.monitor else (None, None)
+        score = float(callback.best_k_models.get(path, math.nan))
+        # Lightning turns NaN into the worst infinity.
+        is_ranked = math.isfinite(score)
+        step, was_ranked = self._logged.get((metric, mode), (None, False))
+        if step == run.global_step and (was_ranked or not is_ranked):
+            return  # `save_last` has written the same checkpoint again.
+        self._logged[metric, mode] = run.global_step, is_ranked
+        if metric:
+            keep = max(1, callback.save_top_k)
+            run.log_checkpoint(
+                path, metric=metric, mode=mode, score=score if is_ranked else math.nan, keep=keep
+            )
+        else:
+            run.log_checkpoint(path)
+
+    def finish(self, run: Run) -> None:
+        """`AsyncCheckpointIO` does not say when a file is whole, except by the end of training."""
+        if not self._is_saved_in_background():
+            return
+        for callback in self._trainer.checkpoint_callbacks:
+            for alias in ("best", "last"):
+                path = getattr(callback, f"{alias}_model_path", None)
+                if path and _is_local(run, path):
+                    run.log_artifact(path, type="model", aliases=[alias if callback.monitor else "last"])
+
+    def _is_saved_in_background(self) -> bool:
+        kinds = type(self._trainer.strategy.checkpoint_io).__mro__
+        return any(kind.__name__ == "AsyncCheckpointIO" for kind in kinds)
+
+
+def _is_local(run: Run, path: str) -> bool:
+    if "://" in os.fspath(path):
+        run.warn(
+            "Checkpoints that are saved to a URL are not logged. To silence this, pass checkpoints=False."
+        )
+        return False
+    return True

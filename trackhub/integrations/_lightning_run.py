@@ -1,0 +1,108 @@
+"""The logger's run, which opens only once a checkpoint has had the chance to say which run it is."""
+
+from __future__ import annotations
+
+import contextlib
+import multiprocessing.util
+import os
+import sys
+import tempfile
+import weakref
+from pathlib import Path
+from typing import Any
+
+from trackhub import Run
+from trackhub._messages import warn
+from trackhub._names import merge
+from trackhub._params import plain_params
+from trackhub.integrations import _state_file
+from trackhub.integrations._lightning_base import rank_zero_only
+from trackhub.integrations._tracking import State, Tracking
+
+
+class LateRun:
+    def __init__(self, tracking: Tracking) -> None:
+        self.tracking = tracking
+        self.saved: State | None = None
+        """The state in the checkpoint that was loaded for training, until the run has gone back to it."""
+        self.trainer: Any = None
+        """The Trainer, while one of its methods runs."""
+        self.has_trainer = False
+        self.validated: set[str] = set()
+        """The names that `trainer.validate()` has put in the summary."""
+        self._params: dict[str, Any] = {}
+        self._home = os.getpid()
+        # How a spawned or forked rank 0 tells this process about the run. Lightning returns no logger.
+        self._note = Path(tempfile.gettempdir(), f"trackhub-{os.urandom(16).hex()}.json")
+        weakref.finalize(self, _remove, self._note, self._home)
+
+    def attach(self, trainer: Any) -> None:
+        self.trainer, self.has_trainer = trainer, True
+        self._follow_child()
+
+    def open(self) -> Run:
+        tracking = self.tracking
+        if not tracking.is_open:
+            self._follow_child()
+            tracking.open(resume=self.saved, rank=self._rank)
+            if os.getpid() != self._home:
+                # A forked process runs no `atexit`, and a launched one gets no `on_exception`.
+                multiprocessing.util.Finalize(None, self._close_with_process, exitpriority=0)
+        run = tracking.open()
+        if self.trainer:
+            run.extras.update(model=self.trainer.lightning_module, trainer=self.trainer)
+        params, self._params = self._params, {}
+        run.log_params(params)
+        return run
+
+    def begin(self, step: int, epoch: int) -> Run:
+        tracking, saved = self.tracking, self.saved
+        run = self.open()
+        is_chosen = not tracking.owns_run or tracking.arguments.get("id") or tracking.arguments.get("resume")
+        if saved and saved["run"]["id"] != run.id and not (is_chosen or run.rank):
+            run.warn(
+                "The logger's run was used before the checkpoint was loaded, so this is a new run and not "
+                f"{saved['run']['id']}. Use it from on_fit_start on, or give the logger an id=."
+            )
+        self.saved = None
+        return tracking.begin(step=step, epoch=epoch, resume=saved, counts_steps=True, rank=self._rank)
+
+    def log_params(self, params: Any, *, as_defaults: bool = False) -> None:
+        plain = plain_params(params, warn)
+        self._params = merge(plain, self._params) if as_defaults else merge(self._params, plain)
+        if self.tracking.is_open:
+            self.open()
+
+    def close(self, error: BaseException | None) -> None:
+        if self._params and not (error or self.has_trainer or self._note.exists()):
+            self.open()
+        run = self.tracking.run
+        if run and self.tracking.is_open:
+            self.saved = None
+            if os.getpid() != self._home:
+                _state_file.write(run, self._note, run.state_dict())
+            self.tracking.close(error)
+
+    @property
+    def _rank(self) -> int:
+        return int(self.trainer.global_rank if self.trainer else rank_zero_only.rank)
+
+    def _follow_child(self) -> None:
+        if state := _state_file.read(self._note):
+            self.tracking.follow(state)
+            _remove(self._note, self._home)
+
+    def _close_with_process(self) -> None:
+        # PyTorch's launcher turns an exception into `sys.exit(1)`, and swallows Ctrl-C.
+        self.close(as_ending(sys.exc_info()[1]) or (KeyboardInterrupt() if self.trainer else None))
+
+
+def as_ending(error: BaseException | None) -> BaseException | None:
+    """Lightning's exception for SIGTERM is an exit without a code, which would pass for a success."""
+    return KeyboardInterrupt() if type(error).__name__ == "SIGTERMException" else error
+
+
+def _remove(note: Path, home: int) -> None:
+    if os.getpid() == home:
+        with contextlib.suppress(OSError):
+            note.unlink()

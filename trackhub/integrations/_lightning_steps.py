@@ -1,0 +1,68 @@
+"""Which step the values of a Trainer's batch belong to."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+_MOST_BATCHES_IN_FIRST_STEP = 256
+
+
+class TrainerSteps:
+    """Steps are `trainer.global_step`, and a batch that completes none leaves its values to the next.
+
+    Manual optimization can bypass that count, as SAM's `first_step()` does. Batches are counted then.
+    """
+
+    def __init__(self, trainer: Any) -> None:
+        self._trainer = trainer
+        self._step = 0
+        self._counts_batches = False
+        self._held: dict[str, Any] = {}
+        self._before_first_step: dict[int, dict[str, Any]] = {}
+        self._validated: set[str] = set()
+
+    def start(self) -> int:
+        """Return how many steps the Trainer has behind it."""
+        self._counts_batches = self._has_no_count() and self._batches.total.processed > 0
+        self._step = self._count()
+        return self._step
+
+    def hold(self, values: Mapping[str, Any]) -> None:
+        self._held.update(values)
+
+    def completed(self) -> list[tuple[int, dict[str, Any]]]:
+        """Return the steps since the last call, with their values."""
+        early = self._before_first_step
+        if not self._counts_batches and self._has_no_count() and (batch := self._batches.total.processed):
+            early.setdefault(batch, {}).update(self._held)
+            self._held = {}
+            if batch < _MOST_BATCHES_IN_FIRST_STEP and not self._batches.is_last_batch:
+                return []
+            self._counts_batches, self._step, self._before_first_step = True, batch, {}
+            self._validated.clear()
+            return list(early.items())
+        if (step := self._count()) <= self._step:
+            return []
+        values = {name: value for each in (*early.values(), self._held) for name, value in each.items()}
+        self._step, self._held, self._before_first_step = step, {}, {}
+        self._validated.clear()
+        return [(step, values)]
+
+    def not_yet_validated(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """While gradients accumulate, the same weights can be validated several times."""
+        new = {name: value for name, value in values.items() if name not in self._validated}
+        self._validated.update(new)
+        return new
+
+    @property
+    def _batches(self) -> Any:
+        return self._trainer.fit_loop.epoch_loop.batch_progress
+
+    def _has_no_count(self) -> bool:
+        return not (
+            self._step or self._trainer.global_step or self._trainer.lightning_module.automatic_optimization
+        )
+
+    def _count(self) -> int:
+        return int(self._batches.total.processed if self._counts_batches else self._trainer.global_step)

@@ -1,0 +1,208 @@
+"""The callback that the logger adds to its Trainer, for what Lightning does not tell a logger."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from trackhub import Run
+from trackhub.integrations._lightning_base import Callback
+from trackhub.integrations._lightning_checkpoints import CheckpointLog
+from trackhub.integrations._lightning_run import LateRun, as_ending
+from trackhub.integrations._lightning_steps import TrainerSteps
+
+_KEY = "trackhub"
+_ARGUMENTS = (
+    "max_epochs", "min_epochs", "max_steps", "min_steps", "accumulate_grad_batches", "gradient_clip_val",
+    "gradient_clip_algorithm", "precision", "num_nodes", "num_devices", "limit_train_batches",
+    "limit_val_batches", "val_check_interval", "check_val_every_n_epoch", "log_every_n_steps",
+)  # fmt: skip
+
+
+class TrackhubHooks(Callback):
+    """Lives for one call of `fit`, `validate`, `test` or `predict`, and comes first among the callbacks."""
+
+    def __init__(self, late: LateRun, trainer: Any, *, checkpoints: bool) -> None:
+        self._late = late
+        self._trainer = trainer
+        late.attach(trainer)
+        self._checkpoints = CheckpointLog(trainer) if checkpoints else None
+        self._is_fit = trainer.state.fn == "fit"
+        self._is_training = self._in_batch = self._epoch_is_ending = self._awaits_step = False
+        self._error: BaseException | None = None
+        self._epoch: int | None = None
+        self._epoch_offset = 0
+        self._steps = TrainerSteps(trainer)
+        others = [each for each in trainer.callbacks if getattr(each, "_late", None) is not late]
+        trainer.callbacks = [self, *others]
+
+    def detach(self) -> BaseException | None:
+        """Leave the Trainer as it was, and return the exception that ended its work, if any."""
+        trainer = self._trainer
+        self._late.trainer = None
+        if self._is_training:
+            for name in ("update_train_step_metrics", "update_train_epoch_metrics"):
+                vars(trainer._logger_connector).pop(name, None)
+            if self._checkpoints and trainer.is_global_zero and not self._error:
+                self._checkpoints.finish(self._run)
+        # It stays for `trainer.save_checkpoint()`, and is replaced at the Trainer's next call.
+        self._is_fit = self._is_training = False
+        return self._error
+
+    @property
+    def _run(self) -> Run:
+        return self._late.tracking.open()
+
+    # Values
+
+    def take(self, metrics: Mapping[str, Any], step: int | None) -> None:
+        """Lightning's own step counts batches from 0, so it only shows that the values belong to now."""
+        values = dict(metrics)
+        is_now = step == self._trainer.fit_loop.epoch_loop._batches_that_stepped
+        is_from_trainer = is_now and "epoch" in values
+        if is_from_trainer and type(values["epoch"]) is int:
+            del values["epoch"]  # The run has its own series of that name.
+        if self._awaits_step and (is_now or step is None):
+            self._steps.hold(values)
+        elif step is not None and not is_from_trainer:
+            self._late.open().log(values, step=step + self._late.tracking.step_offset * self._is_training)
+        elif not self._is_fit:
+            self._late.open().log_summary(values)
+            if self._trainer.state.fn == "validate":
+                self._late.validated.update(values)
+        elif self._epoch_is_ending and self._epoch is None:
+            pass  # After a resume, Lightning may end an epoch again of which no batch was left.
+        else:
+            run = self._late.open()
+            if is_from_trainer and self._trainer.validating:
+                values = self._steps.not_yet_validated(values)
+            run.log(values, step=run.global_step)
+
+    def _count_step(self) -> None:
+        for step, values in self._steps.completed():
+            self._awaits_step = False
+            self._run.step(values, step=step + self._late.tracking.step_offset)
+
+    # The lifecycle
+
+    def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
+        if self._is_fit:
+            self._late.log_params({"trainer": _arguments_of(trainer)}, as_defaults=True)
+
+    def on_sanity_check_start(self, trainer: Any, pl_module: Any) -> None:
+        if self._is_fit:
+            self._late.open()
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        if not self._is_fit:
+            return
+        step = self._steps.start()
+        run = self._late.begin(step, trainer.current_epoch)
+        tracking = self._late.tracking
+        # A resumed Trainer may still be in an epoch that its checkpoint counts as done.
+        self._epoch_offset = tracking.epoch_offset if tracking.step_offset or not step else 0
+        self._is_training = True
+        # Lightning logs a batch's and an epoch's values after their last hooks, and only if there are any.
+        # A stop must be decided after those values, at a point that every rank reaches.
+        connector = trainer._logger_connector
+        connector.update_train_step_metrics = self._after_batch
+        connector.update_train_epoch_metrics = self._after_epoch
+        run.pretrain_routine_end()
+        run.train_start()
+        self._pass_on_stop()
+
+    def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
+        if self._is_training:
+            self._awaits_step = True
+            if self._epoch is None:
+                self._epoch = trainer.current_epoch
+                self._run.epoch_start(trainer.current_epoch + self._epoch_offset)
+
+    def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
+        # An epoch that is resumed in its middle has no start.
+        self.on_train_epoch_start(trainer, pl_module)
+        self._in_batch = self._is_training
+
+    def _after_batch(self) -> None:
+        connector = self._trainer._logger_connector
+        type(connector).update_train_step_metrics(connector)
+        if not self._in_batch:  # A Tuner's trial.
+            return
+        self._count_step()
+        self._in_batch = self._awaits_step = False
+        if self._trainer.world_size == 1 or connector.should_update_logs:
+            self._pass_on_stop()
+
+    def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
+        if self._late.trainer is trainer:
+            self._late.open()
+
+    on_test_start = on_validation_start
+
+    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
+        if self._is_training:
+            self._pass_on_stop()
+
+    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        self._in_batch = self._awaits_step = False
+        self._epoch_is_ending = self._is_training
+
+    def _after_epoch(self) -> None:
+        connector = self._trainer._logger_connector
+        type(connector).update_train_epoch_metrics(connector)
+        if not self._epoch_is_ending:
+            return
+        self._epoch_is_ending, self._epoch = False, None
+        self._run.epoch_end()
+        self._pass_on_stop()
+
+    def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+        if self._is_training:
+            # The scores of a `validate()` before training must not pass for the final ones.
+            stale, metrics = self._late.validated, trainer.callback_metrics
+            self._run.log_summary({name: metrics[name] for name in stale if name in metrics})
+
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        self._error = as_ending(exception)
+
+    def _pass_on_stop(self) -> None:
+        trainer = self._trainer
+        wants_to = self._run.stop_requested
+        if trainer.world_size > 1:
+            if not trainer.strategy.reduce_boolean_decision(wants_to, all=False):
+                return
+            self._late.tracking.agreed_stop()  # So that rank 0 has the reason.
+        elif not wants_to:
+            return
+        trainer.should_stop = True
+
+    # Checkpoints
+
+    def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        if self._is_fit and not self._is_training:
+            self._late.saved = checkpoint.get(_KEY)
+
+    def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        late = self._late
+        if self._is_training:
+            self._count_step()  # A checkpoint at a batch's end is saved before that batch is logged.
+            batches = trainer.fit_loop.epoch_loop.batch_progress
+            is_done = self._epoch_is_ending or (batches.is_last_batch and not self._awaits_step)
+            checkpoint[_KEY] = self._run.state_dict(epoch_done=is_done)
+        elif late.saved:
+            checkpoint[_KEY] = late.saved
+        elif late.tracking.run and any(getattr(each, "_late", None) is late for each in trainer.loggers):
+            checkpoint[_KEY] = late.tracking.run.state_dict()
+
+    def after_save(self, callback: Any) -> None:
+        if self._checkpoints and self._is_training:
+            self._count_step()  # One of weights alone has had no `on_save_checkpoint`.
+            self._checkpoints.add(self._run, callback)
+
+
+def _arguments_of(trainer: Any) -> dict[str, Any]:
+    return {name: getattr(trainer, name, None) for name in _ARGUMENTS} | {
+        "accelerator": type(trainer.accelerator).__name__,
+        "strategy": type(trainer.strategy).__name__,
+        "checkpoint_dir": getattr(trainer.checkpoint_callback, "dirpath", None),
+    }

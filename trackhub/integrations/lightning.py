@@ -1,0 +1,116 @@
+"""A logger for Lightning's Trainer and for Fabric."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from trackhub import Run
+from trackhub._params import text_of
+from trackhub.integrations._lightning_base import Logger
+from trackhub.integrations._lightning_fabric import FabricSteps
+from trackhub.integrations._lightning_run import LateRun
+from trackhub.integrations._lightning_trainer import TrackhubHooks
+from trackhub.integrations._tracking import RunOrProject, Tracking
+
+__all__ = ["TrackhubLogger"]
+
+
+class TrackhubLogger(Logger):
+    """Pass it as `Trainer(logger=...)` or `Fabric(loggers=...)`. It needs no callback beside it.
+
+    Args:
+        run: A `Run`, which stays open, or the name of a project.
+        checkpoints: Log what each `ModelCheckpoint` saves.
+        start_arguments: Those of `trackhub.start()`.
+    """
+
+    def __init__(
+        self, run: RunOrProject = None, /, *, checkpoints: bool = True, **start_arguments: Any
+    ) -> None:
+        super().__init__()
+        tracking = Tracking(run, start_arguments)
+        self._late = LateRun(tracking)
+        self._fabric = FabricSteps(self._late)
+        self._hooks: TrackhubHooks | None = None
+        self._checkpoints = checkpoints
+        known = {"project": run.project, "id": run.id} if isinstance(run, Run) else tracking.arguments
+        self._name = text_of(known.get("project") or "lightning_logs")
+        self._version = text_of(known.get("id") or f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}")
+
+    @property
+    def run(self) -> Run | None:
+        """The run, or None before this process has opened it."""
+        return self._late.tracking.run
+
+    @property
+    def experiment(self) -> Run:
+        """The run, which is opened if need be."""
+        # Lightning asks before it loads a checkpoint, and drops the answer. No other call to a logger
+        # comes both with the Trainer and early enough for a callback to see that checkpoint.
+        if trainer := _local_of_caller("_call_setup_hook", "trainer"):
+            self._hooks = TrackhubHooks(self._late, trainer, checkpoints=self._checkpoints)
+            return self.run  # type: ignore[return-value]
+        return self._late.open()
+
+    @property
+    def name(self) -> str:
+        """The project. Checkpoints without a `dirpath` go to `<default_root_dir>/<name>/<version>`."""
+        return self._name
+
+    @property
+    def version(self) -> str:
+        """The run's id if that was given, or else the time at which this logger was made."""
+        return self._version
+
+    @property
+    def save_dir(self) -> str | None:
+        # `trainer.log_dir` is this value, and profilers and LightningCLI need it to be a folder.
+        return getattr(_local_of_caller("log_dir", "self"), "default_root_dir", None)
+
+    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
+        self._late.log_params(params)
+
+    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        if self._hooks:
+            self._hooks.take(metrics, step)
+        elif self._late.has_trainer and step is None:
+            self._late.open().log_summary(metrics)
+        else:
+            self._fabric.take(metrics, step, is_from_fabric=bool(_local_of_caller("log_dict", "self")))
+
+    def after_save_checkpoint(self, checkpoint_callback: Any) -> None:
+        if self._hooks:
+            self._hooks.after_save(checkpoint_callback)
+
+    def finalize(self, status: str) -> None:
+        """Finish a run of the logger's own. The Trainer calls this; with Fabric, you may."""
+        hooks = self._hooks
+        if hooks and status == "finished":
+            return  # SLURM's requeue signal. A checkpoint follows, and training goes on until SIGTERM.
+        self._hooks = None
+        error = hooks.detach() if hooks else None
+        if status == "failed":
+            self._late.close(error or sys.exc_info()[1] or RuntimeError())
+        else:
+            self._late.close(None)
+
+    def state_dict(self) -> dict[str, Any]:
+        """For Fabric, which saves and loads the logger as part of a state: `{"trackhub": logger, ...}`."""
+        return (self.run or self._late.open()).state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Continue the run of `state`, unless this logger has logged values already."""
+        self._fabric.resume(state)
+
+
+def _local_of_caller(function: str, variable: str) -> Any:
+    """Return a variable of the function that is using the logger, if it has this name."""
+    method = sys._getframe(1)
+    caller = method.f_back
+    while caller and caller.f_code.co_name == method.f_code.co_name:  # A subclass's override.
+        caller = caller.f_back
+    return caller.f_locals.get(variable) if caller and caller.f_code.co_name == function else None
