@@ -1,0 +1,126 @@
+"""Following Keras's callbacks that save: their files as checkpoints, and the run's state beside them."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from trackhub import Run
+from trackhub._checkpoints import Mode
+from trackhub._resume import read_state
+from trackhub.integrations import _state_file
+from trackhub.integrations._keras_steps import Steps
+from trackhub.integrations._tracking import State, moved
+
+Logs = Mapping[str, Any]
+
+
+class Savers:
+    """The `ModelCheckpoint` and `BackupAndRestore` callbacks of one fit. They are called before this is."""
+
+    def __init__(self, callbacks: Sequence[Any], *, logs_files: bool) -> None:
+        self._checkpoints = [each for each in callbacks if isinstance(each, keras.callbacks.ModelCheckpoint)]
+        self._backups = [each for each in callbacks if isinstance(each, keras.callbacks.BackupAndRestore)]
+        self._logs_files = logs_files
+        self._best = {each: each.best for each in self._checkpoints}
+        self._ranked: set[Any] = set()
+        self._logged_at: dict[tuple[str | None, Mode | None], int] = {}
+
+    def backed_up(self) -> State | None:
+        """The state that belongs to the backup that `BackupAndRestore` has just restored."""
+        for folder in (each.backup_dir for each in self._backups):
+            if Path(folder, "training_metadata.json").exists() and (content := _read(folder)):
+                return dict(content["trackhub"])
+        return None
+
+    def saved(self, epoch: int, steps: Steps) -> State | None:
+        """The state for a fit from `initial_epoch`, which need not be where the last checkpoint was saved."""
+        found = [content for each in self._checkpoints if (content := _read(_folder_of(each)))]
+        if not found:
+            return None
+        content = min(found, key=lambda each: abs(each["epochs"] - epoch))
+        clock, epochs = read_state(content["trackhub"]).clock, epoch - content["epochs"]
+        # An optimizer that was not restored has no count.
+        further = steps.iterations - content["iterations"] if steps.iterations else steps.in_epochs(epochs)
+        step = max(0, clock.step + further)
+        return moved(content["trackhub"], step=step, epoch=max(0, clock.epochs_begun + epochs))
+
+    def after_batch(self, run: Run, epoch: int, batch: int, logs: Logs, steps: Steps) -> None:
+        for callback in filter(_was_due_at_batch, self._checkpoints):
+            if self._has_saved(callback, logs):
+                self._log(run, callback, epoch, batch, logs, f"running/{callback.monitor}")
+                _write(run, callback, epoch, steps, epoch_done=False)
+        for callback in filter(_was_due_at_batch, self._backups):
+            _write(run, callback, epoch, steps, epoch_done=False)
+
+    def after_epoch(
+        self, run: Run, epoch: int, logs: Logs, steps: Steps, series_of: Callable[[str], str]
+    ) -> None:
+        for callback in self._checkpoints:
+            if callback.save_freq == "epoch" and self._has_saved(callback, logs):
+                self._log(run, callback, epoch, None, logs, series_of(callback.monitor))
+                _write(run, callback, epoch + 1, steps, epoch_done=True)
+        for callback in self._backups:
+            if callback.save_freq == "epoch":
+                _write(run, callback, epoch + 1, steps, epoch_done=True)
+
+    def _has_saved(self, callback: Any, logs: Logs) -> bool:
+        if not callback.save_best_only or not isinstance(logs.get(callback.monitor), float):
+            return True
+        before, self._best[callback] = self._best[callback], callback.best
+        return before is not callback.best
+
+    def _log(self, run: Run, callback: Any, epoch: int, batch: int | None, logs: Logs, series: str) -> None:
+        if not self._logs_files or run.rank:
+            return
+        if "://" in callback.filepath:
+            run.warn(
+                "Checkpoints that are saved to a URL are not logged. To silence this, pass checkpoints=False."
+            )
+            return
+        score = logs.get(callback.monitor)
+        if isinstance(score, float) and (batch is None or callback.save_best_only):
+            self._ranked.add(callback)
+        mode = _mode_of(callback) if callback in self._ranked else None
+        criterion = (series if mode else None, mode)
+        if self._logged_at.get(criterion) == run.global_step:
+            return  # Such as one callback for the best and one for the last: the same weights.
+        self._logged_at[criterion] = run.global_step
+        path = callback._get_file_path(epoch, batch, logs)
+        if mode:
+            run.log_checkpoint(path, metric=series, mode=mode, score=math.nan if score is None else score)
+        else:
+            run.log_checkpoint(path)
+
+
+def _was_due_at_batch(callback: Any) -> bool:
+    return bool(callback.save_freq != "epoch" and callback._batches_seen_since_last_saving == 0)
+
+
+def _mode_of(callback: Any) -> Mode | None:
+    modes: dict[str, Mode] = {"less": "min", "greater": "max"}
+    return modes.get(getattr(callback.monitor_op, "__name__", ""))
+
+
+def _folder_of(callback: Any) -> str:
+    if isinstance(callback, keras.callbacks.BackupAndRestore):
+        return str(callback.backup_dir)
+    # Above any folder whose name changes with the epoch.
+    return str(os.path.dirname(callback.filepath.split("{")[0]))
+
+
+def _read(folder: str) -> dict[str, Any] | None:
+    content = _state_file.read(Path(folder, _state_file.NAME))
+    return content if content and content.keys() >= {"trackhub", "epochs", "iterations"} else None
+
+
+def _write(run: Run, callback: Any, epochs: int, steps: Steps, *, epoch_done: bool) -> None:
+    if "://" not in (folder := _folder_of(callback)):
+        state = run.state_dict(epoch_done=epoch_done)
+        content = {"trackhub": state, "epochs": epochs, "iterations": steps.iterations}
+        _state_file.write(run, Path(folder, _state_file.NAME), content)

@@ -1,0 +1,72 @@
+"""Turning Keras's batches into optimizer steps, without reading the optimizer while it works."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import keras
+
+Logs = Mapping[str, Any]
+
+
+class Steps:
+    """Keras reports an execution of one or more batches by its last batch, from threads and so in any order."""
+
+    def __init__(self, model: Any, batches_per_epoch: int | None) -> None:
+        # `LossScaleOptimizer` keeps no count of its own.
+        self._optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
+        self._accumulated: int = getattr(self._optimizer, "gradient_accumulation_steps", None) or 1
+        self._per_execution: int = model.steps_per_execution
+        self._per_epoch = batches_per_epoch
+        applied = self._applied()
+        self.iterations: int = applied // self._accumulated
+        """The optimizer's own count of steps, as of the last one that was reported."""
+        self._batches_before = self._batches = applied
+        self._applied_before = self._offset = self._next = 0
+        self._waiting: dict[int, Logs] = {}
+
+    def in_epochs(self, epochs: int) -> int:
+        """How many steps so many epochs take, or 0 if their length is unknown."""
+        return epochs * (self._per_epoch or 0) // self._accumulated
+
+    def before(self, epoch: int) -> int:
+        """The steps that a fit from `epoch` has behind it. Fine-tuning a loaded model has none."""
+        return (self.iterations or self.in_epochs(epoch)) if epoch else 0
+
+    def start_at(self, step: int) -> None:
+        self._offset = step - self.iterations
+
+    def begin_epoch(self) -> None:
+        self._batches_before, self._next = self._batches, 0
+        self._applied_before = self._applied() if self._per_execution > 1 else 0
+
+    def add(self, batch: int, logs: Logs) -> Iterator[tuple[int, Logs]]:
+        """Yield the steps that are now known to be complete, in order."""
+        self._waiting[batch // self._per_execution] = logs
+        while self._next in self._waiting and self._is_whole(self._next):
+            self._next += 1
+            yield from self._reach(self._next * self._per_execution, self._waiting.pop(self._next - 1))
+
+    def end_epoch(self) -> Iterator[tuple[int, Logs]]:
+        waiting, self._waiting = self._waiting, {}
+        for execution, logs in sorted(waiting.items()):
+            first, batches = execution * self._per_execution, (execution + 1) * self._per_execution
+            # A custom `train_step` may never use the compiled optimizer.
+            ends = (self._applied() - self._applied_before, self._per_epoch or 0)
+            yield from self._reach(next((end for end in ends if first < end <= batches), batches), logs)
+
+    def _is_whole(self, execution: int) -> bool:
+        """An epoch's last execution is reported as a whole one, even if the data ran out in its middle."""
+        batches = (execution + 1) * self._per_execution
+        return self._per_execution == 1 or batches <= (self._per_epoch or 0) or execution + 1 in self._waiting
+
+    def _reach(self, batches_in_epoch: int, logs: Logs) -> Iterator[tuple[int, Logs]]:
+        self._batches = self._batches_before + batches_in_epoch
+        if (iterations := self._batches // self._accumulated) > self.iterations:
+            self.iterations = iterations
+            yield iterations + self._offset, logs
+
+    def _applied(self) -> int:
+        """How many batches the optimizer has had. The public `iterations` hides those that it is accumulating."""
+        return int(keras.ops.convert_to_numpy(getattr(self._optimizer, "_iterations", 0)))
