@@ -1,0 +1,122 @@
+"""Following the `ModelCheckpoint` callbacks of a training, and keeping the run's place beside their files."""
+
+from __future__ import annotations
+
+import math
+import multiprocessing
+import os
+import threading
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+from mindspore.train import ModelCheckpoint
+
+from trackhub._checkpoints import Mode
+from trackhub._messages import describe, warn
+from trackhub._resume import read_state
+from trackhub._run import Run
+from trackhub.integrations import _state_file
+
+_WRITER = "asyn_save_ckpt"
+
+
+class Criterion(NamedTuple):
+    metric: str | None
+    mode: Mode | None
+    keep: int
+
+
+class Place(msgspec.Struct):
+    """A run's state, and how its counts relate to those that MindSpore restores."""
+
+    trackhub: dict[str, Any]
+    step: int
+    epoch: int
+    """MindSpore's, from 1."""
+    updates: int | None
+    """The optimizer's count."""
+    first_step: int
+    """The run's step before MindSpore's first epoch."""
+    epoch_offset: int
+
+    def step_at(self, *, updates: int | None, epoch: int, batches: int) -> int:
+        """The run's step for a training that has this many updates and epochs of `batches` behind it."""
+        if updates and self.updates is not None:
+            return max(0, self.step + updates - self.updates)
+        return self.step if epoch == self.epoch else self.first_step + epoch * batches
+
+
+class Saver:
+    """One `ModelCheckpoint`. MindSpore never fills the context's `latest_ckpt_file`, so it is asked itself."""
+
+    def __init__(self, callback: Any, name: str | None) -> None:
+        self._callback = callback
+        self._name = name
+        self._seen = self._latest()
+        self._unlogged: tuple[str, Callable[[str], None]] | None = None
+        self.saves_on_error = bool(callback._config.exception_save)
+        # With the prefix as the user gave it: MindSpore numbers it anew at each launch.
+        prefix = "" if callback._prefix_func else f"{callback._exception_prefix}-"
+        self._state_path = (
+            None if callback._directory_func else Path(callback._directory, prefix + _state_file.NAME)
+        )
+
+    def has_saved(self) -> bool:
+        return self._latest() != self._seen
+
+    def log(self, run: Run, criterion: Criterion | None, scores: Mapping[str, Any]) -> None:
+        """Take the newest checkpoint, ranked by `scores`, which are those of its own step."""
+        previous, self._seen = self._seen, self._latest()
+        path = self._seen[0]
+        # A save waits for the one before it, whose file it may remove or replace.
+        if self._unlogged and previous[0] != path and os.path.exists(previous[0]):
+            self._deliver()
+        if not criterion:
+            return
+        metric, mode, keep = criterion
+        score = scores.get(metric, math.nan) if metric else None
+        self._unlogged = path, run._files.promise(self._name, metric, mode, score, keep)
+        is_short_lived = self._callback._prefix_func or self._callback._config.keep_checkpoint_max == 1
+        self.settle(wait=bool(metric in scores and is_short_lived))
+
+    def settle(self, *, wait: bool) -> None:
+        """Log the checkpoint that was taken, once its file is whole."""
+        if not self._unlogged:
+            return
+        if self._callback._config.async_save:
+            candidates: list[Any] = [*threading.enumerate(), *multiprocessing.active_children()]
+            writers = [each for each in candidates if each.name == _WRITER]
+            if writers and not wait:
+                return
+            for writer in writers:
+                writer.join()
+        self._deliver()
+
+    def save_place(self, run: Run, place: Place) -> None:
+        if self._state_path:
+            _state_file.write(run, self._state_path, msgspec.structs.asdict(place))
+
+    def load_place(self) -> Place | None:
+        if not self._state_path or (content := _state_file.read(self._state_path)) is None:
+            return None
+        try:
+            read_state(content.get("trackhub"))
+            return msgspec.convert(content, Place)
+        except Exception as error:
+            warn(f"Cannot use {self._state_path} ({describe(error)}), so the training goes on in a new run.")
+            return None
+
+    def _latest(self) -> tuple[str, int]:
+        return self._callback.latest_ckpt_file_name, self._callback._last_triggered_step
+
+    def _deliver(self) -> None:
+        if self._unlogged:
+            (path, log), self._unlogged = self._unlogged, None
+            log(path)
+
+
+def savers_of(params: Any) -> list[Saver]:
+    callbacks = [each for each in params.list_callback if isinstance(each, ModelCheckpoint)]
+    return [Saver(each, f"checkpoint-{index + 1}" if index else None) for index, each in enumerate(callbacks)]

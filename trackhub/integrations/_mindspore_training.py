@@ -1,0 +1,191 @@
+"""One call of `Model.train` or `Model.fit`, placed on a run's axis."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import mindspore
+from mindspore.communication import GlobalComm, get_group_size, get_rank
+
+from trackhub._messages import describe, suggest
+from trackhub.integrations._mindspore_checkpoints import Criterion, Place, savers_of
+from trackhub.integrations._mindspore_optimizer import OptimizerReader
+from trackhub.integrations._tracking import Tracking, moved
+
+
+class Training:
+    """Made as the first epoch begins, since nothing earlier tells of `initial_epoch`."""
+
+    def __init__(self, tracking: Tracking, context: Any, criterion: Criterion | None) -> None:
+        self._context = context
+        self._params = params = context.original_args()
+        self._criterion = criterion
+        self._optimizer = OptimizerReader(params)
+        self._savers = savers_of(params)
+        self._is_alone = not GlobalComm.INITED or get_group_size() == 1
+        self._updates = self._optimizer.updates()
+        self._batches_seen = params.cur_step_num
+        self._losses: list[float] = []
+        self._rates: dict[str, float] = {}
+        self._scores: dict[str, Any] = {}
+        """What was logged at the current step."""
+        self._validated_at: dict[str, int] = {}
+        self._has_ranked = False
+
+        epoch = params.cur_epoch_num - 1
+        # On a CPU, `batch_num` is the sink size although nothing sinks.
+        batches = params.batch_num if params.dataset_sink_mode else params.train_dataset.get_dataset_size()
+        place = next(filter(None, (each.load_place() for each in self._savers)), None) if epoch else None
+        step, state = (self._updates or epoch * batches) if epoch else 0, None
+        if place:
+            step = place.step_at(updates=self._updates, epoch=epoch, batches=batches)
+            state = moved(place.trackhub, step=step, epoch=epoch + place.epoch_offset)
+        self.run = run = tracking.begin(
+            step=step, epoch=epoch, resume=state, counts_steps=True, **rank_argument()
+        )
+        self._step = step + tracking.step_offset
+        self._first_step = place.first_step if place else tracking.step_offset
+        self._epoch_offset = tracking.epoch_offset
+        run.extras.update(model=params.network, trainer=context)
+        self._log_params(epoch, batches)
+        run.pretrain_routine_end()
+        run.train_start()
+
+    def begin_epoch(self) -> None:
+        self.run.epoch_start(self._params.cur_epoch_num - 1 + self._epoch_offset)
+
+    def begin_step(self) -> None:
+        self._take_checkpoints()
+        self._scores = {}
+        self._rates = self._optimizer.set_rates()
+
+    def end_step(self) -> None:
+        """This may follow many updates (a sunk dataset) or none (accumulation, an overflow)."""
+        params, updates = self._params, self._optimizer.updates()
+        made = params.cur_step_num - self._batches_seen
+        if updates is not None and self._updates is not None:
+            made = updates - self._updates
+        self._batches_seen, self._updates = params.cur_step_num, updates
+        if (loss := loss_in(params.net_outputs)) is not None:
+            self._losses.append(loss)
+            # A loss scaler skips every update of a diverged model, which would hide it from NanGuard.
+            if made < 1 and not math.isfinite(loss):
+                made, self._losses = 1, [loss]
+        if made > 0:
+            self._step += made
+            self._scores = {"train/loss": sum(self._losses) / len(self._losses)} if self._losses else {}
+            self._scores |= self._rates | self._optimizer.scheduled_rates(self.run)
+            self._losses = []
+            self.run.step(self._scores, step=self._step)
+        if self._is_alone and self.run.stop_requested:
+            self._context.request_stop()
+
+    def begin_validation(self) -> None:
+        # The checkpoint waits for its score. A job that dies meanwhile must find its run all the same.
+        if any(each.has_saved() for each in self._savers):
+            self._save_place()
+
+    def log_validation(self, values: dict[str, Any]) -> None:
+        # An epoch may have made no update, and a callback may evaluate once more.
+        new = {name: value for name, value in values.items() if self._validated_at.get(name) != self._step}
+        self._validated_at |= dict.fromkeys(new, self._step)
+        self.run.log(new, step=self._step)
+        self._scores |= new
+        metric = self._criterion and self._criterion.metric
+        if metric and metric.startswith("val/") and metric not in values and not self._has_ranked:
+            raise ValueError(
+                f"There is no metric {metric!r} to rank checkpoints by. {suggest(metric, values)}"
+            )
+
+    def end_epoch(self) -> None:
+        self.run.epoch_end()
+        self._take_checkpoints()
+        if self._agreed_stop():
+            self._context.request_stop()
+
+    def end(self, *, failed: bool) -> None:
+        """Called after every callback's `on_train_end`, in which `ModelCheckpoint` saves once more."""
+        self._take_checkpoints()
+        for saver in self._savers:
+            saver.settle(wait=True)
+        if failed and any(each.saves_on_error for each in self._savers):
+            self._save_place()
+        metric = self._criterion and self._criterion.metric
+        if metric and not (failed or self._has_ranked or self.run.rank):
+            self.run.warn(
+                f"No checkpoint was saved at a step that has {metric!r}, so none is kept as the best."
+            )
+
+    def _take_checkpoints(self) -> None:
+        saved = [each for each in self._savers if each.has_saved()]
+        for saver in self._savers:
+            if saver in saved:
+                saver.log(self.run, self._criterion, self._scores)
+            else:
+                saver.settle(wait=False)
+        if saved:
+            self._has_ranked |= bool(self._criterion and self._criterion.metric in self._scores)
+            self._save_place()
+
+    def _save_place(self) -> None:
+        place = Place(
+            trackhub=self.run.state_dict(),
+            step=self._step,
+            epoch=self._params.cur_epoch_num,
+            updates=self._updates,
+            first_step=self._first_step,
+            epoch_offset=self._epoch_offset,
+        )
+        for saver in self._savers:
+            saver.save_place(self.run, place)
+
+    def _agreed_stop(self) -> bool:
+        if not self._is_alone:
+            votes = [0.0] * get_group_size()
+            votes[get_rank()] = float(self.run.stop_requested)
+            votes = mindspore.ops.AllReduce()(mindspore.Tensor(votes, mindspore.float32)).asnumpy().tolist()
+            if any(votes):
+                self.run.request_stop(f"requested by rank {votes.index(1.0)}")
+        return self.run.stop_requested
+
+    def _log_params(self, epochs_done: int, batches: int) -> None:
+        params = self._params
+        try:
+            parts = {
+                "network": params.network,
+                "loss_fn": params.loss_fn,
+                "optimizer": self._optimizer.optimizer,
+            }
+            weights = list(params.network.get_parameters())
+            trainer = {name: type(part).__name__ for name, part in parts.items() if part is not None} | {
+                "epochs": epochs_done + params.epoch_num,
+                "batches_per_epoch": batches,
+                "batch_size": params.train_dataset.get_batch_size(),
+                "dataset_sink_mode": params.dataset_sink_mode,
+                "parallel_mode": params.parallel_mode,
+                "device_number": params.device_number,
+            }
+            counts = {
+                "total": sum(math.prod(each.shape) for each in weights),
+                "trainable": sum(math.prod(each.shape) for each in weights if each.requires_grad),
+            }
+        except Exception as error:
+            self.run.warn(f"The trainer's arguments are not logged ({describe(error)}).")
+            return
+        # A whole training cell also holds its optimizer's state.
+        is_bare = getattr(params.network, "optimizer", None) is None
+        self.run.log_params({"trainer": trainer} | ({"parameters": counts} if is_bare else {}))
+
+
+def rank_argument() -> dict[str, Any]:
+    return {"rank": get_rank()} if GlobalComm.INITED else {}
+
+
+def loss_in(outputs: Any) -> float | None:
+    """The first output, averaged, as MindSpore's own monitors read it."""
+    while isinstance(outputs, (tuple, list)) and outputs:
+        outputs = outputs[0]
+    if not isinstance(outputs, mindspore.Tensor):
+        return None
+    return float((outputs if outputs.size == 1 else outputs.float().mean()).item())

@@ -1,0 +1,132 @@
+"""A callback for MindSpore's `Model.train`, `Model.fit` and `Model.eval`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from trackhub import Histogram, Run, SetupError
+from trackhub._checkpoints import Mode, score_of
+from trackhub.integrations._imports import needs
+from trackhub.integrations._tracking import RunOrProject, Tracking
+
+with needs(__name__, "mindspore"):
+    from mindspore import nn
+    from mindspore.train import Callback, RunContext
+
+    from trackhub.integrations._mindspore_checkpoints import Criterion
+    from trackhub.integrations._mindspore_training import Training, loss_in, rank_argument
+
+__all__ = ["TrackhubCallback"]
+
+_MOST_CLASSES = 100
+
+
+class TrackhubCallback(Callback):
+    """Pass it in `callbacks=`, on every rank.
+
+    Args:
+        run: A `Run`, which stays open, or the project of a run that the callback starts and finishes.
+        checkpoints: Log the files that `ModelCheckpoint` saves.
+        metric, mode, keep: Keep the `keep` best of them by this value, such as "val/accuracy", besides the last.
+        start_arguments: Those of `trackhub.start()`.
+    """
+
+    def __init__(
+        self,
+        run: RunOrProject = None,
+        /,
+        *,
+        checkpoints: bool = True,
+        metric: str | None = None,
+        mode: Mode | None = None,
+        keep: int = 1,
+        **start_arguments: Any,
+    ) -> None:
+        super().__init__()
+        try:
+            score_of(metric, mode, 0.0 if metric else None, keep, {})
+        except ValueError as error:
+            raise SetupError(str(error)) from None
+        self._tracking = Tracking(run, start_arguments)
+        self._criterion = Criterion(metric, mode, keep) if checkpoints else None
+        self._training: Training | None = None
+        self._depth = 0
+        self._eval_losses: list[float] = []
+
+    @property
+    def run(self) -> Run | None:
+        """The run, or None until the first epoch or evaluation begins."""
+        return self._tracking.run
+
+    def __enter__(self) -> TrackhubCallback:
+        # `fit` enters its callbacks again for each validation.
+        self._depth += 1
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._depth -= 1
+        if self._depth:
+            return
+        training, self._training = self._training, None
+        try:
+            if training:
+                training.end(failed=error is not None)
+        except BaseException as later:
+            self._tracking.close(error or later)
+            raise
+        self._tracking.close(error)
+
+    def on_train_epoch_begin(self, run_context: RunContext) -> None:
+        self._training = self._training or Training(self._tracking, run_context, self._criterion)
+        self._training.begin_epoch()
+
+    def on_train_step_begin(self, run_context: RunContext) -> None:
+        if self._training:
+            self._training.begin_step()
+
+    def on_train_step_end(self, run_context: RunContext) -> None:
+        if self._training:
+            self._training.end_step()
+
+    def on_train_epoch_end(self, run_context: RunContext) -> None:
+        if self._training:
+            self._training.end_epoch()
+
+    def on_eval_begin(self, run_context: RunContext) -> None:
+        self._eval_losses = []
+        if self._training:
+            self._training.begin_validation()
+        else:
+            self._tracking.open(**rank_argument()).extras.setdefault(
+                "model", run_context.original_args().network
+            )
+
+    def on_eval_step_end(self, run_context: RunContext) -> None:
+        # MindSpore's `eval_loss` is that of the last batch alone. Only this cell surely returns a loss first.
+        params = run_context.original_args()
+        if isinstance(params.eval_network, nn.WithEvalCell):
+            loss = loss_in(params.net_outputs)
+            self._eval_losses += [] if loss is None else [loss]
+
+    def on_eval_end(self, run_context: RunContext) -> None:
+        losses = self._eval_losses
+        metrics = {"loss": sum(losses) / len(losses)} if losses else {}
+        metrics |= run_context.original_args().metrics
+        if self._training:
+            self._training.log_validation(_named("val", metrics))
+        else:
+            self._tracking.open().log_summary(_named("test", metrics))
+
+
+def _named(prefix: str, metrics: Mapping[str, Any]) -> dict[str, Any]:
+    """Precision, recall and F1 have a value per class."""
+    values = {}
+    for name, value in metrics.items():
+        if getattr(value, "ndim", 0) != 1 or len(value) == 1:
+            values[f"{prefix}/{name}"] = value
+        elif len(value) > _MOST_CLASSES:
+            values[f"{prefix}/{name}"] = Histogram(value)
+        else:
+            values |= {f"{prefix}/{name}/{index}": each for index, each in enumerate(value)}
+    return values
