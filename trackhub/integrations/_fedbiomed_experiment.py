@@ -1,0 +1,151 @@
+"""Following a researcher's `Experiment`, which has no callbacks, through wrappers on that one object."""
+
+from __future__ import annotations
+
+import functools
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fedbiomed.common.exceptions import FedbiomedSilentTerminationError
+from fedbiomed.common.training_plans import TorchTrainingPlan
+from fedbiomed.researcher.federated_workflows import Experiment
+from fedbiomed.researcher.federated_workflows._federated_workflow import exp_exceptions
+
+from trackhub._messages import describe
+from trackhub._params import plain
+from trackhub._run import Run
+from trackhub.integrations import _state_file
+from trackhub.integrations._fedbiomed_federation import Federation, State
+
+if TYPE_CHECKING:
+    from trackhub.integrations.fedbiomed import TrackhubMonitor
+
+
+class _NoMoreRounds(FedbiomedSilentTerminationError):
+    """Of the one kind that `Experiment.run` lets through instead of exiting."""
+
+
+class Attachment:
+    def __init__(self, experiment: Any, monitor: TrackhubMonitor, *, models: bool) -> None:
+        self.experiment = experiment
+        self.cause: BaseException | None = None
+        """What ended the last round, which Fed-BioMed turns into the same exit code for an error and Ctrl-C."""
+        self._monitor = monitor
+        self._logs_models = models
+        self._federation: Federation | None = None
+        self._round_offset = 0
+        self._params: Any = None
+        self._is_in_run = False
+        for name in ("run", "run_once", "commit_experiment_history", "breakpoint"):
+            # From the class, so that attaching again replaces these wrappers.
+            method = getattr(type(experiment), name)
+            wrapper = functools.partial(getattr(self, f"_{name}"), method)
+            setattr(experiment, name, functools.update_wrapper(wrapper, method.__get__(experiment)))
+
+    def saved_state(self) -> State | None:
+        """The state in the breakpoint that the experiment stands at."""
+        return _state_file.read(self._state_path()) if self.experiment.round_current() else None
+
+    def connect(self, federation: Federation, round_offset: int) -> None:
+        experiment = self.experiment
+        self._federation, self._round_offset, self._params = federation, round_offset, None
+        federation.expect_rounds()
+
+        def on_message(message: dict[str, Any]) -> None:
+            try:
+                experiment.monitor().on_message_handler(message)
+            finally:
+                federation.receive(message)
+
+        experiment.requests.add_monitor_callback(experiment.id, on_message)
+
+    def disconnect(self) -> None:
+        experiment, self._federation, self.cause = self.experiment, None, None
+        experiment.requests.add_monitor_callback(experiment.id, experiment.monitor().on_message_handler)
+
+    def _run(self, method: Any, *args: Any, **kwargs: Any) -> Any:
+        before = self.experiment.round_current()
+        with self._monitor:
+            self._is_in_run = True
+            try:
+                return method(self.experiment, *args, **kwargs)
+            except _NoMoreRounds:
+                return self.experiment.round_current() - before
+            finally:
+                self._is_in_run = False
+
+    def _run_once(self, method: Any, increase: bool = False, *args: Any, **kwargs: Any) -> Any:
+        experiment = self.experiment
+        done, limit = experiment.round_current(), experiment.round_limit()
+        if limit is not None and done >= limit and not increase:
+            return method(experiment, increase, *args, **kwargs)
+        with self._monitor:
+            federation, self.cause = self._federation, None
+            assert federation
+            if not federation.run.stop_requested:
+                self._describe(federation.run)
+                federation.begin_round(done + self._round_offset)
+                if method is Experiment.run_once:
+                    method = exp_exceptions(self._noting_cause(method.__wrapped__))
+                return method(experiment, increase, *args, **kwargs)
+        if self._is_in_run:
+            raise _NoMoreRounds
+        return 0
+
+    def _commit_experiment_history(self, method: Any, *args: Any, **kwargs: Any) -> None:
+        """It comes after the aggregation, and before the breakpoint and the final validation."""
+        method(self.experiment, *args, **kwargs)
+        if self._federation:
+            self._federation.end_round()
+            if self._logs_models:
+                self._log_model(self._federation.run)
+
+    def _breakpoint(self, method: Any) -> None:
+        method(self.experiment)
+        if run := self._monitor.run:
+            _state_file.write(run, self._state_path(), self._monitor.state_dict())
+
+    def _state_path(self) -> Path:
+        folder = f"breakpoint_{self.experiment.round_current() - 1:04d}"
+        return Path(self.experiment.experimentation_path(), folder, _state_file.NAME)
+
+    def _noting_cause(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def noting(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return function(*args, **kwargs)
+            except BaseException as error:
+                self.cause = error
+                raise
+
+        return noting
+
+    def _describe(self, run: Run) -> None:
+        """Each round, since a researcher may change the arguments between two."""
+        experiment = self.experiment
+        if (plan := experiment.training_plan()) is None:
+            return
+        run.extras.update(model=plan.model(), trainer=experiment)
+        params = plain({
+            "experiment_id": experiment.id,
+            "training_plan": type(plan).__name__,
+            "aggregator": type(experiment.aggregator()).__name__,
+            "strategy": type(experiment.strategy()).__name__,
+            "round_limit": experiment.round_limit(),
+            "model_args": experiment.model_args(),
+            "training_args": experiment.training_args(),
+        })  # fmt: skip
+        if params != self._params:
+            self._params = params
+            run.log_params(params)
+
+    def _log_model(self, run: Run) -> None:
+        plan = self.experiment.training_plan()
+        try:
+            with tempfile.TemporaryDirectory(prefix="trackhub-") as folder:
+                path = Path(folder, "model.pt" if isinstance(plan, TorchTrainingPlan) else "model.joblib")
+                plan.export_model(str(path))
+                run.log_checkpoint(path)
+        except Exception as error:
+            run.warn(f"The aggregated model is not logged ({describe(error)}).")

@@ -1,0 +1,138 @@
+"""A federation as a run whose epochs are its rounds, with a child run per node."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from trackhub._clock import Clock
+from trackhub._exit import status_after
+from trackhub._messages import describe
+from trackhub._run import Run
+from trackhub.integrations._fedbiomed_node import Mean, Node
+from trackhub.integrations._tracking import Tracking
+
+State = dict[str, Any]
+"""The run's state under "trackhub", and under "nodes" that of each node's run."""
+
+
+class Federation:
+    """It is safe across threads: on the researcher's side, reports arrive in the server's."""
+
+    def __init__(self, tracking: Tracking, state: Mapping[str, Any]) -> None:
+        self._tracking = tracking
+        self._lock = threading.RLock()
+        self._nodes: dict[str, Node] = {}
+        self._in_round: list[Node] = []
+        self._round: int | None = None
+        self._counts_rounds = self._is_closed = False
+        self._node_states: dict[str, Any] = dict(state.get("nodes", {}))
+        self._is_resumed = self._knows_every_node = "nodes" in state
+        self._last_whole_state: State | None = None
+
+    @property
+    def run(self) -> Run:
+        assert self._tracking.run
+        return self._tracking.run
+
+    @property
+    def rounds_begun(self) -> int:
+        return 0 if self.run.epoch is None else self.run.epoch + 1
+
+    def node(self, key: str, name: str, *, config: Any = None, plugins: Sequence[object] = ()) -> Node:
+        with self._lock:
+            if key not in self._nodes:
+                state = self._node_states.get(key)
+                child = self.run.child(name, config=config, plugins=plugins, resume=state)
+                if not state and self._knows_every_node and child.global_step:
+                    # All that its journal holds is from rounds that are being done again.
+                    child._timeline.move_to(Clock(), rewind=True)
+                child._timeline.starts_over = False
+                child._recorder.clock.stepped = True
+                self._nodes[key] = Node(child)
+                if self._is_resumed:
+                    self._nodes[key].recall_validation()
+                if self._last_whole_state:
+                    self._last_whole_state["nodes"][key] = child.state_dict()
+            return self._nodes[key]
+
+    def join_round(self, node: Node) -> None:
+        with self._lock:
+            if self._round is not None and node not in self._in_round:
+                self._in_round.append(node)
+                node.begin_round(self._round)
+
+    def report(self, node: Node, report: Mapping[str, Any]) -> None:
+        with self._lock:
+            self.join_round(node)
+            if report.get("train"):
+                node.add_training(report)
+            else:
+                node.add_validation(report, is_final=self._counts_rounds and self._round is None)
+
+    def receive(self, message: Mapping[str, Any]) -> None:
+        """Take a node's message in the researcher's server, which has no use for an exception."""
+        with self._lock:
+            if self._is_closed:
+                return
+            try:
+                key, alias = message["node_id"], message["node_name"]
+                # Names need not differ, and many nodes keep the default.
+                node = self.node(key, f"{alias}-{key[-6:]}", config={"node_id": key, "node_name": alias})
+                self.report(node, message)
+            except Exception as error:
+                self.run.warn(f"A node's report is not logged ({describe(error)}).")
+
+    def expect_rounds(self) -> None:
+        self._counts_rounds = True
+        self._knows_every_node |= not self.rounds_begun
+
+    def begin_round(self, number: int) -> None:
+        with self._lock:
+            self.end_round()
+            self._last_whole_state = self.state()
+            self._round = number
+            self.run.epoch_start(number)
+            if self.run.global_step:
+                self.run.step()  # The user's run counts steps, so its epochs alone would not move it.
+
+    def end_round(self) -> None:
+        with self._lock:
+            if self._round is None:
+                return
+            nodes, self._in_round, self._round = self._in_round, [], None
+            self._last_whole_state = None
+            self.run.epoch_end(_over(nodes) | {"nodes": len(nodes)})
+
+    def state(self) -> State:
+        with self._lock:
+            nodes = {key: node.run.state_dict() for key, node in self._nodes.items()}
+            return {"trackhub": self.run.state_dict(), "nodes": self._node_states | nodes}
+
+    @property
+    def is_in_round(self) -> bool:
+        return self._round is not None
+
+    def close(self, error: BaseException | None) -> State:
+        """End the nodes' runs, and return the state to go on from, which leaves out a round that failed."""
+        status = status_after(error)
+        with self._lock:
+            self._is_closed = True
+            try:
+                if status == "finished":
+                    self.end_round()
+                    if self._counts_rounds and (final := _over(list(self._nodes.values()))):
+                        self.run.log_summary(final)
+                return self._last_whole_state or self.state()
+            finally:
+                for node in self._nodes.values():
+                    node.run.finish(status)
+
+
+def _over(nodes: Sequence[Node]) -> dict[str, float]:
+    mean = Mean()
+    for node in nodes:
+        for values, samples in node.end_round():
+            mean.add(values, samples)
+    return mean.values()
