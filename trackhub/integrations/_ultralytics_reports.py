@@ -1,0 +1,117 @@
+"""What Ultralytics draws and measures beside its metrics. A fault here costs only a warning."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import hashlib
+import re
+import threading
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ultralytics.utils import RANK
+from ultralytics.utils.torch_utils import get_flops, get_num_params
+
+from trackhub._messages import describe
+from trackhub._run import Run
+from trackhub._values import ConfusionMatrix, Image
+
+_BATCH_NUMBER = re.compile(r"(?<=_batch)\d+")
+_DRAWING_SECONDS = 60
+
+
+class Plots:
+    """Sends each picture when it is new or has changed."""
+
+    def __init__(self) -> None:
+        self._drawn_at: dict[Path, float] = {}
+        self._digests: dict[Path, bytes] = {}
+        self._sliders: dict[str, list[Path]] = {}
+
+    def send(self, run: Run, plots: Mapping[Path, Mapping[str, Any]], prefix: str) -> None:
+        if RANK > 0:
+            return
+        _wait_for_drawing()
+        for path in sorted(plots, key=_batch_number):
+            if self._drawn_at.get(path) != plots[path]["timestamp"]:
+                self._drawn_at[path] = plots[path]["timestamp"]
+                self._send(run, path, prefix)
+
+    def resume(self, run: Run, trainer: Any) -> None:
+        """Leave out what the run has already, and put back the batches that its rewind has taken."""
+        if RANK > 0:
+            return
+        self._drawn_at |= {path: plot["timestamp"] for path, plot in trainer.plots.items()}
+        rewound_to = run._recorder.clock.position
+        for path in sorted(trainer.save_dir.glob("train_batch*.jpg"), key=_batch_number):
+            if self._place("train/train_batch", path) > rewound_to:
+                self._digests.pop(path, None)
+                self._send(run, path, "train")
+
+    def _send(self, run: Run, path: Path, prefix: str) -> None:
+        with _optional(run, path.name):
+            content = path.read_bytes()
+            digest = hashlib.sha256(content).digest()
+            if self._digests.get(path) == digest:
+                return
+            self._digests[path] = digest
+            stem, is_batch = _BATCH_NUMBER.subn("", path.stem)
+            name = f"{prefix}/{stem}"
+            if is_batch:
+                run.log({name: Image(content, caption=path.name)}, step=self._place(name, path))
+            else:
+                run.log({name: Image(content)})
+
+    def _place(self, name: str, path: Path) -> int:
+        """Batches are numbered into the millions, so a slider counts its pictures instead."""
+        slider = self._sliders.setdefault(name, [])
+        if path not in slider:
+            slider.append(path)
+        return slider.index(path)
+
+
+def log_confusion_matrix(run: Run, validator: Any, prefix: str) -> None:
+    with _optional(run, "The confusion matrix"):
+        confusion = validator.confusion_matrix
+        # Some tasks have none, and detection counts nothing with plots=False.
+        if confusion is None or not confusion.matrix.any():
+            return
+        labels = list(confusion.names.values())
+        if len(confusion.matrix) > len(labels):
+            labels.append("background")
+        # Ultralytics has a row per predicted class.
+        run.log({f"{prefix}/confusion": ConfusionMatrix.from_counts(confusion.matrix.T, labels=labels)})
+
+
+def log_size_and_speed(run: Run, trainer: Any) -> None:
+    with _optional(run, "The model's size"):
+        values = {
+            "model/parameters": get_num_params(trainer.model),
+            "model/speed_PyTorch(ms)": round(trainer.validator.speed["inference"], 3),
+        }
+        # On a copy, since counting runs the model. Zero means that it could not be counted.
+        if gflops := get_flops(copy.deepcopy(trainer.ema.ema), trainer.args.imgsz):
+            values["model/GFLOPs"] = round(gflops, 3)
+        run.log_summary(values)
+
+
+def _batch_number(path: Path) -> int:
+    number = _BATCH_NUMBER.search(path.stem)
+    return int(number[0]) if number else -1
+
+
+def _wait_for_drawing() -> None:
+    """Batches are drawn in threads that Ultralytics never joins."""
+    for thread in threading.enumerate():
+        if thread.name.endswith("(plot_images)"):
+            thread.join(_DRAWING_SECONDS)
+
+
+@contextlib.contextmanager
+def _optional(run: Run, what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        run.warn(f"{what} is not logged ({describe(error)}).")

@@ -1,0 +1,52 @@
+"""Lining a run up with an Ultralytics checkpoint, which has no room for the run's state."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ultralytics.utils import RANK
+
+from trackhub._resume import read_state
+from trackhub._run import Run
+from trackhub.integrations import _state_file
+from trackhub.integrations._tracking import State, moved
+
+
+def save(run: Run, trainer: Any, *, epoch_done: bool) -> None:
+    if RANK <= 0:  # A copy of the user's run has the launcher's rank in every worker.
+        # The trainer's count differs from the run's in a second training.
+        content = {"trackhub": run.state_dict(epoch_done=epoch_done), "epochs": trainer.epoch + epoch_done}
+        _state_file.write(run, trainer.wdir / _state_file.NAME, content)
+
+
+def saved_state(folder: Path) -> State | None:
+    return (_state_file.load(folder) or {}).get("trackhub")
+
+
+def saved_position(trainer: Any) -> tuple[State | None, int]:
+    """Return the state to resume from, and how many of the trainer's epochs the run has at that state."""
+    done: int = trainer.start_epoch
+    saved = _state_file.load(Path(trainer.args.resume).parent) if trainer.resume else None
+    if not saved or "trackhub" not in saved:
+        return None, done
+    state, logged = saved["trackhub"], saved.get("epochs", done)
+    if logged <= done:
+        return state, logged
+    # An older checkpoint, of those that `save_period` keeps.
+    clock, undone = read_state(state).clock, logged - done
+    return moved(state, step=max(0, clock.step - undone), epoch=clock.epochs_begun - undone), done
+
+
+def epochs_since(logged: int, trainer: Any) -> Iterator[tuple[int, dict[str, float]]]:
+    """Yield from results.csv what the run lacks, as when a job was killed right after saving."""
+    if logged >= trainer.start_epoch:
+        return
+    columns = trainer.read_results_csv()
+    # Of an epoch that was repeated, the last row counts.
+    rows = {number: row for row, number in enumerate(columns.get("epoch", ()))}
+    names = [name for name in columns if name not in ("epoch", "time")]
+    for epoch in range(logged, trainer.start_epoch):
+        row = rows.get(epoch + 1)
+        yield epoch, {} if row is None else {name: columns[name][row] for name in names}

@@ -1,0 +1,254 @@
+"""Ultralytics: `attach(model, "project")` before `model.train()`."""
+
+from __future__ import annotations
+
+import math
+import sys
+import weakref
+from pathlib import Path
+from typing import Any
+
+from trackhub._errors import SetupError
+from trackhub._run import Run
+from trackhub.integrations._imports import needs
+from trackhub.integrations._tracking import RunOrProject, Tracking
+
+with needs(__name__, "ultralytics"):
+    from ultralytics.engine.model import Model
+
+    from trackhub.integrations import _ultralytics_resume as _resume
+    from trackhub.integrations._ultralytics_reports import Plots, log_confusion_matrix, log_size_and_speed
+
+__all__ = ["TrackhubCallback", "attach"]
+
+_BUILT_IN_LOGGERS = {f"ultralytics.utils.callbacks.{name}" for name in ("dvc", "mlflow", "tensorboard", "wb")}
+_FITNESS = "val/fitness"
+_EVALUATION_ARGUMENTS = ("model", "data", "imgsz", "batch", "conf", "iou")
+# In these events the user's callbacks come first, so that what they log or request counts at once.
+_CLOSING_EVENTS = ("on_train_batch_end", "on_fit_epoch_end", "teardown")
+_EVENTS = (
+    "on_pretrain_routine_start",
+    "on_pretrain_routine_end",
+    "on_train_start",
+    "on_train_epoch_start",
+    "on_train_epoch_end",
+    "on_val_end",
+    "on_model_save",
+    "on_train_end",
+    *_CLOSING_EVENTS,
+)
+
+
+def attach(
+    model: Model, run: RunOrProject = None, /, *, checkpoints: bool = True, **start_arguments: Any
+) -> TrackhubCallback:
+    """Log each `train()` and `val()` of `model` to one run, in place of any that was attached before.
+
+    Args:
+        model: A `YOLO`, or another Ultralytics `Model`.
+        run: A `Run`, which stays open, or the project of a run that starts when it is needed.
+        checkpoints: Log the best and the last checkpoint, and the final weights.
+        start_arguments: Those of `trackhub.start()`.
+    """
+    if not isinstance(model, Model):
+        raise SetupError(f"attach() takes a YOLO model first; got {type(model).__name__}.")
+    callback = TrackhubCallback(model, Tracking(run, start_arguments), checkpoints)
+    for event in _EVENTS:
+        others = [each for each in model.callbacks[event] if not _is_trackhubs(each)]
+        model.callbacks[event] = [getattr(callback, f"_{event}"), *others]
+    return callback
+
+
+def _is_trackhubs(hook: object) -> bool:
+    return isinstance(getattr(hook, "__self__", None), TrackhubCallback)
+
+
+class _Training:
+    """One `train()` that is under way."""
+
+    def __init__(self, trainer: Any, run: Run) -> None:
+        self.trainer = trainer
+        self.run = run
+        self.older_error = sys.exc_info()[1]
+        """What the caller is handling, if it retries in an `except` block."""
+        self.has_size = False
+        self.in_epoch = self.has_validated = self.has_saved = False
+
+
+class TrackhubCallback:
+    """What `attach()` returns."""
+
+    def __init__(self, model: Model, tracking: Tracking, checkpoints: bool) -> None:
+        self._model: weakref.ref[Model] | None = weakref.ref(model)
+        self._tracking = tracking
+        self._checkpoints = checkpoints
+        self._plots = Plots()
+        self._training: _Training | None = None
+        self._is_named = any(tracking.arguments.get(each) for each in ("id", "resume"))
+        self._launched_in: Path | None = None
+
+    @property
+    def run(self) -> Run | None:
+        """The run, or None before this process has opened it."""
+        return self._tracking.run
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Being pickled for the DDP workers is all that the launching process hears of their training.
+        self._follow_workers()
+        model = self._model() if self._model else None
+        if model is not None and getattr(model.trainer, "ddp", False):
+            self._launched_in = model.trainer.wdir
+        return self.__dict__ | {"_model": None, "_training": None, "_launched_in": None}
+
+    def _follow_workers(self) -> None:
+        folder, self._launched_in = self._launched_in, None
+        if folder and (state := _resume.saved_state(folder)):
+            self._tracking.follow(state)
+            self._is_named = True
+
+    # Ultralytics' events, in their order
+
+    def _on_pretrain_routine_start(self, trainer: Any) -> None:
+        # In place: Ultralytics is going through one of these lists, which are the trainer's own copies.
+        for hooks in trainer.callbacks.values():
+            hooks[:] = [each for each in hooks if getattr(each, "__module__", None) not in _BUILT_IN_LOGGERS]
+
+    def _on_pretrain_routine_end(self, trainer: Any) -> None:
+        for event in _CLOSING_EVENTS:
+            trainer.callbacks[event].sort(key=_is_trackhubs)
+        self._follow_workers()
+        state, done = _resume.saved_position(trainer)
+        name = None if self._is_named or state else trainer.save_dir.name
+        run = self._tracking.begin(epoch=done, resume=state, name=name)
+        self._is_named = True
+        self._training = _Training(trainer, run)
+        run.extras.update(model=trainer.model, trainer=trainer)
+        run.log_params(vars(trainer.args))
+        run.pretrain_routine_end()
+        if state:
+            self._plots.resume(run, trainer)
+        self._plots.send(run, trainer.plots, "train")
+        for epoch, values in _resume.epochs_since(done, trainer):
+            run.epoch_start(epoch + self._tracking.epoch_offset)
+            _log_once_per_epoch(run, values)
+            run.epoch_end()
+
+    def _on_train_start(self, trainer: Any) -> None:
+        if training := self._training:
+            training.run.train_start()
+
+    def _on_train_epoch_start(self, trainer: Any) -> None:
+        if training := self._training:
+            if training.in_epoch:  # It is tried again, after running out of memory with a smaller batch.
+                training.run.log_params({"batch": trainer.args.batch})
+            training.in_epoch, training.has_validated, training.has_saved = True, False, False
+            training.run.epoch_start(trainer.epoch + self._tracking.epoch_offset)
+
+    def _on_train_batch_end(self, trainer: Any) -> None:
+        # A rank that left the epoch alone would hang the others.
+        if self._training and self._training.run.stop_requested and trainer.world_size <= 1:
+            trainer.stop = True
+
+    def _on_train_epoch_end(self, trainer: Any) -> None:
+        if self._training and trainer.epoch == trainer.start_epoch:
+            # No checkpoint of this training should ever lie without a state, or beside an older training's.
+            _resume.save(self._training.run, trainer, epoch_done=False)
+
+    def _on_val_end(self, validator: Any) -> None:
+        training = self._training
+        if training and validator is training.trainer.validator:
+            training.has_validated = True
+        elif training:
+            self._log_evaluation(training.run, validator)
+        else:
+            self._follow_workers()
+            run = self._tracking.open()
+            try:
+                self._log_evaluation(run, validator)
+            except BaseException as error:
+                self._tracking.close(error)
+                raise
+            self._tracking.close()
+
+    def _on_model_save(self, trainer: Any) -> None:
+        if self._training:
+            self._training.has_saved = True
+
+    def _on_fit_epoch_end(self, trainer: Any) -> None:
+        training = self._training
+        if not (training and training.in_epoch):
+            return  # The final validation, which is no epoch.
+        self._end_epoch(training)
+        if self._tracking.agreed_stop():
+            trainer.stop = True
+        elif trainer.stop and _is_out_of_patience(trainer):
+            # Not as a request, which would stop the next training in the user's run too.
+            reason = f"fitness did not improve in {trainer.stopper.patience} epochs"
+            training.run.log_summary({"stop_reason": reason})
+        if not trainer.stop:  # Otherwise the final validation draws them again, at this same step.
+            self._plots.send(training.run, trainer.validator.plots, "val")
+
+    def _on_train_end(self, trainer: Any) -> None:
+        if training := self._training:
+            run = training.run
+            run.log_summary(trainer.metrics)
+            self._plots.send(run, trainer.plots, "train")
+            self._plots.send(run, trainer.validator.plots, "val")
+            log_confusion_matrix(run, trainer.validator, "val")
+            weights = trainer.best if trainer.best.exists() else trainer.last
+            if self._checkpoints and weights.exists():
+                run.log_artifact(weights, type="model", aliases=[weights.stem])
+
+    def _teardown(self, trainer: Any) -> None:
+        training, self._training = self._training, None
+        if not training:
+            return
+        error = sys.exc_info()[1]
+        try:
+            if training.in_epoch and training.has_saved:
+                self._end_epoch(training)  # A resume will not repeat it.
+            self._plots.send(training.run, trainer.plots, "train")
+        finally:
+            self._tracking.close(None if error is training.older_error else error)
+
+    # What they log
+
+    def _end_epoch(self, training: _Training) -> None:
+        trainer, run = training.trainer, training.run
+        training.in_epoch = False
+        values = {**trainer.label_loss_items(trainer.tloss, prefix="train"), **trainer.lr}
+        # In an epoch without validation, the trainer's metrics are zeros or an earlier epoch's.
+        if training.has_validated:
+            values |= {**trainer.metrics, _FITNESS: trainer.fitness}
+        _log_once_per_epoch(run, values)
+        if training.has_validated and not training.has_size:
+            training.has_size = True
+            log_size_and_speed(run, trainer)
+        self._plots.send(run, trainer.plots, "train")
+        if self._checkpoints and training.has_saved:
+            score = values.get(_FITNESS, math.nan)
+            run.log_checkpoint(trainer.last, name="checkpoint", metric=_FITNESS, mode="max", score=score)
+        run.epoch_end()
+        _resume.save(run, trainer, epoch_done=True)
+
+    def _log_evaluation(self, run: Run, validator: Any) -> None:
+        split = validator.args.split
+        arguments = {name: getattr(validator.args, name, None) for name in _EVALUATION_ARGUMENTS}
+        run.log_params({"eval": {split: arguments}})
+        run.log_summary({"eval": {split: validator.metrics.results_dict}})
+        self._plots.send(run, validator.plots, f"eval/{split}")
+        log_confusion_matrix(run, validator, f"eval/{split}")
+
+
+def _log_once_per_epoch(run: Run, values: dict[str, Any]) -> None:
+    if run.global_step:
+        run.step(values)  # Once the user's run has counted steps, epochs no longer move its axis.
+    else:
+        run.log(values)
+
+
+def _is_out_of_patience(trainer: Any) -> bool:
+    done, stopper = trainer.epoch + 1, trainer.stopper
+    return bool(
+        done < trainer.epochs and stopper.possible_stop and done - stopper.best_epoch >= stopper.patience
+    )
