@@ -1,0 +1,276 @@
+"""`tf.estimator` and AdaNet."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from trackhub._checkpoints import Mode
+from trackhub._clock import Clock
+from trackhub._errors import SetupError
+from trackhub._resume import read_state
+from trackhub._run import Run
+from trackhub.callbacks import _checks
+from trackhub.integrations._imports import needs
+from trackhub.integrations._tracking import RunOrProject, Tracking, moved
+
+with needs(__name__, "tensorflow", "tensorflow~=2.15.0"):
+    import tensorflow as tf
+
+if not hasattr(tf, "estimator"):
+    raise ImportError(f"TensorFlow {tf.__version__} has no tf.estimator. Run: pip install tensorflow~=2.15.0")
+
+from trackhub.integrations import _estimator_adanet as _adanet
+from trackhub.integrations import _estimator_cluster as _cluster
+from trackhub.integrations import _estimator_model_dir as _model_dir
+from trackhub.integrations import _estimator_results as _results
+
+__all__ = ["TrackhubHook"]
+
+_CONFIG_PARAMS = (
+    "model_dir",
+    "tf_random_seed",
+    "save_checkpoints_steps",
+    "save_checkpoints_secs",
+    "keep_checkpoint_max",
+    "num_worker_replicas",
+    "num_ps_replicas",
+)
+
+
+class TrackhubHook(tf.estimator.SessionRunHook):
+    """Logs an estimator. Call its `train`, `evaluate` and `train_and_evaluate` in place of the estimator's.
+
+    In an estimator's own `hooks=`, it needs a `Run`, and only logs the loss and passes on a stop.
+
+    Args:
+        run: A `Run`, or the project of a run to start.
+        every: Steps between logged losses. Callbacks see every step, and any loss that is not finite.
+        checkpoints: Log the estimator's checkpoints.
+        metric, mode, keep: Keep the best checkpoints by this result of an evaluation, such as "val/loss".
+        start_arguments: For `trackhub.start()`.
+    """
+
+    def __init__(
+        self,
+        run: RunOrProject = None,
+        /,
+        *,
+        every: int = 1,
+        checkpoints: bool = True,
+        metric: str | None = None,
+        mode: Mode | None = None,
+        keep: int = 1,
+        **start_arguments: Any,
+    ) -> None:
+        self._tracking = Tracking(run, start_arguments)
+        self._every = _checks.count(every, "every")
+        self._results = _results.Results(self._tracking, checkpoints, metric, mode, keep)
+        self._estimator: Any = None
+        """Set only while one of the wrappers trains."""
+        self._search: _adanet.Search | None = None
+
+    @property
+    def run(self) -> Run | None:
+        """The run, or None before it has been opened."""
+        return self._tracking.run
+
+    # The wrappers
+
+    def train(
+        self,
+        estimator: Any,
+        input_fn: Callable[..., Any],
+        *,
+        hooks: Iterable[Any] | None = None,
+        steps: int | None = None,
+        max_steps: int | None = None,
+        saving_listeners: Iterable[Any] | None = None,
+    ) -> Any:
+        """Call `estimator.train()`, and return the estimator."""
+        with self._training(estimator, steps=steps, max_steps=max_steps) as has_stopped:
+            if not has_stopped:
+                estimator.train(
+                    input_fn,
+                    hooks=self._with_self(hooks),
+                    steps=steps,
+                    max_steps=max_steps,
+                    saving_listeners=self._with_listener(saving_listeners),
+                )
+        return estimator
+
+    def train_and_evaluate(self, estimator: Any, train_spec: Any, eval_spec: Any) -> Any:
+        """Call `tf.estimator.train_and_evaluate()`, and return what it does."""
+        exporter = _results.Exporter(self._results, eval_spec.name)
+        with self._training(estimator, max_steps=train_spec.max_steps) as has_stopped:
+            if has_stopped:
+                return None, []
+            outcome = tf.estimator.train_and_evaluate(
+                estimator,
+                train_spec._replace(
+                    hooks=tuple(self._with_self(train_spec.hooks)),
+                    saving_listeners=tuple(self._with_listener(train_spec.saving_listeners)),
+                ),
+                eval_spec._replace(exporters=(exporter, *eval_spec.exporters)),
+            )
+        return outcome and (outcome[0], outcome[1] and outcome[1][1:])
+
+    def evaluate(
+        self,
+        estimator: Any,
+        input_fn: Callable[..., Any],
+        *,
+        steps: int | None = None,
+        hooks: Iterable[Any] | None = None,
+        checkpoint_path: str | None = None,
+        name: str | None = None,
+        final: bool = False,
+    ) -> dict[str, Any]:
+        """Call `estimator.evaluate()`, and log its results below `name` or "val". `final` ones go to the summary."""
+        results: dict[str, Any] = estimator.evaluate(
+            input_fn, steps=steps, hooks=hooks, checkpoint_path=checkpoint_path, name=name
+        )
+        was_open = self._tracking.is_open
+        if self.run and not was_open and self.run.stop_requested:
+            self._results.saves_state = False  # The run is opened again without its callbacks' state.
+        run = self._open_for_evaluation(estimator)
+        with contextlib.nullcontext() if was_open else self._closing():
+            if final:
+                run.log_summary(_results.named(results, name) | _adanet.architecture(results))
+            else:
+                self._results.evaluations.append((results, name))
+                self._results.catch_up(run, estimator)
+        return results
+
+    # What the session calls
+
+    def begin(self) -> None:
+        if self._estimator is None and self._tracking.owns_run:
+            raise SetupError(
+                "A hook alone is not told when training ends or fails. Call hook.train(estimator, input_fn), "
+                "or give the hook a run from trackhub.start()."
+            )
+        self._global_step = tf.compat.v1.train.get_global_step()
+        # The estimator has just added its own loss, after any that the model has.
+        self._loss = tf.compat.v1.get_collection(tf.compat.v1.GraphKeys.LOSSES)[-1:]
+        self._vote = _cluster.Vote.if_needed()
+        self._had_session = False
+
+    def after_create_session(self, session: Any, coord: Any) -> None:
+        step = int(session.run(self._global_step))
+        if self._estimator is None and not self._had_session:
+            self._tracking.begin(step=step, counts_steps=True)
+        run, step = self._tracking.open(), step + self._tracking.step_offset
+        if self._had_session and step < run.global_step:
+            # The session was lost, as with a parameter server, and has gone back to a checkpoint.
+            run._timeline.move_to(Clock(step=step, stepped=step > 0), rewind=True)
+        # Each session begins by saving what it has just loaded.
+        self._had_session, self._results.has_saved = True, False
+        run.train_start()
+
+    def before_run(self, run_context: Any) -> Any:
+        losses = {"train/loss": self._loss[0]} if self._loss else {}
+        if self._search:
+            losses |= self._search.losses()
+        if not self._vote:
+            return tf.estimator.SessionRunArgs((losses, ()))
+        wish = self._vote.feed(self._tracking.open().stop_requested)
+        return tf.estimator.SessionRunArgs((losses, self._vote.count), feed_dict=wish)
+
+    def after_run(self, run_context: Any, run_values: Any) -> None:
+        run, (losses, votes) = self._tracking.open(), run_values.results
+        # Fetched with the step, it could be from before or after it.
+        step = int(run_context.session.run(self._global_step)) + self._tracking.step_offset
+        # The count stands still while gradients accumulate, and under AdaNet only the chief moves it.
+        if step > run.global_step or run.rank:
+            is_due = step // self._every > run.global_step // self._every
+            if self._search:
+                losses["adanet/iteration"] = self._search.number
+            run.step(losses if is_due or not all(map(math.isfinite, losses.values())) else None, step=step)
+        self._results.catch_up(run, self._estimator)
+        if votes if self._vote else run.stop_requested:
+            run.request_stop("requested by another worker")
+            run_context.request_stop()
+
+    def end(self, session: Any) -> None:
+        run = self._tracking.open()
+        self._results.catch_up(run, self._estimator)
+        if self._search and run.stop_requested:
+            self._search.stop()
+
+    # The run
+
+    @contextlib.contextmanager
+    def _training(self, estimator: Any, **arguments: Any) -> Iterator[bool]:
+        """Yield whether the run has stopped already, since an estimator always takes at least one step."""
+        run = self._begin(estimator)
+        with self._closing(), contextlib.ExitStack() as stack:
+            stack.callback(self._forget_training)
+            self._estimator, self._results.saves_state = estimator, True
+            run.extras.update(model=estimator, trainer=estimator)
+            config = {name: getattr(estimator.config, name) for name in _CONFIG_PARAMS}
+            about = {"class": type(estimator).__name__, **arguments, **config}
+            run.log_params({**estimator.params, "estimator": about})
+            if _adanet.is_adanet(estimator):
+                run.log_params({"adanet": _adanet.params(estimator)})
+                self._search = _adanet.Search(estimator)
+                stack.enter_context(self._search.watched())
+            if _results.records(run, estimator):
+                _model_dir.save_state(run, estimator.model_dir, self._tracking.step_offset)
+            elif run._setup.records:
+                run.warn("This task is not the chief, and records a run all the same. Pass rank= to start().")
+            yield run.stop_requested and not _cluster.in_lockstep(estimator.config)
+            # For a training that takes no listener.
+            self._results.has_saved = True
+            self._results.catch_up(run, estimator)
+
+    def _forget_training(self) -> None:
+        self._estimator = self._search = None
+        self._results.has_saved, self._results.evaluations = False, []
+
+    @contextlib.contextmanager
+    def _closing(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self._tracking.close(error)
+            raise
+        self._tracking.close()
+
+    def _begin(self, estimator: Any) -> Run:
+        rank = _cluster.rank(estimator.config)
+        checkpoint = self._results.logged_checkpoint = _model_dir.latest_checkpoint(estimator.model_dir)
+        saved = _model_dir.load_state(estimator.model_dir) if checkpoint else None
+        step = checkpoint.step if checkpoint else 0
+        if not saved:
+            return self._tracking.begin(step=step, counts_steps=True, rank=rank)
+        # AdaNet moves the global step after it has saved, so a checkpoint may hold one step more than it says.
+        if (
+            _adanet.is_adanet(estimator)
+            and read_state(saved.state).clock.step == step + saved.step_offset + 1
+        ):
+            step += 1
+        state = moved(saved.state, step=step + saved.step_offset, epoch=0)
+        return self._tracking.begin(step=step, resume=state, counts_steps=True, rank=rank)
+
+    def _open_for_evaluation(self, estimator: Any) -> Run:
+        known: dict[str, Any] = {}
+        if self.run is None and (saved := _model_dir.load_state(estimator.model_dir)):
+            trained = read_state(saved.state).run
+            known = {"id": trained.id, "project": trained.project, "name": trained.name}
+            self._tracking.step_offset = saved.step_offset
+        return self._tracking.open(rank=_cluster.rank(estimator.config), **known)
+
+    def _with_self(self, hooks: Iterable[Any] | None) -> list[Any]:
+        return [self, *(hook for hook in hooks or () if hook is not self)]
+
+    def _with_listener(self, listeners: Iterable[Any] | None) -> list[Any]:
+        config = self._estimator.config
+        saves = config.save_checkpoints_secs or config.save_checkpoints_steps
+        # Otherwise the estimator refuses a listener.
+        return [
+            *(listeners or ()),
+            *([_results.Listener(self._results)] if saves and not _cluster.in_lockstep(config) else []),
+        ]
