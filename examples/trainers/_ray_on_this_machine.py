@@ -1,0 +1,30 @@
+"""A Ray instance that contacts nothing but this machine. Your own scripts do not need it."""
+
+import contextlib
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+# Ray reads the second as it is imported. It keeps the node on the loopback address.
+os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+
+
+@contextlib.contextmanager
+def local_ray(cpus: int) -> Iterator[None]:
+    import ray
+
+    # A short path, since Ray puts its sockets there.
+    with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as home:
+        # Without this file in its home, Ray asks cloud-metadata addresses where it runs, even with statistics off.
+        Path(home, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n", encoding="utf-8")
+        os.environ["HOME"] = home
+        try:
+            ray.init(
+                "local", num_cpus=cpus, include_dashboard=False, object_store_memory=10**8, _temp_dir=home
+            )
+            yield
+        finally:
+            ray.shutdown()

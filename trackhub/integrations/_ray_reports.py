@@ -1,0 +1,88 @@
+"""What Ray Train and Ray Tune share: logging a report's values and its checkpoint, and going back to one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from trackhub import Run, SetupError
+from trackhub._checkpoints import Mode
+from trackhub._messages import describe
+from trackhub._scalars import number, whole_number
+from trackhub._values import Value
+from trackhub.integrations._tracking import Tracking, moved
+
+
+def check_ranking(metric: str | None, mode: str | None) -> None:
+    if (metric, mode) != (None, None) and not (metric and mode in ("min", "max")):
+        raise SetupError(f'Pass metric= together with mode="min" or mode="max"; got {metric!r} and {mode!r}.')
+
+
+def step_in(report: Mapping[str, Any]) -> int | None:
+    """The count of optimizer steps, under the name that Ray's own Lightning and Transformers callbacks give it."""
+    return whole_number(report.get("step"))
+
+
+def values_in(report: Mapping[str, Any]) -> dict[str, Any]:
+    """A report's numbers, texts and rich values under flat names. Ray takes any object; the rest is passed over."""
+    values = dict(_loggable(report, ""))
+    if step_in(report) is not None:
+        del values["step"]
+    return values
+
+
+def _loggable(report: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for key, value in report.items():
+        if isinstance(value, Mapping):
+            yield from _loggable(value, f"{prefix}{key}/")
+        elif isinstance(value, (str, Value)):
+            yield f"{prefix}{key}", value
+        else:
+            try:
+                yield f"{prefix}{key}", number(value)
+            except (TypeError, ValueError, RuntimeError):
+                continue
+
+
+def log_report(run: Run, values: Mapping[str, Any], step: int) -> None:
+    if texts := {name: value for name, value in values.items() if isinstance(value, str)}:
+        run.log_summary(texts)
+    log_at(run, {name: value for name, value in values.items() if name not in texts}, step)
+
+
+def log_at(run: Run, values: Mapping[str, Any], step: int) -> None:
+    if step > run.global_step:
+        run.step(values, step=step)
+    else:
+        run.log(values, step=step)
+
+
+def go_back(run: Run, step: int) -> None:
+    """Rewind an open run to the step from which Ray trains again."""
+    Tracking(run, {}).begin(step=step, resume=moved(run.state_dict(), step=step, epoch=0))
+
+
+def log_checkpoint(
+    run: Run,
+    checkpoint: Any,
+    values: Mapping[str, Any],
+    step: int,
+    metric: str | None,
+    mode: Mode | None,
+    config: Any,
+) -> None:
+    """Log a checkpoint from any storage, ranked by `metric` or else as Ray's `CheckpointConfig` ranks it."""
+    if not run._setup.records:
+        return
+    if metric is None and config.checkpoint_score_attribute:
+        metric, mode = config.checkpoint_score_attribute, config.checkpoint_score_order
+    score = values.get(metric) if metric else None
+    if metric and not isinstance(score, (int, float)):
+        if metric not in run._timeline.latest:
+            run.warn(f"A checkpoint was reported without {metric!r}, so it cannot be the best.")
+        score = float("nan")
+    try:
+        with checkpoint.as_directory() as folder:
+            run._files.promise(None, metric, mode, score, 1, step)(folder)
+    except OSError as error:
+        run.warn(f"A checkpoint is not logged ({describe(error)}).")

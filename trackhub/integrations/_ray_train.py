@@ -1,0 +1,195 @@
+"""The driver's side of a Ray Train job: it has the run, and logs what the workers and the controller send."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import json
+import posixpath
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+
+from trackhub import Run, SetupError
+from trackhub._checkpoints import Mode
+from trackhub._messages import describe, warn
+from trackhub._resume import read_state
+from trackhub.integrations import _ray_reports as reports
+from trackhub.integrations._ray_mailbox import Message, open_mailbox
+from trackhub.integrations._ray_workers import ReportRelay, tracked
+from trackhub.integrations._tracking import RunOrProject, Tracking, moved
+
+_POLL_SECONDS = 0.1
+_STATE_FILE = "trackhub.json"
+
+
+class TrackhubTracker:
+    """For Ray Train. Call its `fit(trainer)` in place of `trainer.fit()`.
+
+    Args:
+        run: A `Run`, which is left open, or the name of a project.
+        checkpoints: Log the best and the last of the reported checkpoints.
+        metric, mode: What ranks them. By default, the score of the trainer's `CheckpointConfig`.
+        **start_arguments: Those of `trackhub.start()`.
+    """
+
+    def __init__(
+        self,
+        run: RunOrProject = None,
+        /,
+        *,
+        checkpoints: bool = True,
+        metric: str | None = None,
+        mode: Mode | None = None,
+        **start_arguments: Any,
+    ) -> None:
+        reports.check_ranking(metric, mode)
+        self._tracking = Tracking(run, start_arguments)
+        self._checkpoints, self._metric, self._mode = checkpoints, metric, mode
+
+    @property
+    def run(self) -> Run | None:
+        """The job's run, or None before it is opened."""
+        return self._tracking.run
+
+    def fit(self, trainer: Any) -> Any:
+        """Run `trainer.fit()`, log it, and return its `Result`. The trainer itself is not changed."""
+        if not hasattr(trainer, "train_run_context"):
+            raise SetupError(
+                f"Pass a trainer of Ray Train V2, such as a TorchTrainer; got {type(trainer).__name__}. "
+                "A Tuner takes TrackhubCallback."
+            )
+        saved = _load_state(trainer.run_config.storage_context)
+        step = saved.get("step", 0)
+        run = self._tracking.begin(
+            step=step, resume=saved.get("trackhub"), counts_steps=True, name=trainer.run_config.name, rank=0
+        )
+        try:
+            run.extras["trainer"] = trainer
+            run.log_params(trainer.train_loop_config)
+            scaling = ("num_workers", "use_gpu", "resources_per_worker")
+            run.log_params({"ray": {name: getattr(trainer.scaling_config, name) for name in scaling}})
+            log = _JobLog(self, run, trainer.run_config, step)
+            with log.listening() as mailbox:
+                result = _connected(trainer, mailbox).fit()
+        except BaseException as error:
+            # Ray answers Ctrl-C with sys.exit(0).
+            self._tracking.close(KeyboardInterrupt() if isinstance(error, SystemExit) else error)
+            raise
+        self._tracking.close()
+        return result
+
+
+def _connected(trainer: Any, mailbox: Any) -> Any:
+    trainer = copy.copy(trainer)
+    trainer.train_loop_per_worker = tracked(trainer.train_loop_per_worker, mailbox)
+    trainer.run_config = copy.copy(trainer.run_config)
+    trainer.run_config.callbacks = [ReportRelay(mailbox), *trainer.run_config.callbacks]
+    return trainer
+
+
+class _JobLog:
+    """One `fit()`. Its steps are the trainer's, without the run's offset."""
+
+    def __init__(self, tracker: TrackhubTracker, run: Run, config: Any, step: int) -> None:
+        self._tracker, self._run, self._config = tracker, run, config
+        self._offset = tracker._tracking.step_offset
+        self._checkpoint_step = step
+        self._has_worker_steps = False
+        self._over = threading.Event()
+        self._error: Exception | None = None
+
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[Any]:
+        mailbox = open_mailbox()
+        mailbox.take.remote(self._run.stop_requested)
+        thread = threading.Thread(target=self._listen, args=(mailbox,), name="trackhub-ray", daemon=True)
+        thread.start()
+        try:
+            yield mailbox
+        finally:
+            self._over.set()
+            thread.join()
+            if ray.is_initialized():
+                ray.kill(mailbox)
+        if self._error:
+            raise self._error
+
+    def _listen(self, mailbox: Any) -> None:
+        is_last, messages = False, list[Message]()
+        while not is_last:
+            is_last = self._over.wait(0 if messages else _POLL_SECONDS)
+            try:
+                messages = ray.get(mailbox.take.remote(self._run.stop_requested))
+            except RayError as error:
+                self._run.warn(f"The job cannot be heard any more ({describe(error)}); the rest is left out.")
+                return
+            for kind, *arguments in messages:
+                try:
+                    getattr(self, f"_on_{kind}")(*arguments)
+                except Exception as error:
+                    # From a callback, or from strict=. In a plain loop it would end the training.
+                    self._error = self._error or error
+                    self._run.warn(f"Logging failed ({describe(error)}).")
+                    self._run.request_stop(describe(error))
+
+    def _on_start(self, from_checkpoint: bool) -> None:
+        if not from_checkpoint:
+            self._checkpoint_step = 0
+        if self._run.global_step > self._checkpoint_step + self._offset:
+            reports.go_back(self._run, self._checkpoint_step + self._offset)
+        self._run.train_start()
+
+    def _on_step(self, values: Mapping[str, Any], step: int) -> None:
+        self._has_worker_steps = True
+        reports.log_at(self._run, values, step + self._offset)
+
+    def _on_report(self, values: Mapping[str, Any], step: int | None, checkpoint: Any) -> None:
+        run, tracker = self._run, self._tracker
+        if step is None:
+            step = run.global_step - self._offset + (not self._has_worker_steps)
+            if self._has_worker_steps:
+                run.warn(
+                    'Beside report_step(), ray.train.report() needs a "step", or its values land too late.'
+                )
+        reports.log_report(run, values, step + self._offset)
+        if checkpoint is None:
+            return
+        self._checkpoint_step = step
+        # A report comes by way of the controller, so later steps have often overtaken it.
+        state = moved(run.state_dict(), step=step + self._offset, epoch=0)
+        _save_state(run, self._config.storage_context, {"trackhub": state, "step": step})
+        if tracker._checkpoints:
+            ranking = tracker._metric, tracker._mode, self._config.checkpoint_config
+            reports.log_checkpoint(run, checkpoint, values, step + self._offset, *ranking)
+
+
+def _save_state(run: Run, storage: Any, content: Mapping[str, Any]) -> None:
+    """Write into the experiment's folder, which may be in a bucket."""
+    if not run._setup.records:
+        return
+    files, path = storage.storage_filesystem, posixpath.join(storage.experiment_fs_path, _STATE_FILE)
+    try:
+        with files.open_output_stream(f"{path}.draft") as stream:
+            stream.write(json.dumps(content).encode())
+        files.move(f"{path}.draft", path)
+    except OSError as error:
+        run.warn(f"Cannot write {path} ({describe(error)}), so a restored job may start a new run.")
+
+
+def _load_state(storage: Any) -> dict[str, Any]:
+    """Return what `_save_state()` wrote, or nothing."""
+    path = posixpath.join(storage.experiment_fs_path, _STATE_FILE)
+    try:
+        with storage.storage_filesystem.open_input_stream(path) as stream:
+            saved = dict(json.loads(stream.readall()))
+        read_state(saved.get("trackhub"))
+    except FileNotFoundError:
+        return {}
+    except (OSError, TypeError, ValueError, SetupError) as error:
+        warn(f"Cannot read {path} ({describe(error)}), so the job goes on in a new run.")
+        return {}
+    return saved

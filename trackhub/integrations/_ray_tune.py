@@ -1,0 +1,271 @@
+"""Ray Tune's callback, which runs in the driver."""
+
+from __future__ import annotations
+
+import copy
+import math
+import signal
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import ray.cloudpickle
+import ray.tune
+from ray.tune.experiment import Trial
+from ray.tune.result import AUTO_RESULT_KEYS
+
+from trackhub import Run
+from trackhub._checkpoints import Mode
+from trackhub._data import Status
+from trackhub._messages import describe
+from trackhub._run import _runs
+from trackhub.integrations import _ray_reports as reports
+from trackhub.integrations._tracking import RunOrProject, State, Tracking
+
+_BOOKKEEPING = {*AUTO_RESULT_KEYS, "done", "should_checkpoint", "trial_id", "experiment_tag"} - {
+    "episodes_total",
+    "timesteps_total",
+}
+
+
+class TrackhubCallback(ray.tune.Callback):
+    """For Ray Tune. Put it in `RunConfig(callbacks=[...])`.
+
+    Args:
+        run: A `Run`, which is left open, or the name of a project.
+        checkpoints: Log the best and the last checkpoint of each trial.
+        metric, mode: What ranks the trials and their checkpoints.
+        trial_plugins: Callbacks of which each trial's run gets a copy. Those in `plugins=` are the experiment's.
+        **start_arguments: Those of `trackhub.start()`.
+    """
+
+    def __init__(
+        self,
+        run: RunOrProject = None,
+        /,
+        *,
+        checkpoints: bool = True,
+        metric: str | None = None,
+        mode: Mode | None = None,
+        trial_plugins: Sequence[object] = (),
+        **start_arguments: Any,
+    ) -> None:
+        reports.check_ranking(metric, mode)
+        self._tracking = Tracking(run, start_arguments)
+        self._checkpoints, self._metric, self._mode = checkpoints, metric, mode
+        self._trial_plugins = trial_plugins
+        self._experiment: _ExperimentLog | None = None
+        self._trials: list[Trial] = []
+        self._restored: State | None = None
+
+    @property
+    def run(self) -> Run | None:
+        """The experiment's run, or None before it is opened."""
+        return self._tracking.run
+
+    def get_state(self) -> dict[str, Any] | None:
+        # Tune's first snapshot can precede every trial's start, and may be the only one.
+        state = self._log(self._trials).run.state_dict() if self._trials else self._restored
+        return {"trackhub": state} if state else None
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._restored = state.get("trackhub")
+
+    def setup(self, *arguments: Any, **info: Any) -> None:
+        self._experiment = None
+
+    def on_step_begin(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        self._trials = trials
+
+    def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        if trials:
+            self._log(trials).catch_up(trials)
+
+    def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        self._log(trials).of(trial).start()
+
+    def on_trial_result(
+        self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any
+    ) -> None:
+        self._log(trials).of(trial).report(result)
+
+    def on_checkpoint(
+        self, iteration: int, trials: list[Trial], trial: Trial, checkpoint: Any, **info: Any
+    ) -> None:
+        if self._checkpoints:
+            run, values = self._log(trials).of(trial).run, _values_in(trial.last_result)
+            config = trial.run_metadata.checkpoint_manager.checkpoint_config
+            reports.log_checkpoint(run, checkpoint, values, run.global_step, self._metric, self._mode, config)
+
+    def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        # A trial that could not even start gets a run too.
+        self._log(trials).of(trial)
+
+    def on_experiment_end(self, trials: list[Trial], **info: Any) -> None:
+        experiment, self._experiment, self._trials, self._restored = self._experiment, None, [], None
+        if experiment:
+            self._tracking.close(experiment.end(trials))
+
+    def __getstate__(self) -> dict[str, Any]:
+        # `Tuner.restore()` takes its callbacks from this pickle, when the run as it is now has long ended.
+        tracking = self._tracking
+        arguments = tracking.arguments if tracking.owns_run or not self.run else _arguments_of(self.run)
+        return self.__dict__ | {"_tracking": Tracking(None, arguments), "_experiment": None, "_trials": []}
+
+    def _log(self, trials: list[Trial]) -> _ExperimentLog:
+        """Opened this late since only a trial tells the experiment's name."""
+        if not self._experiment:
+            if not self.run and (reopened := _open_run(self._tracking.arguments.get("id"))):
+                self._tracking = Tracking(reopened, {})
+            run = self._tracking.begin(
+                resume=self._restored, name=trials[0].storage.experiment_dir_name, rank=0
+            )
+            self._experiment = _ExperimentLog(self, run)
+        return self._experiment
+
+
+class _ExperimentLog:
+    def __init__(self, callback: TrackhubCallback, run: Run) -> None:
+        self._callback, self.run = callback, run
+        self._open: dict[str, _TrialLog] = {}
+        self._older_error = sys.exc_info()[1]
+        self._has_interrupted = False
+        self._best: str | None = None
+        run.train_start()
+
+    def of(self, trial: Trial) -> _TrialLog:
+        if trial.trial_id not in self._open:
+            plugins = copy.deepcopy(self._callback._trial_plugins)
+            run = self.run.child(_name_of(trial), config=trial.config, plugins=plugins)
+            self._open[trial.trial_id] = _TrialLog(trial, run)
+        return self._open[trial.trial_id]
+
+    def catch_up(self, trials: list[Trial]) -> None:
+        """By status, since no hook tells of the trials that a stopper or a time budget ends all at once."""
+        for log in [each for each in self._open.values() if each.trial.is_finished()]:
+            has_failed = log.trial.status == Trial.ERROR
+            self._end_trial(log, "failed" if has_failed else "finished")
+            score = None if has_failed else self._score(log.trial)
+            self.run.step({} if score is None else {str(self._callback._metric): score})
+            self._summarise_best(trials)
+        if self.run.stop_requested and not self._has_interrupted:
+            self._has_interrupted = _interrupt_tune()
+        for log in self._open.values():
+            if log.run.stop_requested or (self.run.stop_requested and not self._has_interrupted):
+                log.trial.stopping_criterion = {"training_iteration": 0}
+
+    def end(self, trials: list[Trial]) -> BaseException | None:
+        """End the trials that were cut short, and return what the experiment's run is to end with."""
+        # Tune tells no callback of an error, but calls this while it handles one.
+        error = sys.exc_info()[1] if sys.exc_info()[1] is not self._older_error else None
+        was_cut_short = bool(self._open) or not all(trial.is_finished() for trial in trials)
+        for log in list(self._open.values()):
+            self._end_trial(log, "failed" if error else "killed")
+        if error or self.run.stop_requested:
+            return error
+        if was_cut_short:
+            return KeyboardInterrupt()
+        return RuntimeError() if all(trial.status == Trial.ERROR for trial in trials) else None
+
+    def _end_trial(self, log: _TrialLog, status: Status) -> None:
+        del self._open[log.trial.trial_id]
+        if log.trial.status == Trial.ERROR and (error := _error_of(log.trial)):
+            log.run.log_summary({"error": error})
+        log.run.finish(status)
+
+    def _score(self, trial: Trial) -> float | None:
+        metric = self._callback._metric
+        score = _values_in(trial.last_result).get(metric) if metric else None
+        return score if isinstance(score, (int, float)) and not math.isnan(score) else None
+
+    def _summarise_best(self, trials: list[Trial]) -> None:
+        scores = {
+            _name_of(trial): score
+            for trial in trials
+            if trial.status == Trial.TERMINATED and (score := self._score(trial)) is not None
+        }
+        best = (min if self._callback._mode == "min" else max)(scores, key=scores.__getitem__, default=None)
+        if best is not None and best != self._best:
+            self._best = best
+            self.run.log_summary({f"best/{self._callback._metric}": scores[best], "best_trial": best})
+
+
+class _TrialLog:
+    def __init__(self, trial: Trial, run: Run) -> None:
+        self.trial, self.run = trial, run
+        self._offset = 0
+        self._has_started = False
+        run.extras["trial"] = trial
+
+    def start(self) -> None:
+        """At the first start, and again after an error, a pause or a restore."""
+        run, restored = self.run, self.trial.latest_checkpoint_result
+        result = restored.metrics if restored else {}
+        step = _step_of(result)
+        if self._has_started and result.get("trial_id", self.trial.trial_id) != self.trial.trial_id:
+            # Population-based training has given it another trial's checkpoint. Its own past stays true.
+            self._offset = max(0, run.global_step - step)
+        else:
+            reports.go_back(run, step + self._offset)
+        if self._has_started:
+            run.log_params(self.trial.config)
+        self._has_started = True
+        run.train_start()
+
+    def report(self, result: Mapping[str, Any]) -> None:
+        reports.log_report(self.run, _values_in(result), _step_of(result) + self._offset)
+
+
+def _name_of(trial: Trial) -> str:
+    """Unique, since a restored trial finds its run by name."""
+    return str(trial) if trial.trial_id in str(trial) else f"{trial}_{trial.trial_id}"
+
+
+def _step_of(result: Mapping[str, Any]) -> int:
+    step = reports.step_in(result)
+    return int(result.get("training_iteration", 0)) if step is None else step
+
+
+def _values_in(result: Mapping[str, Any]) -> dict[str, Any]:
+    return reports.values_in({name: value for name, value in result.items() if name not in _BOOKKEEPING})
+
+
+def _error_of(trial: Trial) -> str | None:
+    """Not `trial.get_error()`, which looks in the storage before Tune has copied the file there."""
+    try:
+        error = ray.cloudpickle.loads(Path(trial.pickled_error_file).read_bytes())
+    except Exception:  # Tune keeps only some errors, and a user's class may not load.
+        return None
+    return describe(getattr(error, "cause", None) or error)
+
+
+def _interrupt_tune() -> bool:
+    """A callback has no handle on the experiment. At SIGUSR1, Tune saves its state and returns its results."""
+    handler = signal.getsignal(signal.SIGUSR1)
+    listens = threading.current_thread() is threading.main_thread() and callable(handler)
+    if listens:
+        signal.raise_signal(signal.SIGUSR1)
+    return listens
+
+
+def _arguments_of(run: Run) -> dict[str, Any]:
+    """What opens the user's run again, in the trackers that it has now."""
+    setup = run._setup
+    trackers = {
+        each.name: {**each.options, "plugin": each.plugin, "inline": each.inline} for each in setup.trackers
+    }
+    return {
+        "id": run.id,
+        "name": run.name,
+        "dir": setup.root,
+        "trackers": trackers,
+        "disabled": not setup.records,
+    }
+
+
+def _open_run(id: object) -> Run | None:
+    """The run of this id, if the user has it open in this process."""
+    runs = (run for run in list(_runs.values()) if run._recorder.is_owner and not run._recorder.closed)
+    return next((run for run in runs if run.id == id), None)

@@ -1,0 +1,89 @@
+"""What runs away from the driver in a Ray Train job: in the workers, and in the controller."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import ray
+import ray.train
+from ray.exceptions import RayError
+from ray.train.collective import broadcast_from_rank_zero
+
+from trackhub._messages import WarnOnce, describe
+from trackhub._scalars import Normaliser, whole_number
+from trackhub.integrations._ray_reports import step_in, values_in
+
+_warn = WarnOnce()
+_normaliser = Normaliser(_warn)
+_mailbox: Any = None
+_rank: int | None = None
+"""None outside a worker of a tracked job."""
+
+
+def report_step(values: Mapping[str, Any], step: int) -> None:
+    """In a worker, log `values` after `step` completed optimizer steps. Only rank 0's are logged.
+
+    Unlike `ray.train.report()`, it waits neither for the other workers nor for the controller.
+    """
+    if _rank is None:
+        _warn("report_step() logs nothing outside a job that TrackhubTracker.fit() has started.")
+    elif (whole := whole_number(step)) is None:
+        _warn(f"report_step() needs a whole number from 0 up as its step; got {step!r}.", key="step")
+    elif _rank == 0:
+        scalars, media = _normaliser.split(values)
+        _mailbox.put.remote("step", scalars | media, whole)
+
+
+def stop_requested() -> bool:
+    """In a worker, return whether the run asks to stop. All workers must call it at the same point, and agree."""
+    if _rank is None:
+        return False
+    return bool(broadcast_from_rank_zero(_call(_mailbox.stop_requested) if _rank == 0 else None))
+
+
+def tracked(train: Callable[..., Any], mailbox: Any) -> Callable[..., Any]:
+    """Wrap the training function. Its start is the one sign of every restart, be it for an error or a resize."""
+
+    @functools.wraps(train)
+    def train_tracked(*arguments: Any) -> Any:
+        _enter(mailbox)
+        try:
+            return train(*arguments)
+        finally:
+            _leave()
+
+    return train_tracked
+
+
+def _enter(mailbox: Any) -> None:
+    global _mailbox, _rank
+    _mailbox, _rank = mailbox, ray.train.get_context().get_world_rank()
+    if _rank == 0:
+        _call(mailbox.put, "start", ray.train.get_checkpoint() is not None)
+
+
+def _leave() -> None:
+    if _rank == 0:
+        # One sender's calls are served in order, so the answer means that every step has arrived.
+        _call(_mailbox.stop_requested)
+
+
+class ReportRelay(ray.train.UserCallback):
+    """Only the controller knows that all workers have reported, and where the whole checkpoint lies."""
+
+    def __init__(self, mailbox: Any) -> None:
+        self._mailbox = mailbox
+
+    def after_report(self, run_context: Any, metrics: list[dict[str, Any]], checkpoint: Any) -> None:
+        report = metrics[0] if isinstance(metrics[0], Mapping) else {}
+        _call(self._mailbox.put, "report", values_in(report), step_in(report), checkpoint)
+
+
+def _call(method: Any, *arguments: Any) -> Any:
+    try:
+        return ray.get(method.remote(*arguments))
+    except RayError as error:
+        _warn(f"The driver cannot be reached ({describe(error)}), so values are left out.", key="driver")
+        return None

@@ -1,0 +1,15 @@
+"""Ray Train: one run per job. Ray Tune: a run for the experiment, and a child run for each trial.
+
+Runs live in the driver. It alone sees how a job ends, outlives the workers, and is in the user's folder.
+"""
+
+from __future__ import annotations
+
+from trackhub.integrations._imports import needs
+
+with needs(__name__, "ray", '"ray[train,tune]"'):
+    from trackhub.integrations._ray_train import TrackhubTracker
+    from trackhub.integrations._ray_tune import TrackhubCallback
+    from trackhub.integrations._ray_workers import report_step, stop_requested
+
+__all__ = ["TrackhubCallback", "TrackhubTracker", "report_step", "stop_requested"]
