@@ -10,6 +10,7 @@ from typing import Any
 
 from trackhub._files import write_atomically
 from trackhub._messages import describe, warn
+from trackhub._ranks import detect_rank
 from trackhub._run import Run
 
 NAME = "trackhub-state.json"
@@ -25,7 +26,8 @@ def load(folder: str | os.PathLike[str]) -> dict[str, Any] | None:
 
 def write(run: Run, path: str | os.PathLike[str], content: Mapping[str, Any]) -> None:
     """Replace a JSON file beside the trainer's checkpoints. Only a process that records does."""
-    if not run._setup.records:
+    # A copy of a run keeps its owner's rank, in whichever process it is.
+    if not run._setup.records or not (run._recorder.is_owner or detect_rank(lambda _: None) == 0):
         return
     try:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
