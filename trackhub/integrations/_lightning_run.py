@@ -11,7 +11,8 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-from trackhub import Run
+from trackhub import Run, SetupError
+from trackhub._exit import status_after
 from trackhub._messages import warn
 from trackhub._names import merge
 from trackhub._params import plain_params
@@ -44,8 +45,9 @@ class LateRun:
         tracking = self.tracking
         if not tracking.is_open:
             self._follow_child()
-            tracking.open(resume=self.saved, rank=self._rank)
+            opened = tracking.open(resume=self.saved, rank=self._rank)
             if os.getpid() != self._home:
+                _state_file.write(opened, self._note, {"id": opened.id})
                 # A forked process runs no `atexit`, and a launched one gets no `on_exception`.
                 multiprocessing.util.Finalize(None, self._close_with_process, exitpriority=0)
         run = tracking.open()
@@ -76,21 +78,35 @@ class LateRun:
     def close(self, error: BaseException | None) -> None:
         if self._params and not (error or self.has_trainer or self._note.exists()):
             self.open()
+        if isinstance(error, Exception) and not self.tracking.is_open and os.getpid() == self._home:
+            self._reopen_childs_run()
         run = self.tracking.run
         if run and self.tracking.is_open:
             self.saved = None
-            if os.getpid() != self._home:
-                _state_file.write(run, self._note, run.state_dict())
             self.tracking.close(error)
+            if os.getpid() != self._home:
+                note = {"id": run.id, "state": run.state_dict(), "status": status_after(error)}
+                _state_file.write(run, self._note, note)
 
     @property
     def _rank(self) -> int:
         return int(self.trainer.global_rank if self.trainer else rank_zero_only.rank)
 
     def _follow_child(self) -> None:
-        if state := _state_file.read(self._note):
-            self.tracking.follow(state)
+        if (note := _state_file.read(self._note)) and "state" in note:
+            self.tracking.follow(note["state"])
             _remove(self._note, self._home)
+
+    def _reopen_childs_run(self) -> None:
+        """When one rank raises, the launcher kills the others, so only this process knows of the failure."""
+        note = _state_file.read(self._note)
+        if not note or note.get("status") == "failed" or self.tracking.arguments.get("resume"):
+            return
+        try:
+            self._follow_child()
+            self.tracking.open(id=note["id"], rank=self._rank)
+        except SetupError as error:
+            warn(f"The run {note['id']} is not marked as failed. {error}")
 
     def _close_with_process(self) -> None:
         # PyTorch's launcher turns an exception into `sys.exit(1)`, and swallows Ctrl-C.

@@ -12,6 +12,7 @@ import trackhub
 ROOT = Path(__file__).parents[3]
 
 TWO_RANKS = """
+    import signal
     from lightning.pytorch.callbacks import ModelCheckpoint
     from lightning_model import Model, batches, crash, trainer
     from trackhub.integrations.lightning import TrackhubLogger
@@ -19,6 +20,13 @@ TWO_RANKS = """
     def stop_on_rank_1(model):
         if model.global_rank == 1:
             model.logger.experiment.request_stop("rank 1 has had enough")
+
+    def crash_on_rank_1(model):
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        model.trainer.strategy.barrier()
+        if model.global_rank == 1:
+            crash(model)
+        signal.pause()  # Until the launcher kills this rank.
 
     class Reporting(Model):
         def on_train_end(self):
@@ -29,7 +37,7 @@ TWO_RANKS = """
         strategy, plan = sys.argv[1:]
         logger = TrackhubLogger("project", trackers=[])
         logger.log_hyperparams({"strategy": strategy})
-        model = Reporting(at={"stop": {7: stop_on_rank_1}, "crash": {6: crash}}[plan])
+        model = Reporting(at={"stop": {7: stop_on_rank_1}, "crash": {6: crash_on_rank_1}}[plan])
         fitter = trainer(
             logger, strategy=strategy, devices=2, log_every_n_steps=2,
             callbacks=[ModelCheckpoint("saved", save_last=True)],
