@@ -1,0 +1,308 @@
+"""The Transformers adapter, on a real Trainer."""
+
+import json
+import math
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import dvclive_store
+import pytest
+import tensorboard_store
+import torch
+from scripts import python, script, write_script
+from transformers import BertForSequenceClassification, EarlyStoppingCallback
+from transformers_tiny import SAMPLES, After, crash_after, history, model, trainer
+
+import trackhub
+from trackhub.callbacks import EarlyStopping, Limit, NanGuard
+from trackhub.integrations.transformers import TrackhubCallback
+from trackhub.testing import Recorder
+
+ROOT = Path(__file__).parents[3]
+SAVING = {"save_strategy": "steps", "save_steps": 3}
+
+
+@pytest.fixture(autouse=True)
+def _children_find_the_model(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/support"))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+
+def own(*plugins, **options):
+    return TrackhubCallback("project", trackers=[], plugins=plugins, **options)
+
+
+def steps(run, name):
+    return [step for step, _ in trackhub.read(run.id).series(name)]
+
+
+def checkpoints():
+    return sorted(int(path.name.split("-")[1]) for path in Path("output").glob("checkpoint-*"))
+
+
+def test_a_tracker_holds_the_trainers_history(warnings):
+    callback = TrackhubCallback("project", trackers={"dvclive": {"inline": True}})
+    assert callback.run is None
+    training = trainer(
+        callback,
+        run_name="first",
+        hub_token="FAKE123",
+        logging_steps=2,
+        eval_strategy="steps",
+        eval_steps=2,
+        save_strategy="steps",
+        save_steps=2,
+        save_total_limit=1,
+        metric_for_best_model="loss",
+        greater_is_better=True,
+        load_best_model_at_end=True,
+        include_num_input_tokens_seen="all",
+    )
+    result = training.train()
+    (stored,) = dvclive_store.stored_runs(".")
+    assert (stored.name, stored.status, warnings()) == ("first", "finished", [])
+    names = {"loss": "train/loss", "grad_norm": "train/grad_norm", "learning_rate": "lr"}
+    for key, name in (names | {"eval_loss": "eval/loss", "eval_accuracy": "eval/accuracy"}).items():
+        assert stored.series[name] == history(training, key)
+    assert stored.series["train/epoch"] == [(2, 0.5), (4, 1.0), (6, 1.5), (8, 2.0)]
+    assert stored.series["train/num_input_tokens_seen"] == [(2, 64), (4, 128), (6, 192), (8, 256)]
+    assert stored.series["epoch"] == [(4, 0), (8, 1)]
+    assert (stored.params["gradient_accumulation_steps"], stored.params["model_config/hidden_size"]) == (2, 8)
+    assert stored.params["parameters/total"] == training.model.num_parameters()
+
+    recorded, state = trackhub.read(callback.run.id), training.state
+    assert recorded.summary["train/runtime"] == result.metrics["train_runtime"]
+    assert recorded.summary["train/mean_loss"] == result.training_loss
+    assert recorded.summary["best/eval/loss"] == state.best_metric
+    assert recorded.summary["best_step/eval/loss"] == state.best_global_step < 8
+    assert stored.files.keys() == {"config.json", "model.safetensors"}
+    (artifact,) = recorded.artifacts
+    assert (artifact.type, artifact.aliases) == ("model", ("best",))
+    loaded = BertForSequenceClassification.from_pretrained(artifact.path)
+    assert torch.equal(loaded.classifier.weight, training.model.classifier.weight)
+
+    assert stored.params["hub_token"] == "***"
+    files = [path for path in Path().rglob("*") if path.is_file() and path.parts[0] != "output"]
+    assert not [path for path in files if b"FAKE123" in path.read_bytes()]
+
+
+def test_an_epoch_ends_after_its_evaluations_and_training_is_unchanged(warnings):
+    recorder = Recorder()
+    callback = own(recorder)
+    options = {"eval_strategy": "epoch", "eval_dataset": {"a": SAMPLES[:4], "b": SAMPLES[4:8]}}
+    training = trainer(callback, **options)
+    training.train()
+    lifecycle = [hook for hook in recorder.hooks if "train" in hook or "epoch" in hook]
+    epoch = ["on_train_epoch_start", *["on_train_batch_end"] * 4, "on_fit_epoch_end"]
+    assert lifecycle[1:] == ["on_pretrain_routine_end", "on_train_start", *epoch, *epoch, "on_train_end"]
+    ends = [call.arguments for call in recorder.calls if call.hook == "on_fit_epoch_end"]
+    assert [(end["step"], end["metrics"]["eval/b_loss"]) for end in ends] == history(training, "eval_b_loss")
+    assert callback.run.extras == {"model": training.model, "trainer": training}
+    assert warnings() == []
+    plain = trainer(**options)
+    plain.train()
+    assert history(plain, "loss") == history(training, "loss")
+
+
+def test_evaluations_outside_training_go_to_the_summary(warnings):
+    callback = own()
+    training = trainer(callback, eval_strategy="epoch")
+    before = training.evaluate()
+    assert trackhub.read(callback.run.id).summary["eval/loss"] == before["eval_loss"]
+    training.train()
+    curve = [(0, before["eval_loss"]), *history(training, "eval_loss")]
+    assert trackhub.read(callback.run.id).summary["eval/loss"] == curve[-1][1]
+    after, predicted = training.evaluate(SAMPLES[8:]), training.predict(SAMPLES)
+    recorded = trackhub.read(callback.run.id)
+    assert recorded.series("eval/loss") == curve and "test/loss" not in recorded.series_names
+    assert recorded.summary["eval/loss"] == after["eval_loss"]
+    assert recorded.summary["test/accuracy"] == predicted.metrics["test_accuracy"]
+    assert (recorded.status, len(list(Path(".trackhub").glob("*/"))), warnings()) == ("finished", 1, [])
+
+
+def test_a_second_training_adds_to_the_run_and_a_new_callback_does_not():
+    callback, other = own(), own()
+    for each in (callback, callback, other):
+        trainer(each, num_train_epochs=1, **SAVING).train()
+    assert steps(callback.run, "train/loss") == [*range(1, 9)]
+    assert trackhub.read(callback.run.id).series("epoch") == [(4, 0), (8, 1)]
+    assert steps(other.run, "train/loss") == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(("checkpoints", "aliases"), [(True, [("last",)]), (False, [])])
+def test_the_users_run_stays_open(checkpoints, aliases):
+    with trackhub.start(trackers=[]) as run:
+        training = trainer(TrackhubCallback(run, checkpoints=checkpoints), num_train_epochs=1, **SAVING)
+        training.train()
+        training.evaluate()
+        assert trackhub.read(run.id).status == "running"
+    assert [artifact.aliases for artifact in trackhub.read(run.id).artifacts] == aliases
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        SAVING,
+        {"save_strategy": "steps", "save_steps": 4, "eval_strategy": "steps", "eval_on_start": True},
+        {"save_strategy": "epoch", "eval_strategy": "epoch", "restore_callback_states_from_checkpoint": True},
+    ],
+    ids=["in an epoch", "at an epoch's last step", "after an epoch"],
+)
+def test_a_resumed_training_continues_the_run(options, warnings):
+    with pytest.raises(RuntimeError), trackhub.start("project", trackers=[]) as first:
+        trainer(TrackhubCallback(first), crash_after(5), **options).train()
+    callback = own()
+    training = trainer(callback, **options)
+    training.train(resume_from_checkpoint=True)
+    recorded = trackhub.read(first.id)
+    assert (callback.run.id, recorded.status, warnings()) == (first.id, "finished", [])
+    assert recorded.series("train/loss") == history(training, "loss")
+    assert steps(first, "train/loss") == [*range(1, 9)]
+    assert recorded.series("epoch") == [(4, 0), (8, 1)]
+    if "eval_strategy" in options:
+        assert recorded.series("eval/loss") == sorted(dict(history(training, "eval_loss")).items())
+
+
+def test_a_checkpoint_from_before_trackhub_begins_a_run_at_its_step():
+    trainer(**SAVING).train()
+    callback = own()
+    trainer(callback, **SAVING).train(resume_from_checkpoint="output/checkpoint-6")
+    assert steps(callback.run, "train/loss") == [7, 8]
+    assert trackhub.read(callback.run.id).series("epoch") == [(8, 1)]
+
+
+@pytest.mark.parametrize(("error", "status"), [("RuntimeError", "failed"), ("KeyboardInterrupt", "killed")])
+def test_a_job_that_dies_has_that_status_and_goes_on_in_another_process(error, status):
+    script(
+        f"""
+        from transformers_tiny import crash_after, trainer
+        from trackhub.integrations.transformers import TrackhubCallback
+
+        trainer(TrackhubCallback(trackers=[], name="job"), crash_after(5, {error}), **{SAVING}).train()
+        """,
+        status=None,
+    )
+    assert trackhub.read("job").status == status
+    training = trainer(TrackhubCallback(trackers=[]), **SAVING)
+    training.train(resume_from_checkpoint=True)
+    assert trackhub.read("job").series("train/loss") == history(training, "loss")
+
+
+@pytest.mark.parametrize("strategy", ["steps", "epoch"])
+def test_a_stop_comes_in_the_epoch_with_a_checkpoint_to_go_on_from(strategy):
+    callback = own(Limit(steps=2))
+    trainer(callback, save_strategy=strategy).train()
+    assert (steps(callback.run, "train/loss"), checkpoints()) == ([1, 2], [2])
+    assert "stop_reason" in trackhub.read(callback.run.id).summary
+    trainer(own(), save_strategy=strategy).train(resume_from_checkpoint=True)
+    assert steps(callback.run, "train/loss") == [*range(1, 9)]
+    assert trackhub.read(callback.run.id).series("epoch")[-2:] == [(4, 0), (8, 1)]
+
+
+def test_early_stopping_stops_at_the_epochs_end_and_keeps_its_count_over_a_resume():
+    def stopper():
+        return own(EarlyStopping("eval/loss", mode="min", patience=2, min_delta=10))
+
+    options = {"num_train_epochs": 9, "eval_strategy": "epoch", "save_strategy": "epoch"}
+    trainer(stopper(), **options).train()
+    assert checkpoints() == [4, 8, 12]
+    shutil.rmtree("output/checkpoint-12")
+    assert trainer(stopper(), **options).train(resume_from_checkpoint=True).global_step == 12
+
+
+def test_the_trainers_own_early_stopping_finishes_the_run():
+    callback = own()
+    options = {"eval_strategy": "steps", "metric_for_best_model": "loss"}
+    trainer(callback, EarlyStoppingCallback(2, 10), **options).train()
+    assert (steps(callback.run, "eval/loss"), trackhub.read(callback.run.id).status) == (
+        [1, 2, 3],
+        "finished",
+    )
+
+
+@pytest.mark.parametrize(("options", "kept"), [(SAVING, 3), ({"save_strategy": "epoch"}, 4)])
+def test_weights_that_stopped_the_training_replace_no_checkpoint(options, kept):
+    callback = own(NanGuard())
+    poison = After(5, lambda model: model.classifier.bias.data.fill_(math.nan))
+    training = trainer(callback, poison, logging_nan_inf_filter=False, save_total_limit=1, **options)
+    assert (training.train().global_step, checkpoints()) == (6, [kept])
+    assert trackhub.read(callback.run.id).artifacts[0].metadata == {"checkpoint": f"checkpoint-{kept}"}
+
+
+def test_a_checkpoint_that_is_gone_costs_a_warning(warnings):
+    callback = own(Limit(steps=4))
+    training = trainer(callback, **SAVING)
+    training.pop_callback(callback)
+    remover = type("Remover", (After,), {"on_train_end": lambda *_, **__: shutil.rmtree("output")})
+    for each in (remover(None, None), callback):
+        training.add_callback(each)
+    training.train()
+    assert trackhub.read(callback.run.id).status == "finished"
+    assert ["checkpoint-4 is not logged" in warning for warning in warnings()] == [True]
+
+
+def test_each_trial_of_a_search_is_a_child_run():
+    with trackhub.start("search", trackers=[]) as run:
+        training = trainer(TrackhubCallback(run), model_init=model, num_train_epochs=1)
+        best = training.hyperparameter_search(
+            hp_space=lambda trial: {"learning_rate": trial.suggest_float("learning_rate", 0.001, 0.1)},
+            compute_objective=lambda metrics: metrics["eval_loss"],
+            backend="optuna",
+            n_trials=2,
+        )
+    trials = [trackhub.read(f"trial-{number}") for number in range(2)]
+    assert [(trial.status, len(trial.series("train/loss"))) for trial in trials] == [("finished", 4)] * 2
+    winner = trials[int(best.run_id)]
+    assert winner.summary["eval/loss"] == best.objective
+    assert winner.params["learning_rate"] == best.hyperparameters["learning_rate"]
+
+
+def test_two_ranks_give_one_run_and_stop_together_within_the_epoch():
+    job = write_script("""
+        import json
+        from transformers_tiny import After, history, trainer
+        from trackhub.integrations.transformers import TrackhubCallback
+
+        rank = os.environ["RANK"]
+        callback = TrackhubCallback(trackers={"tensorboard": {"inline": True}})
+        asker = After(3, lambda model: rank == "1" and callback.run.request_stop("rank 1 is done"))
+        options = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 1, "num_train_epochs": 1}
+        training = trainer(callback, asker, ddp_backend="gloo", save_strategy="steps", **options)
+        training.train()
+        training.evaluate()
+        with open(f"rank-{rank}.json", "w") as file:
+            json.dump([training.state.max_steps, history(training, "loss")], file)
+        training.end()
+    """)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = str(probe.getsockname()[1])
+    group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
+    ranks = [
+        subprocess.Popen([sys.executable, job], env=os.environ | group | {"RANK": rank, "LOCAL_RANK": rank})
+        for rank in "01"
+    ]
+    try:
+        assert [rank.wait() for rank in ranks] == [0, 0]
+    finally:
+        for rank in ranks:
+            rank.kill()
+    first, second = (json.loads(Path(f"rank-{rank}.json").read_bytes()) for rank in "01")
+    (stored,) = tensorboard_store.stored_runs(".")
+    assert first == second and (first[0], len(first[1]), checkpoints()) == (16, 10, [10])
+    assert dict(stored.series["train/loss"]) == pytest.approx(dict(first[1]))
+    assert (stored.status, stored.summary["stop_reason"]) == ("finished", "rank 1 is done")
+    assert "eval/loss" in stored.summary
+
+
+def test_the_example_reaches_a_tracker_through_its_worker():
+    done = python(
+        ROOT / "examples/trainers/train_transformers.py", env=os.environ | {"TRACKHUB_TRACKERS": "dvclive"}
+    )
+    (stored,) = dvclive_store.stored_runs(".")
+    assert stored.status == "finished", done.stderr
+    assert [step for step, _ in stored.series["eval/accuracy"]] == [16, 32, 48]
+    assert "test/accuracy" in stored.summary and "model.safetensors" in stored.files
