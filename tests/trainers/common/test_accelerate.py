@@ -1,0 +1,254 @@
+"""The Accelerate adapter, in a real loop."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import dvclive_store
+import pytest
+from accelerate_tiny import Job
+from scripts import python, script, write_script
+from torch.optim import optimizer
+
+import trackhub
+from trackhub.callbacks import Limit
+from trackhub.integrations.accelerate import TrackhubTracker
+from trackhub.testing import Recorder
+
+ROOT = Path(__file__).parents[3]
+either_axis = pytest.mark.parametrize("given", [True, False], ids=["with step=", "without"])
+
+
+@pytest.fixture(autouse=True)
+def _children_find_the_loop(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/support"))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+
+def own(**arguments):
+    return TrackhubTracker(trackers=[], **arguments)
+
+
+def recorded(tracker):
+    return trackhub.read(tracker.run.id)
+
+
+def runs():
+    return len(list(Path(".trackhub").glob("*/")))
+
+
+def fail(job):
+    with pytest.raises(RuntimeError):
+        try:
+            raise RuntimeError
+        finally:
+            job.accelerator.end_training()
+
+
+@either_axis
+def test_a_tracker_holds_the_losses_by_optimizer_step(given, warnings):
+    recorder = Recorder()
+    tracker = TrackhubTracker(trackers={"dvclive": {"inline": True}}, plugins=[recorder])
+    job = Job(tracker, {"lr": 0.05, "hf_token": "FAKE123"})
+    assert tracker.run is None
+    job.train(range(1, 7), given=given, every=2)
+    job.accelerator.log({"val": {"acc": 0.5}, "note": "fine"})
+    assert job.accelerator.get_tracker("trackhub", unwrap=True) is tracker.run
+    job.accelerator.end_training()
+    (stored,) = dvclive_store.stored_runs(".")
+    assert (stored.status, tracker.run.project, warnings()) == ("finished", "project", [])
+    assert (stored.series, stored.media) == ({"loss": job.losses, "val/acc": [(6, 0.5)]}, {"note": [6]})
+    assert (stored.params["lr"], stored.params["hf_token"]) == (0.05, "***")
+    assert stored.params["accelerate/gradient_accumulation_steps"] == 2
+    assert tracker.run.extras == {"model": job.model, "trainer": job.accelerator}
+    lifecycle = [hook for hook in recorder.hooks if "train" in hook]
+    assert lifecycle[1:] == [
+        "on_pretrain_routine_end",
+        "on_train_start",
+        *["on_train_batch_end"] * 3,
+        "on_train_end",
+    ]
+    assert not optimizer._global_optimizer_post_hooks
+
+
+def test_a_given_step_is_kept_and_never_turns_the_clock_back(warnings):
+    tracker = TrackhubTracker("mine", trackers=[])
+    job = Job(tracker)
+    job.train(range(5))
+    job.accelerator.log({"val/acc": 0.5}, step=1)
+    assert (tracker.run.global_step, tracker.run.project, warnings()) == (4, "mine", [])
+    job.accelerator.log({"other": 1.0}, step=-1)
+    job.accelerator.end_training()
+    assert (recorded(tracker).series("loss"), recorded(tracker).series("val/acc")) == (job.losses, [(1, 0.5)])
+    assert recorded(tracker).series("other") == [(4, 1.0)] and len(warnings()) == 1
+
+
+def test_a_log_after_the_end_goes_to_the_summary_and_a_second_training_counts_on():
+    tracker = own()
+    for _ in range(2):
+        job = Job(tracker)
+        job.train([1, 2], given=False)
+        job.accelerator.end_training()
+    job.accelerator.log({"test/acc": 0.5})
+    run = recorded(tracker)
+    assert [step for step, _ in run.series("loss")] == [1, 2, 3, 4]
+    assert (run.summary, run.status, runs()) == ({"test/acc": 0.5}, "finished", 1)
+
+
+def test_the_users_run_stays_open():
+    with trackhub.start(trackers=[]) as run:
+        job = Job(TrackhubTracker(run))
+        job.train([1, 2])
+        job.accelerator.end_training()
+        assert (trackhub.read(run.id).status, trackhub.read(run.id).series("loss")) == ("running", job.losses)
+
+
+@either_axis
+@pytest.mark.parametrize("every", [1, 2])
+def test_load_state_continues_the_run(given, every, warnings):
+    first, second = own(), own()
+    job = Job(first)
+    job.train([1, 2, 3], given=given, every=every)
+    job.accelerator.save_state("state")
+    before = list(job.losses)
+    job.train([4, 5, 6], given=given)
+    fail(job)
+    assert recorded(first).status == "failed"
+    job = Job(second)
+    job.accelerator.load_state("state")
+    job.train([4, 5, 6, 7, 8], given=given, every=every)
+    job.accelerator.end_training()
+    assert (runs(), recorded(first).status, warnings()) == (1, "finished", [])
+    assert recorded(first).series("loss") == before + job.losses
+
+
+def test_what_is_logged_around_a_checkpoint_survives_a_resume():
+    tracker = own()
+    job = Job(tracker)
+    job.train([1])
+    job.step()
+    job.accelerator.save_state("state")
+    job.accelerator.log({"loss": 2.0}, step=2)
+    job.train([3, 4])
+    fail(job)
+    job = Job(own())
+    job.accelerator.load_state("state")
+    job.accelerator.save_state("copy")
+    job.accelerator.load_state("copy")
+    run = job.accelerator.get_tracker("trackhub", unwrap=True)
+    job.accelerator.log({"before the step": 1.0}, step=3)
+    job.train([3])
+    run.log({"direct": 1.0})
+    job.accelerator.end_training()
+    assert recorded(tracker).series("loss")[1:] == [(2, 2.0), *job.losses]
+    assert recorded(tracker).series("before the step") == recorded(tracker).series("direct") == [(3, 1.0)]
+
+
+@pytest.mark.parametrize("same_job", [True, False])
+def test_loading_a_checkpoint_to_evaluate_it_keeps_the_curves(same_job):
+    tracker = own()
+    job = trained = Job(tracker)
+    job.train([1, 2])
+    job.accelerator.save_state("best")
+    job.train([3, 4])
+    if not same_job:
+        job.accelerator.end_training()
+        job = Job(own())
+    job.accelerator.load_state("best")
+    job.accelerator.log({"test/acc": 0.5})
+    job.accelerator.log({"test/loss": 0.1}, step=4)
+    job.accelerator.end_training()
+    run = recorded(tracker)
+    assert (run.series("loss"), run.series("test/loss")) == (trained.losses, [(4, 0.1)])
+    assert (run.summary, runs()) == ({"test/acc": 0.5}, 1)
+
+
+@pytest.mark.parametrize(("goes_on_at", "expected"), [(3, [1, 2, 3]), (5, [1, 2, 3, 4, 5])])
+def test_a_rollback_follows_the_scripts_count(goes_on_at, expected):
+    tracker = own()
+    job = Job(tracker)
+    job.train([1, 2])
+    job.accelerator.save_state("state")
+    job.train([3, 4])
+    job.accelerator.load_state("state")
+    job.train([goes_on_at])
+    job.accelerator.end_training()
+    assert [step for step, _ in recorded(tracker).series("loss")] == expected
+
+
+def test_a_checkpoint_from_before_trackhub_loads_and_an_id_alone_follows_the_script():
+    job = Job(None)
+    job.accelerator.save_state("state")
+    for steps in ([1, 2, 3, 4], [3]):
+        job = Job(own(id="job"))
+        job.accelerator.load_state("state")
+        job.train(steps)
+        job.accelerator.end_training()
+    assert [step for step, _ in trackhub.read("job").series("loss")] == [1, 2, 3]
+
+
+def test_a_stop_sets_accelerates_trigger():
+    job = Job(own(plugins=[Limit(steps=2)]))
+    triggers = []
+    for step in (1, 2):
+        job.train([step])
+        triggers.append(job.accelerator.check_trigger())
+    job.accelerator.end_training()
+    assert triggers == [False, True]
+
+
+def test_ctrl_c_kills_the_run():
+    script(
+        """
+        from accelerate_tiny import Job
+        from trackhub.integrations.accelerate import TrackhubTracker
+
+        Job(TrackhubTracker(trackers=[], name="job")).train([1])
+        raise KeyboardInterrupt
+        """,
+        status=None,
+    )
+    assert (trackhub.read("job").status, len(trackhub.read("job").series("loss"))) == ("killed", 1)
+
+
+def test_two_ranks_give_one_run_and_stop_together():
+    job = write_script("""
+        from accelerate_tiny import Job
+        from trackhub.callbacks import Limit
+        from trackhub.integrations.accelerate import TrackhubTracker
+
+        job = Job(TrackhubTracker(trackers=[], name="job", plugins=[Limit(steps=3)]))
+        assert job.accelerator.num_processes == 2
+        for step in range(1, 9):
+            job.train([step], given=False)
+            if job.accelerator.check_trigger():
+                break
+        assert step == 3
+        job.accelerator.save_state("state")
+        job.accelerator.end_training()
+    """)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = str(probe.getsockname()[1])
+    group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
+    ranks = [
+        subprocess.Popen([sys.executable, job], env=os.environ | group | {"RANK": rank, "LOCAL_RANK": rank})
+        for rank in "01"
+    ]
+    try:
+        assert [rank.wait() for rank in ranks] == [0, 0]
+    finally:
+        for rank in ranks:
+            rank.kill()
+    job = Job(own())
+    job.accelerator.load_state("state")
+    job.train([4], given=False)
+    job.accelerator.end_training()
+    assert ([step for step, _ in trackhub.read("job").series("loss")], runs()) == ([1, 2, 3, 4], 1)
+
+
+def test_the_example_reaches_a_tracker_through_its_worker():
+    python(ROOT / "examples/trainers/train_accelerate.py", env=os.environ | {"TRACKHUB_TRACKERS": "dvclive"})
+    (stored,) = dvclive_store.stored_runs(".")
+    assert (stored.status, [step for step, _ in stored.series["train/loss"]]) == ("finished", [*range(1, 11)])

@@ -1,0 +1,242 @@
+"""Logging from a loop written with Hugging Face Accelerate."""
+
+from __future__ import annotations
+
+import os
+import sys
+import traceback
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from trackhub._resume import read_state
+from trackhub._run import Run
+from trackhub._scalars import whole_number
+from trackhub._values import Text
+from trackhub.integrations import _state_file
+from trackhub.integrations._imports import needs
+from trackhub.integrations._tracking import RunOrProject, State, Tracking
+
+with needs(__name__, "accelerate"):
+    from accelerate import Accelerator
+    from accelerate.tracking import GeneralTracker
+    from torch.optim.optimizer import register_optimizer_step_post_hook
+
+__all__ = ["TrackhubTracker"]
+
+
+class TrackhubTracker(GeneralTracker):
+    """Pass it in `Accelerator(log_with=...)`. Accelerate calls it on the main process only.
+
+    Args:
+        run: A `Run`, which is left open, or the project of a run that the tracker starts and ends.
+            By default, the project given to `init_trackers()`.
+        start_arguments: Those of `trackhub.start()`.
+    """
+
+    name = "trackhub"
+    requires_logging_directory = False
+
+    def __init__(self, run: RunOrProject = None, /, **start_arguments: Any) -> None:
+        super().__init__()
+        self._tracking = Tracking(run, start_arguments)
+        self._defaults: dict[str, Any] = {}
+        self._loop: _Loop | None = None
+
+    @property
+    def run(self) -> Run | None:
+        """The run, or None before the first `log()` or `save_state()`."""
+        return self._tracking.run
+
+    @property
+    def tracker(self) -> Run:
+        """What `get_tracker("trackhub", unwrap=True)` returns: the run, which this opens if need be."""
+        return self._loop.open() if self._loop else self._tracking.open(**self._defaults)
+
+    def start(self) -> None:
+        if self._loop:
+            return
+        # `init_trackers()` gives a tracker object neither the project nor the accelerator.
+        callers = (frame.f_locals for frame, _ in traceback.walk_stack(sys._getframe()))
+        caller = next((each for each in callers if isinstance(each.get("self"), Accelerator)), {})
+        self._defaults = {"project": caller.get("project_name")}
+        self._loop = _Loop(self._tracking, caller.get("self"), self._defaults)
+
+    def store_init_configuration(self, values: Any) -> None:
+        self.start()
+        if self._loop:
+            self._loop.configure(values)
+
+    def log(self, values: Mapping[str, Any], step: Any = None, **options: Any) -> None:
+        if self._loop:
+            self._loop.log(values, step)
+        else:
+            self._tracking.open(**self._defaults).log_summary(values)
+            self._tracking.close()
+
+    def finish(self) -> None:
+        loop, self._loop = self._loop, None
+        if loop:
+            loop.end()
+
+
+class _OptimizerSteps:
+    """Counts real steps: Accelerate's wrapper leaves out those that only accumulate."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[int] = Counter()
+        self._total = 0
+        self.hook = register_optimizer_step_post_hook(self._count)
+
+    @property
+    def total(self) -> int:
+        # Optimizers that take turns, as in a GAN, make one step together.
+        self._total += max(self._counts.values(), default=0)
+        self._counts.clear()
+        return self._total
+
+    def _count(self, optimizer: Any, *arguments: Any) -> None:
+        self._counts[id(optimizer)] += 1
+
+
+class _Loop:
+    """From `init_trackers()` to `end_training()`. The run opens late, since a `load_state()` may say which it is."""
+
+    def __init__(self, tracking: Tracking, accelerator: Any, defaults: Mapping[str, Any]) -> None:
+        self._tracking, self._accelerator, self._defaults = tracking, accelerator, defaults
+        self._older_error = sys.exc_info()[1]
+        self._params: list[Any] = []
+        self._run: Run | None = None
+        self._is_training = self._counts_steps = self._is_given_steps = False
+        self._steps = _OptimizerSteps()
+        self._step_at_start = tracking.run.global_step if tracking.run else sys.maxsize
+        self._steps_before = 0
+        """The run's step when `_steps` was 0."""
+        self._loaded: tuple[State, int] | None = None
+        """A checkpoint's state and `_steps.total` at its loading, until it is clear that training goes on from it."""
+        self._logged_ahead: list[tuple[dict[str, Any], int]] = []
+        self._saved: tuple[str, int] | None = None
+        self._hooks = [self._steps.hook]
+        if accelerator:
+            self._hooks += [
+                accelerator.register_save_state_pre_hook(self._save),
+                accelerator.register_load_state_pre_hook(self._load),
+            ]
+            settings = ("num_processes", "distributed_type", "mixed_precision", "gradient_accumulation_steps")
+            self._params.append({"accelerate": {name: getattr(accelerator, name) for name in settings}})
+
+    def configure(self, params: Any) -> None:
+        # Copied, since the run may open much later.
+        self._params.append(dict(params) if isinstance(params, dict) else params)
+        if self._run:
+            self._run.log_params(params)
+
+    def open(self, step: int | None = None) -> Run:
+        """Return the run, at the position where training stands. `step` is the one that is about to be logged."""
+        if self._loaded:
+            state, steps_at_load = self._loaded
+            if self._steps.total > steps_at_load:
+                return self._resume(state, steps_at_load, step)
+            # A checkpoint may be loaded only to be evaluated, which must not cut the curves back to it.
+            identity = read_state(state).run
+            defaults: dict[str, Any] = {"id": identity.id, "project": identity.project, "name": identity.name}
+            has_run = self._tracking.run or self._tracking.arguments.get("resume")
+            return self._run or self._adopt(self._tracking.open(**{} if has_run else defaults))
+        if not (self._run and self._is_training):
+            # With `id=` alone, the first step that is logged tells how far back the script has gone.
+            run = self._begin(step=step - 1 if step else 0)
+            before = step - self._steps.total if step else min(run.global_step, self._step_at_start)
+            self._steps_before = max(0, before)
+            return run
+        return self._run
+
+    def log(self, values: Mapping[str, Any], step: Any) -> None:
+        given = None if step is None else whole_number(step)
+        run = self.open(given)
+        if self._loaded and given is None:
+            run.log_summary(values)
+            return
+        values = {name: Text(value) if isinstance(value, str) else value for name, value in values.items()}
+        if step is None:
+            self._counts_steps = True
+            if (counted := self._counted()) > run.global_step:
+                run.step(values, step=counted)
+            else:
+                run.log(values)
+        elif given is not None and given > run.global_step and not self._loaded:
+            self._is_given_steps = True
+            run.step(values, step=given)
+        else:
+            run.log(values, step=step)
+            if self._loaded and given and given > read_state(self._loaded[0]).clock.step:
+                self._logged_ahead.append((values, given))
+        self._update_checkpoint(run)
+        if run.stop_requested and self._accelerator:
+            self._accelerator.set_trigger()
+
+    def end(self) -> None:
+        try:
+            self.open()
+        finally:
+            for hook in self._hooks:
+                hook.remove()
+        # Called from a `finally` or an `except`, it sees the exception.
+        error = sys.exc_info()[1]
+        self._tracking.close(None if error is self._older_error else error)
+
+    def _begin(self, **position: Any) -> Run:
+        run = self._adopt(self._tracking.begin(**position, counts_steps=True, **self._defaults))
+        self._is_training = True
+        run.pretrain_routine_end()
+        run.train_start()
+        return run
+
+    def _adopt(self, run: Run) -> Run:
+        if run is not self._run:
+            for params in self._params:
+                run.log_params(params)
+        models = getattr(self._accelerator, "_models", None)
+        run.extras.update(trainer=self._accelerator, **({"model": models[0]} if models else {}))
+        self._run = run
+        return run
+
+    def _resume(self, state: State, steps_at_load: int, step: int | None) -> Run:
+        ahead, self._logged_ahead, self._loaded = self._logged_ahead, [], None
+        saved, run = read_state(state), self._run
+        if run and run.id == saved.run.id and self._is_training:
+            if step and step > run.global_step:
+                return run  # The script took older weights, and counts on.
+            run._timeline.move_to(saved.clock, rewind=True)
+        else:
+            if run and run.id != saved.run.id:
+                self._tracking.close()
+            run = self._begin(step=saved.clock.step, resume=state)
+        self._steps_before = run.global_step - steps_at_load
+        for values, at in ahead:
+            run.log(values, step=at)
+        return run
+
+    def _counted(self) -> int:
+        return self._steps_before + self._steps.total
+
+    def _save(self, models: Any, weights: Any, folder: str) -> None:
+        run = self.open()
+        if self._loaded:
+            _state_file.write(run, os.path.join(folder, _state_file.NAME), self._loaded[0])
+            return
+        # Steps since the last log belong to the checkpoint. A script that gives its steps may count others.
+        if (self._counts_steps or not self._is_given_steps) and self._counted() > run.global_step:
+            run.step(step=self._counted())
+        _state_file.save(run, folder)
+        self._saved = os.path.abspath(folder), self._steps.total
+
+    def _update_checkpoint(self, run: Run) -> None:
+        """What is logged between `save_state()` and the next optimizer step must survive a resume from there."""
+        if self._saved and self._saved[1] == self._steps.total and os.path.isdir(self._saved[0]):
+            _state_file.save(run, self._saved[0])
+        else:
+            self._saved = None
+
+    def _load(self, models: Any, folder: str) -> None:
+        if state := _state_file.load(folder):
+            self._loaded, self._saved, self._logged_ahead = (state, self._steps.total), None, []
