@@ -1,0 +1,197 @@
+"""Logging from XGBoost's `train`, `cv` and scikit-learn classes."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from trackhub._messages import describe, warn
+from trackhub._resume import read_state
+from trackhub._run import Run
+from trackhub.integrations import _boosting
+from trackhub.integrations._imports import needs
+from trackhub.integrations._tracking import RunOrProject, State, Tracking, moved
+from trackhub.integrations._xgboost_params import params_of
+
+with needs(__name__, "xgboost"):
+    from xgboost import Booster, collective
+    from xgboost.callback import TrainingCallback
+
+__all__ = ["TrackhubCallback"]
+
+_ATTRIBUTE = "trackhub"
+
+
+class TrackhubCallback(TrainingCallback):
+    """Pass it in `callbacks=[...]`. A boosting round is a step.
+
+    Args:
+        run: A `Run`, which is left open, or the project of a run that the callback starts and ends.
+        checkpoints: Log the trained model.
+        start_arguments: Those of `trackhub.start()`.
+    """
+
+    def __init__(
+        self, run: RunOrProject = None, /, *, checkpoints: bool = True, **start_arguments: Any
+    ) -> None:
+        super().__init__()
+        self._tracking = Tracking(run, start_arguments)
+        self._checkpoints = checkpoints
+        self._parent: Run | None = None
+        """In a clone, the user's run."""
+        self._training: _Training | None = None
+        self._has_trained = False
+
+    @property
+    def run(self) -> Run | None:
+        """The run, or None before training begins."""
+        return self._tracking.run
+
+    def before_training(self, model: Any) -> Any:
+        if self._parent:
+            if self._training:
+                self._training.run.finish("failed")
+            # Clones in other processes cannot be numbered.
+            self._tracking = Tracking(self._parent.child(f"fit-{os.urandom(4).hex()}"), {})
+        self._has_trained = True
+        self._training = _Training(self._tracking, model)
+        return model
+
+    def before_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+        # A stop after the round would hide that round from later callbacks, and break `cv`.
+        return bool(self._training and self._training.before_round(evals_log))
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+        if self._training:
+            self._training.log_round(epoch)
+        return False
+
+    def after_training(self, model: Any) -> Any:
+        training, self._training = self._training, None
+        if training:
+            training.end(model, self._checkpoints)
+            if self._parent:
+                training.run.finish()
+            self._tracking.close()
+        return model
+
+    def __sklearn_clone__(self) -> TrackhubCallback:
+        """Each fit of a search or a cross-validation is a run of its own, below the user's run if there is one."""
+        clone = object.__new__(type(self))
+        arguments = {
+            key: value for key, value in self._tracking.arguments.items() if key not in ("id", "resume")
+        }
+        clone.__dict__.update(
+            vars(self), _tracking=Tracking(None, arguments), _training=None, _has_trained=False
+        )
+        if not (self._parent or self._tracking.owns_run):
+            clone._parent = self.run
+        return clone
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A fitted estimator is pickled with its callbacks, and must carry no run, plugin or tracker's password.
+        return (TrackhubCallback(disabled=True) if self._has_trained else self).__dict__
+
+
+class _Training:
+    """One call of `train()` or `cv()`."""
+
+    def __init__(self, tracking: Tracking, model: Any) -> None:
+        self._tracking, self._model = tracking, model
+        self._is_cv = not isinstance(model, Booster)
+        self._rounds_before = model.num_boosted_rounds()
+        self._best_before = model.attr("best_iteration")
+        self._history: Mapping[str, Mapping[str, list[Any]]] = {}
+        self._rounds_begun = self._rounds_logged = 0
+        self._was_stopped = False
+        rank = {"rank": collective.get_rank()} if collective.is_distributed() else {}
+        self.run = tracking.begin(
+            step=self._rounds_before, resume=self._saved_state(), counts_steps=True, **rank
+        )
+        self.run.extras["model"] = model
+        with _boosting.optional(self.run, "XGBoost's configuration"):
+            self.run.log_params(params_of(model.cvfolds[0].bst if self._is_cv else model))
+        if self._is_cv:
+            self.run.log_params({"nfold": len(model.cvfolds)})
+        self.run.pretrain_routine_end()
+        self.run.train_start()
+        self._keep_state()
+
+    def before_round(self, history: Any) -> bool:
+        """Return whether to stop."""
+        self._history = history
+        wishes = [self.run.stop_requested]
+        if collective.is_distributed():
+            import numpy
+
+            wishes = collective.allreduce(numpy.array(wishes, dtype="int32"), collective.Op.MAX)
+        self._was_stopped = bool(wishes[0])
+        if self._was_stopped:
+            self.run.request_stop("requested by another worker")
+        else:
+            self._rounds_begun += 1
+        return self._was_stopped
+
+    def log_round(self, index: int) -> None:
+        self._rounds_logged = index + 1
+        self.run.step(self._scores(index), step=self._step(index))
+        self._keep_state()
+
+    def end(self, model: Any, logs_model: bool) -> None:
+        # An early stop in a callback before this one keeps the last round from it.
+        rounds = min(self._rounds_begun, self._model.num_boosted_rounds() - self._rounds_before)
+        if rounds > self._rounds_logged:
+            self.log_round(self._rounds_logged)
+        if (best := model.attr("best_iteration")) != self._best_before and best is not None:
+            index = int(best) - self._rounds_before
+            if 0 <= index < self._rounds_logged:
+                _boosting.log_best(self.run, int(best), self._step(index), self._scores(index))
+        if self._is_cv:
+            return
+        # Whatever is trained on from a finished model is a new experiment, and must not overwrite another.
+        if not self._was_stopped:
+            for booster in (model, self._model):
+                booster.set_attr(**{_ATTRIBUTE: None})
+        if self.run._setup.records:
+            with _boosting.optional(self.run, "The feature importance"):
+                if json.loads(model.save_config())["learner"]["gradient_booster"]["name"] != "gblinear":
+                    gains, splits = (
+                        model.get_score(importance_type=kind) for kind in ("total_gain", "weight")
+                    )
+                    _boosting.log_importance(self.run, gains, splits)
+            if logs_model:
+                _boosting.log_model(self.run, "model.ubj", model.save_model)
+
+    def _step(self, index: int) -> int:
+        return int(self._tracking.step_offset + self._rounds_before + index + 1)
+
+    def _scores(self, index: int) -> dict[str, float]:
+        return _boosting.scores_of(
+            (dataset, metric, values[index][0], values[index][1])
+            if self._is_cv
+            else (dataset, metric, values[index], None)
+            for dataset, metrics in self._history.items()
+            for metric, values in metrics.items()
+        )
+
+    def _keep_state(self) -> None:
+        """In the booster, so that whatever saves it in the middle of training saves the run's position too."""
+        if not self._is_cv:
+            state = json.dumps(self.run.state_dict()) if self.run._setup.records else None
+            self._model.set_attr(**{_ATTRIBUTE: state})
+
+    def _saved_state(self) -> State | None:
+        if not (text := self._model.attr(_ATTRIBUTE)):
+            return None
+        try:
+            state: State = json.loads(text)
+            is_behind = read_state(state).clock.step < self._rounds_before
+        except Exception as error:
+            warn(
+                f"Cannot read the run in the model ({describe(error)}), so the training goes on in a new run."
+            )
+            return None
+        # A callback that comes before this one saves a round before the state knows of it.
+        return moved(state, step=self._rounds_before, epoch=0) if is_behind else state
