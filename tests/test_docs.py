@@ -8,7 +8,8 @@ from scripts import python
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-ALL_PAGES = [*PAGES, *sorted(ROOT.glob("plugins/*/README.md"))]
+# The frameworks' pages have fragments only. tests/trainers runs their examples.
+ALL_PAGES = [*PAGES, *sorted(ROOT.glob("docs/trainers/*.md")), *sorted(ROOT.glob("plugins/*/README.md"))]
 
 
 def code_of(page):

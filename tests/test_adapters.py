@@ -1,0 +1,73 @@
+"""What can be checked of the adapters without their frameworks. tests/trainers has the rest."""
+
+import ast
+import re
+from pathlib import Path
+
+import pytest
+from scripts import script
+
+ROOT = Path(__file__).parents[1]
+MODULES = {path.stem: path for path in ROOT.glob("trackhub/integrations/[a-z]*.py")}
+INDEX = (ROOT / "docs/trainers.md").read_text(encoding="utf-8")
+PACKAGES = {
+    "estimator": "tensorflow",
+    "flax": "orbax-checkpoint",
+    "flax_extra": "flax-extra",
+    "ray": '"ray[train,tune]"',
+}
+# Everything here is permanent: add to it, and never take away.
+PUBLIC = {
+    "accelerate": {"TrackhubTracker"},
+    "estimator": {"TrackhubHook"},
+    "fedbiomed": {"NodeMonitor", "TrackhubMonitor"},
+    "flax": {"TrackhubCheckpointer"},
+    "flax_extra": {"TrackhubWriter"},
+    "keras": {"TrackhubCallback"},
+    "lightgbm": {"TrackhubCallback"},
+    "lightning": {"TrackhubLogger"},
+    "mindspore": {"TrackhubCallback"},
+    "optuna": {"TrackhubTracker", "run_of"},
+    "ray": {"TrackhubCallback", "TrackhubTracker", "report_step", "stop_requested"},
+    "torch": {"Histograms", "agreed_stop", "learning_rates", "mean_over_ranks", "parameter_counts"},
+    "transformers": {"TrackhubCallback"},
+    "ultralytics": {"TrackhubCallback", "attach"},
+    "xgboost": {"TrackhubCallback"},
+}
+
+
+def test_the_public_names_change_only_on_purpose():
+    lists = {
+        name: re.search(r"__all__ = (\[.*?\])", path.read_text("utf-8"), re.DOTALL)
+        for name, path in MODULES.items()
+    }
+    assert {name: set(ast.literal_eval(found[1])) for name, found in lists.items()} == PUBLIC
+
+
+@pytest.mark.parametrize("module", sorted(MODULES))
+def test_a_missing_framework_is_named(module):
+    done = script(
+        f"""
+        trackhub.start
+        sys.path[:] = [each for each in sys.path if "site-packages" not in each]
+        import trackhub.integrations.{module}
+        """,
+        status=1,
+    )
+    assert f"Run: pip install {PACKAGES.get(module, module)}" in done.stderr.splitlines()[-1]
+
+
+def test_the_manual_lists_each_adapter_with_the_versions_that_are_tested():
+    files = [ROOT / "noxfile.py", *ROOT.glob("tests/trainers/environments/*.txt")]
+    pins = re.findall(r"([\w-]+)(?:\[.*\])?==([\d.]+)", "\n".join(each.read_text("utf-8") for each in files))
+    rows = re.findall(r"^\| \[.*?\| `(\w+)` \|.*\| (.*) \|$", INDEX, re.MULTILINE)
+    assert {module for module, _ in rows} == MODULES.keys()
+    assert {tuple(each.split()) for _, versions in rows for each in versions.split(", ")} <= set(pins)
+
+
+@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/trainers/*.md")), ids=lambda page: page.name)
+def test_a_page_imports_names_that_exist(page):
+    imports = re.findall(
+        r"^from trackhub\.integrations\.(\w+) import ([\w, ]*\w)", page.read_text("utf-8"), re.MULTILINE
+    )
+    assert imports and all(set(names.split(", ")) <= PUBLIC[module] for module, names in imports)
