@@ -1,7 +1,9 @@
 """What all adapters share: whose run it is, where its axis goes on, and how it ends."""
 
+import gc
 import json
 import pickle
+import weakref
 from pathlib import Path
 
 import pytest
@@ -170,3 +172,20 @@ def test_before_its_first_step_a_trainer_that_counts_steps_is_at_0():
         run.epoch_start()
         run.log({"x": 1.0})
     assert trackhub.read(run.id).series("x") == [(0, 1.0)]
+
+
+def test_an_abandoned_training_frees_its_trainer():
+    class Trainer:
+        callback = None
+
+    trainer = Trainer()
+    trainer.callback = own()
+    run = trainer.callback.begin()
+    run.extras.update(trainer=trainer)
+    assert run.extras == {"trainer": trainer}
+    is_alive = weakref.ref(trainer)
+    del trainer
+    gc.collect()
+    assert not is_alive() and run.extras == {}
+    own().open().finish()
+    assert trackhub.read(run.id).status == "failed"

@@ -28,6 +28,10 @@ _START_ARGUMENTS = tuple(inspect.signature(start).parameters)
 _in_training: dict[Run, weakref.ref[Tracking]] = {}
 
 
+class _Extras(dict[str, Any]):
+    """A dict that can be referred to weakly."""
+
+
 class Tracking:
     """One adapter's one run: the user's, or one that is started with the user's arguments when it is needed."""
 
@@ -45,6 +49,7 @@ class Tracking:
         self.step_offset = self.epoch_offset = 0
         """What to add to the trainer's counts, which start at 0 again when it trains on in the same run."""
         self._closed_at: Continuation | None = None
+        self._extras = _Extras()
 
     @property
     def is_open(self) -> bool:
@@ -98,7 +103,10 @@ class Tracking:
         self.step_offset = max(0, clock.step - step)
         self.epoch_offset = max(0, clock.epochs_begun - epoch)
         if self.owns_run and run._recorder.is_owner:
-            _in_training[run] = weakref.ref(self)
+            # After a caught out-of-memory error, the open run must not keep the model and the trainer alive.
+            self._extras = _Extras(run.extras)
+            run.extras = weakref.proxy(self._extras)
+            _in_training[run] = weakref.ref(self, lambda _: setattr(run, "extras", {}))
             open_runs.add(id(run), lambda status: run.finish("failed" if status == "finished" else status))
         return run
 
@@ -125,7 +133,7 @@ class Tracking:
 
     def __getstate__(self) -> dict[str, Any]:
         # Some trainers pickle their callbacks with the model. Loading it must not join a run that has ended.
-        return self.__dict__ | ({"run": None} if self._closed_at else {})
+        return self.__dict__ | {"_extras": _Extras()} | ({"run": None} if self._closed_at else {})
 
     def _close(self, status: Status) -> None:
         if run := self._release():
@@ -135,7 +143,8 @@ class Tracking:
         run = self.run
         if not (run and self.owns_run and self.is_open):
             return None
-        _in_training.pop(run, None)
+        if _in_training.pop(run, None):
+            run.extras = self._extras
         self._closed_at = Continuation(run.state_dict())
         if run.stop_requested:
             # The callback that stopped this training would stop the next one before it began.
