@@ -31,9 +31,9 @@ def training_step() -> Callable[[], None]:
         optimizer.step()
 
     rows = 128
-    for _ in range(8):
+    for _ in range(6):
         x, y = torch.randn(rows, 256), torch.randint(10, (rows,))
-        rows = max(1, round(rows * STEP_SECONDS / statistics.median(seconds_of(train) for _ in range(100))))
+        rows = max(1, round(rows * STEP_SECONDS / statistics.median(seconds_of(train) for _ in range(50))))
     return train
 
 
@@ -48,9 +48,9 @@ def turns(name: str, cores: int) -> Iterator[list[float]]:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
     logger, count = LOGGERS[name](), BLOCK_STEPS[name]
     logger.settle()
-    train = training_step()
     yield []
     for first in range(1, ROUNDS * count, count):
+        train = training_step()  # Sized again for each round, since a shared machine's speed drifts.
         rows = [(values_at(step), step) for step in range(first, first + count)]
         alone = [seconds_of(train) for _ in range(500)]
         calls = []

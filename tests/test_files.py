@@ -210,3 +210,12 @@ def test_the_last_checkpoint_arrives_after_kill_9(site):
         pass
     eventually(lambda: Seen().statuses)
     assert Seen().slots == {("checkpoint-max", "best"): "2", ("checkpoint-max", "last"): "1"}
+
+
+def test_large_checkpoints_that_are_replaced_are_gone_by_the_end():
+    Path("last.pt").write_bytes(bytes(21_000_000))
+    with trackhub.start(trackers=[]) as run:
+        for score in range(4):
+            run.log_checkpoint("last.pt", score=score, mode="max")
+            assert len(list((run.dir / "files").iterdir())) <= 2
+    assert [path.stat().st_size for path in run.dir.glob("files/*/*")] == [21_000_000]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,6 +17,8 @@ from trackhub import _files
 from trackhub._data import Artifact, RecordId
 from trackhub._folder import RunFolder
 from trackhub._params import text_of
+
+_SLOW_TO_DELETE_BYTES = 20_000_000
 
 
 class StoredFile(msgspec.Struct, frozen=True, kw_only=True):
@@ -90,12 +93,23 @@ def store(
     )
 
 
-def discard(file: StoredFile, run_folder: Path) -> None:
-    if not file.original:
-        snapshot = run_folder / "files" / file.token
+def discard(file: StoredFile, run_folder: Path) -> threading.Thread | None:
+    """Delete a snapshot. A large one takes a good part of a copy's time, and goes in the thread that is returned."""
+    if file.original:
+        return None
+    snapshot = run_folder / "files" / file.token
+    try:
         # Renamed first, so that a worker finds all of a folder or none of it.
-        with contextlib.suppress(OSError):
-            shutil.rmtree(snapshot.rename(snapshot.with_suffix(".discarded")))
+        doomed = snapshot.rename(snapshot.with_suffix(".discarded"))
+    except OSError:
+        return None
+    if file.size > _SLOW_TO_DELETE_BYTES:
+        thread = threading.Thread(target=shutil.rmtree, args=(doomed, True), name="trackhub-discard")
+        with contextlib.suppress(RuntimeError):  # No thread can start while Python shuts down.
+            thread.start()
+            return thread
+    shutil.rmtree(doomed, ignore_errors=True)
+    return None
 
 
 @contextlib.contextmanager

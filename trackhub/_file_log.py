@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -37,6 +38,7 @@ class FileLog:
         self._timeline = timeline
         self._warn = warn
         self._used_scores: dict[str, tuple[float, set[str]]] = {}
+        self._discards: list[threading.Thread] = []
 
     def artifact(
         self,
@@ -81,6 +83,7 @@ class FileLog:
         self, ranking: Ranking, value: float | None, keep: int, metadata: dict[str, Any], path: StrPath
     ) -> None:
         recorder = self._recorder
+        self.wait_for_discards()  # So that disk use stays bounded.
         if not (file := self._store(path, ranking.name, "model", metadata["step"], metadata)):
             return
         with recorder.lock:
@@ -92,9 +95,14 @@ class FileLog:
             recorder.sync()
             kept = {each.token for each in ranking.slots().values()}
         for old in before.values():
-            if old.token not in kept:
-                _artifacts.discard(old, self._run_dir)
+            if old.token not in kept and (thread := _artifacts.discard(old, self._run_dir)):
+                self._discards.append(thread)
         recorder.settle(wait=False)
+
+    def wait_for_discards(self) -> None:
+        threads, self._discards = self._discards, []
+        for thread in threads:
+            thread.join()
 
     def _claim_score(self, metric: str, ranking: str) -> bool:
         """A logged value scores one checkpoint per criterion. Those saved between validations have no score."""

@@ -5,10 +5,10 @@ from __future__ import annotations
 import html
 import math
 import os
-import time
 import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from time import time
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -26,6 +26,7 @@ from trackhub._messages import WarnOnce, describe
 from trackhub._params import plain_params, text_of
 from trackhub._recorder import Recorder
 from trackhub._resume import History, SavedState, without_files
+from trackhub._scalars import plain_numbers
 from trackhub._secrets import mask_text
 from trackhub._timeline import Timeline
 
@@ -111,7 +112,26 @@ class Run(RunInfo):
 
     def step(self, values: Mapping[str, Any] | None = None, *, step: int | None = None) -> None:
         """Count one optimizer step, or set the count to `step`, and log `values` there."""
-        self._timeline.step(values, step)
+        # Most steps are numbers under the last step's names, which only the journal needs to see at once.
+        # That case is written out here: a training step leaves the caches cold, so each call costs microseconds.
+        timeline, recorder = self._timeline, self._recorder
+        if type(values) is dict and (step is None or (type(step) is int and 0 <= step < 2**63)):
+            numbers: dict[str, float] | None = values
+            for value in values.values():
+                if type(value) is not float:
+                    numbers = plain_numbers(values)
+                    break
+            if numbers is not None:
+                with recorder.lock:
+                    writer = recorder.sole_writer
+                    if writer is not None and [*numbers] == timeline.step_names:
+                        clock = recorder.clock
+                        clock.step = step = clock.step + 1 if step is None else step
+                        epoch = clock.epochs_begun - 1 if clock.epochs_begun else None
+                        timeline.unnoted = writer.append(("step", time(), step, epoch, numbers))
+                        return
+                values = numbers
+        timeline.step(values, step)
 
     def pretrain_routine_end(self) -> None:
         """Say that model and data are ready. Otherwise the first epoch or step implies it."""
@@ -272,7 +292,7 @@ class Run(RunInfo):
             ).as_dict()
 
     def flush(self) -> None:
-        """Return when everything logged is on disk, safe from a power cut. It waits for no tracker."""
+        """Return when the journal is on disk, safe from a power cut. It waits for no tracker."""
         self._recorder.sync()
         if self._recorder.plugins and not self._finishing:
             self._recorder.plugins.notify("on_flush")
@@ -330,9 +350,10 @@ class Run(RunInfo):
         recorder, parent = self._recorder, self._parent_run
         try:
             if recorder.plugins:
-                recorder.plugins.end(status, time.time())
+                recorder.plugins.end(status, time())
         finally:
             recorder.close(status)
+            self._files.wait_for_discards()
             open_runs.remove(id(self))
             if parent:
                 parent._open_children.remove(self)

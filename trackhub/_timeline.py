@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from time import time
 from typing import Any
 
 import msgspec
@@ -15,9 +14,7 @@ from trackhub._messages import WarnOnce
 from trackhub._params import plain
 from trackhub._recorder import Recorder
 from trackhub._resume import History
-from trackhub._scalars import Normaliser, plain_numbers, whole_number
-
-_MOST_STEPS = 2**63
+from trackhub._scalars import Normaliser, whole_number
 
 
 class Timeline:
@@ -35,8 +32,10 @@ class Timeline:
         self._epoch_is_logged = False
         self._names_at: tuple[int, Iterable[str]] = (-1, ())
         self._latest = history.latest
-        self._step_names: list[str] | None = None
-        self._unnoted: bytes | None = None
+        self.step_names: list[str] | None = None
+        """The last step's, while a step under the same names needs nothing from here."""
+        self.unnoted: bytes | None = None
+        """The last such step's record, which is looked at only when something needs it."""
 
     @property
     def latest(self) -> dict[str, float]:
@@ -45,32 +44,7 @@ class Timeline:
             self._catch_up()
             return self._latest
 
-    def step(self, values: Any, step: Any) -> None:
-        """Most steps are numbers under the last step's names, which only the journal needs to see at once.
-
-        That case is written out here, since the general path takes twice as long.
-        """
-        recorder = self._recorder
-        if type(values) is dict and (step is None or (type(step) is int and 0 <= step < _MOST_STEPS)):
-            numbers: dict[str, float] | None = values
-            for value in values.values():
-                if type(value) is not float:
-                    numbers = plain_numbers(values)
-                    break
-            if numbers is not None:
-                with recorder.lock:
-                    writer = recorder.sole_writer
-                    if writer is not None and [*numbers] == self._step_names:
-                        clock = recorder.clock
-                        clock.step = step = clock.step + 1 if step is None else step
-                        epoch = clock.epochs_begun - 1 if clock.epochs_begun else None
-                        self._unnoted = writer.append(("step", time(), step, epoch, numbers))
-                        return
-                values = numbers
-        self._any_step(values, step)
-        recorder.settle()
-
-    def _any_step(self, values: Mapping[str, Any] | None, step: Any) -> None:
+    def step(self, values: Mapping[str, Any] | None, step: Any) -> None:
         scalars, media = self._split(values)
         recorder = self._recorder
         if self._epoch_was_left:
@@ -85,8 +59,9 @@ class Timeline:
             clock.step = step
             clock.stepped = self._has_stepped = True
             self._names_at = (step, scalars)
-            self._step_names = [*scalars]
+            self.step_names = [*scalars]
             self._write("step", scalars, media, step)
+        recorder.settle()
 
     def log(self, values: Mapping[str, Any], step: Any) -> None:
         scalars, media = self._split(values)
@@ -127,7 +102,7 @@ class Timeline:
     def leave_loop(self) -> None:
         # A `break` and an exception look the same from here, so the epoch is closed by whatever comes next.
         self._epoch_was_left = self._epoch_is_open
-        self._step_names = None
+        self.step_names = None
 
     def epoch_start(self, epoch: Any) -> None:
         recorder = self._recorder
@@ -170,7 +145,7 @@ class Timeline:
         with self._recorder.lock:
             self._catch_up()
             self.starts_over = self._epoch_is_open = self._epoch_was_left = False
-            self._step_names = None
+            self.step_names = None
             self._recorder.clock = clock
             if rewind:
                 self.rewind()
@@ -208,7 +183,7 @@ class Timeline:
             self._epoch_is_logged = True
 
     def _catch_up(self) -> None:
-        payload, self._unnoted = self._unnoted, None
+        payload, self.unnoted = self.unnoted, None
         if payload:
             record = decode(payload)
             self._names_at = (record.step, record.body)
