@@ -26,10 +26,10 @@ def bytes_read(monkeypatch):
     read, counted = _journal.read, []
 
     def counting(*arguments):
-        for record, segment, begin, end in read(*arguments):
+        for record, name, begin, end in read(*arguments):
             if record.kind != "start":
                 counted.append(end - begin)
-            yield record, segment, begin, end
+            yield record, name, begin, end
 
     monkeypatch.setattr(_journal, "read", counting)
     return counted

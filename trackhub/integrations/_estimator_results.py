@@ -8,13 +8,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from trackhub._checkpoints import Mode, score_of
+from trackhub._checkpoints import Mode
 from trackhub._messages import describe, suggest
 from trackhub._run import Run
 from trackhub.integrations import _estimator_adanet as _adanet
 from trackhub.integrations import _estimator_cluster as _cluster
 from trackhub.integrations import _estimator_model_dir as _model_dir
-from trackhub.integrations._tracking import Tracking
+from trackhub.integrations._tracking import Tracking, check_ranking
 
 
 class Results:
@@ -23,7 +23,7 @@ class Results:
     def __init__(
         self, tracking: Tracking, checkpoints: bool, metric: str | None, mode: Mode | None, keep: int
     ) -> None:
-        score_of(metric, mode, 0.0 if metric else None, keep, {})
+        check_ranking(metric, mode, keep)
         self.has_saved = False
         self.evaluations: list[tuple[Mapping[str, Any], str | None]] = []
         self.logged_checkpoint: _model_dir.Checkpoint | None = None

@@ -5,17 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from trackhub import Run, SetupError
+from trackhub import Run
 from trackhub._checkpoints import Mode
 from trackhub._messages import describe
 from trackhub._scalars import number, whole_number
 from trackhub._values import Value
 from trackhub.integrations._tracking import Tracking, moved
-
-
-def check_ranking(metric: str | None, mode: str | None) -> None:
-    if (metric, mode) != (None, None) and not (metric and mode in ("min", "max")):
-        raise SetupError(f'Pass metric= together with mode="min" or mode="max"; got {metric!r} and {mode!r}.')
 
 
 def step_in(report: Mapping[str, Any]) -> int | None:

@@ -20,7 +20,7 @@ from trackhub._resume import read_state
 from trackhub.integrations import _ray_reports as reports
 from trackhub.integrations._ray_mailbox import Message, open_mailbox
 from trackhub.integrations._ray_workers import ReportRelay, tracked
-from trackhub.integrations._tracking import RunOrProject, Tracking, moved
+from trackhub.integrations._tracking import RunOrProject, Tracking, check_ranking, moved
 
 _POLL_SECONDS = 0.1
 _STATE_FILE = "trackhub.json"
@@ -46,7 +46,7 @@ class TrackhubTracker:
         mode: Mode | None = None,
         **start_arguments: Any,
     ) -> None:
-        reports.check_ranking(metric, mode)
+        check_ranking(metric, mode)
         self._tracking = Tracking(run, start_arguments)
         self._checkpoints, self._metric, self._mode = checkpoints, metric, mode
 

@@ -22,7 +22,7 @@ from trackhub._data import Status
 from trackhub._messages import describe
 from trackhub._run import _runs
 from trackhub.integrations import _ray_reports as reports
-from trackhub.integrations._tracking import RunOrProject, State, Tracking
+from trackhub.integrations._tracking import RunOrProject, State, Tracking, check_ranking
 
 _BOOKKEEPING = {*AUTO_RESULT_KEYS, "done", "should_checkpoint", "trial_id", "experiment_tag"} - {
     "episodes_total",
@@ -52,7 +52,7 @@ class TrackhubCallback(ray.tune.Callback):
         trial_plugins: Sequence[object] = (),
         **start_arguments: Any,
     ) -> None:
-        reports.check_ranking(metric, mode)
+        check_ranking(metric, mode)
         self._tracking = Tracking(run, start_arguments)
         self._checkpoints, self._metric, self._mode = checkpoints, metric, mode
         self._trial_plugins = trial_plugins

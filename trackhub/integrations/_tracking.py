@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from trackhub import _ranks
+from trackhub._checkpoints import score_of
 from trackhub._clock import Clock
 from trackhub._data import Status
 from trackhub._errors import SetupError
@@ -150,6 +151,14 @@ class Tracking:
             # The callback that stopped this training would stop the next one before it began.
             self._closed_at["plugins"] = {}
         return run
+
+
+def check_ranking(metric: str | None, mode: str | None, keep: int = 1) -> None:
+    """Refuse before training what `log_checkpoint()` would refuse at the first save."""
+    try:
+        score_of(metric, mode, 0.0 if metric else None, keep, {})
+    except ValueError as error:
+        raise SetupError(str(error)) from None
 
 
 def moved(state: State, *, step: int, epoch: int) -> dict[str, Any]:

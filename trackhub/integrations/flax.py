@@ -8,12 +8,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from types import TracebackType
 from typing import Any
 
-from trackhub._checkpoints import Mode, score_of
+from trackhub._checkpoints import Mode
 from trackhub._errors import SetupError
 from trackhub._messages import describe, suggest
 from trackhub._run import Run
 from trackhub.integrations._imports import needs
-from trackhub.integrations._tracking import RunOrProject, Tracking
+from trackhub.integrations._tracking import RunOrProject, Tracking, check_ranking
 
 with needs(__name__, "orbax.checkpoint", "orbax-checkpoint"):
     import orbax.checkpoint as ocp
@@ -53,7 +53,7 @@ class TrackhubCheckpointer:
         keep: int = 1,
         **start_arguments: Any,
     ) -> None:
-        score_of(metric, mode, 0.0 if metric else None, keep, {})
+        check_ranking(metric, mode, keep)
         self._tracking = Tracking(run, start_arguments)
         self._manager = manager
         self._checkpoints, self._metric, self._mode, self._keep = checkpoints, metric, mode, keep

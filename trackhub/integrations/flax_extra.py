@@ -9,12 +9,12 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any
 
-from trackhub._checkpoints import Mode, score_of
+from trackhub._checkpoints import Mode
 from trackhub._errors import SetupError
 from trackhub._run import Run
 from trackhub.integrations import _state_file
 from trackhub.integrations._imports import needs
-from trackhub.integrations._tracking import RunOrProject, Tracking, moved
+from trackhub.integrations._tracking import RunOrProject, Tracking, check_ranking, moved
 
 with needs(__name__, "flax_extra", "flax-extra"):
     from flax_extra.checkpoint import Checkpoint, Summary
@@ -53,7 +53,7 @@ class TrackhubWriter:
         keep: int = 1,
         **start_arguments: Any,
     ) -> None:
-        score_of(metric, mode, 0.0 if metric else None, keep, {})
+        check_ranking(metric, mode, keep)
         if metric and output_dir is None:
             raise SetupError("metric= ranks checkpoints, so pass the output_dir= of the checkpoint writers.")
         self._tracking = Tracking(run, start_arguments)

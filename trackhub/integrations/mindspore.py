@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from trackhub import Histogram, Run, SetupError
-from trackhub._checkpoints import Mode, score_of
+from trackhub import Histogram, Run
+from trackhub._checkpoints import Mode
 from trackhub.integrations._imports import needs
-from trackhub.integrations._tracking import RunOrProject, Tracking
+from trackhub.integrations._tracking import RunOrProject, Tracking, check_ranking
 
 with needs(__name__, "mindspore"):
     from mindspore import nn
@@ -44,10 +44,7 @@ class TrackhubCallback(Callback):
         **start_arguments: Any,
     ) -> None:
         super().__init__()
-        try:
-            score_of(metric, mode, 0.0 if metric else None, keep, {})
-        except ValueError as error:
-            raise SetupError(str(error)) from None
+        check_ranking(metric, mode, keep)
         self._tracking = Tracking(run, start_arguments)
         self._criterion = Criterion(metric, mode, keep) if checkpoints else None
         self._training: Training | None = None
