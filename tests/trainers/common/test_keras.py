@@ -14,6 +14,7 @@ import tensorboard_store
 import torch
 from keras.callbacks import BackupAndRestore, LambdaCallback, ModelCheckpoint, ReduceLROnPlateau
 from scripts import python, script
+from state_files import saved_by
 
 import trackhub
 from trackhub.callbacks import EarlyStopping, Limit, NanGuard
@@ -313,3 +314,11 @@ def test_the_example_reaches_a_tracker_through_its_worker_on_jax(monkeypatch):
     )
     assert [step for step, _ in stored.series["running/loss"]] == list(range(10, 121, 10))
     assert [step for step, _ in stored.series["val/loss"]] == [40, 80, 120]
+
+
+def test_a_state_file_of_format_1_is_read():
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    tracking, saver = TrackhubCallback(trackers=[]), ModelCheckpoint(str(saved_by("keras") / "last.keras"))
+    model.fit(X, Y, batch_size=2, epochs=2, initial_epoch=1, callbacks=[saver, tracking], verbose=0)
+    assert (tracking.run.id, tracking.run.global_step, tracking.run.epoch) == ("1943299f0fad", 10, 1)

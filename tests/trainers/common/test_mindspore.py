@@ -16,9 +16,11 @@ from mindspore import nn
 from mindspore.train import LearningRateScheduler, Model, serialization
 from mindspore_models import Watch, data, model, network, raising, saver
 from scripts import python, script, write_script
+from state_files import saved_by
 
 import trackhub
 from trackhub.callbacks import EarlyStopping, Limit, NanGuard
+from trackhub.integrations._mindspore_checkpoints import Saver
 from trackhub.integrations.mindspore import TrackhubCallback
 from trackhub.testing import Recorder
 
@@ -357,3 +359,12 @@ def test_the_example(monkeypatch):
     assert stored.summary["test/accuracy"] > 0.5
     assert stored.summary["best/val/accuracy"] == max(value for _, value in stored.series["val/accuracy"])
     assert stored.files
+
+
+def test_a_state_file_of_format_1_is_read():
+    place = Saver(mindspore.train.ModelCheckpoint("net", str(saved_by("mindspore"))), None).load_place()
+    assert place.trackhub["run"]["id"] == "319021f5061d"
+    assert (
+        place.step_at(updates=4, epoch=1, batches=4),
+        place.step_at(updates=None, epoch=2, batches=4),
+    ) == (4, 8)

@@ -18,9 +18,11 @@ import tensorboard_store
 from ray.train.torch import TorchTrainer
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from scripts import python
+from state_files import saved_by
 
 import trackhub
 from trackhub.callbacks import Limit
+from trackhub.integrations._ray_train import _load_state
 from trackhub.integrations.ray import TrackhubTracker, report_step, stop_requested
 from trackhub.testing import Recorder
 
@@ -206,3 +208,9 @@ def test_the_example(monkeypatch):
     assert [step for step, _ in run.series["train/loss"]] == list(range(1, 31))
     assert [step for step, _ in run.series["val/loss"]] == [10, 20, 30]
     assert run.status == "finished" and run.files["model.pt"]
+
+
+def test_a_state_file_of_format_1_is_read():
+    config = ray.train.RunConfig(name="saved", storage_path=str(saved_by("ray").parent))
+    saved = _load_state(config.storage_context)
+    assert (saved["trackhub"]["run"]["id"], saved["step"]) == ("a575a2f79e0b", 2)

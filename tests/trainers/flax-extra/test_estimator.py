@@ -13,9 +13,11 @@ import tensorflow as tf
 from dvclive_store import stored_runs
 from estimator_parts import Losses, Raise, cluster, data, estimator, steps, tf_config
 from scripts import python, write_script
+from state_files import saved_by
 
 import trackhub
 from trackhub.callbacks import EarlyStopping, Limit, NanGuard
+from trackhub.integrations._estimator_model_dir import load_state
 from trackhub.integrations.estimator import TrackhubHook
 from trackhub.testing import Recorder
 
@@ -219,3 +221,8 @@ def test_the_example_resumes_in_a_new_process(monkeypatch):
     assert [step for step, _ in stored.series["train/loss"]] == list(range(1, 31))
     assert [step for step, _ in stored.series["val/loss"]] == [10, 20, 30]
     assert stored.status == "finished" and "model.ckpt-30.index" in stored.files
+
+
+def test_a_state_file_of_format_1_is_read():
+    state, offset = load_state(str(saved_by("estimator")))
+    assert (state["run"]["id"], state["clock"]["step"], offset) == ("a71b336bbc68", 6, 0)

@@ -15,6 +15,7 @@ import torch
 from fedbiomed.node.history_monitor import HistoryMonitor
 from fedbiomed_plans import TorchPlan, plan_of, samples
 from scripts import eventually, python
+from state_files import saved_by
 
 import trackhub
 from trackhub.callbacks import EarlyStopping, Limit, NanGuard
@@ -368,3 +369,11 @@ def test_an_experiment_that_broke_off_is_run_again(new_experiment, monkeypatch, 
     assert (found["parent"].status, found["parent"].artifacts) == ("finished", ())
     assert (steps(found["parent"]), steps(found["south"], "val/local/right")) == ([1, 2], [6, 12])
     assert steps(found["south"], "val/global/right") == [0, 6]
+
+
+def test_a_state_file_of_format_1_is_read():
+    saved = json.loads((saved_by("fedbiomed") / "trackhub-state.json").read_bytes())
+    with tracked(resume=saved) as monitor:
+        node = monitor.node("NODE_27a88921-90b0-499a-aacb-5fffb52e7fdb").run
+        assert (monitor.run.id, next(monitor.rounds(3))) == ("3e75b6330ac8", 1)
+        assert (node.id, node.global_step) == ("2df78b195503", 12)

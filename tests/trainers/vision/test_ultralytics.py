@@ -11,6 +11,7 @@ import dvclive_store
 import pytest
 import tensorboard_store
 import torch
+from state_files import saved_by
 from ultralytics_tiny import (
     CLASSES,
     VALIDATION_COUNTS,
@@ -24,7 +25,7 @@ from ultralytics_tiny import (
 
 import trackhub
 from trackhub.callbacks import EarlyStopping, Limit
-from trackhub.integrations import _ultralytics_reports
+from trackhub.integrations import _ultralytics_reports, _ultralytics_resume
 from trackhub.integrations.ultralytics import attach
 from trackhub.testing import Recorder
 
@@ -429,3 +430,11 @@ def test_neither_a_pickle_nor_the_weights_hold_the_run():
     train(model, epochs=1)
     assert pickle.loads(pickle.dumps(tracked)).run is None
     assert b"trackhub.integrations" not in model.trainer.best.read_bytes()
+
+
+def test_a_state_file_of_format_1_is_read():
+    arguments = SimpleNamespace(resume=saved_by("ultralytics") / "epoch1.pt")
+    state, done = _ultralytics_resume.saved_position(
+        SimpleNamespace(start_epoch=2, resume=True, args=arguments)
+    )
+    assert (state["run"]["id"], state["clock"]["epochs_begun"], done) == ("1132dda1cf64", 2, 2)
