@@ -25,6 +25,8 @@ os.environ.update(
     HF_HUB_OFFLINE="1",
     HF_HUB_DISABLE_TELEMETRY="1",
     AWS_EC2_METADATA_DISABLED="true",
+    # PyTorch asks for the name of each rank's address. With this, glibc sends no query to a name server.
+    RES_OPTIONS="attempts:0",
     GLOO_SOCKET_IFNAME="lo0" if os.uname().sysname == "Darwin" else "lo",
     GIT_AUTHOR_NAME="trackhub tests",
     GIT_AUTHOR_EMAIL="tests@trackhub.invalid",

@@ -9,4 +9,6 @@ os.environ.update(
     DVC_NO_ANALYTICS="1",
     HF_HUB_OFFLINE="1",
     HF_HUB_DISABLE_TELEMETRY="1",
+    # PyTorch asks for the name of each rank's address. With this, glibc sends no query to a name server.
+    RES_OPTIONS="attempts:0",
 )
