@@ -5,8 +5,6 @@ from __future__ import annotations
 import functools
 import importlib.util
 import inspect
-import os
-import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -58,8 +56,10 @@ class Plugin(Struct, frozen=True, kw_only=True):
 class Installed:
     """The installed plugins. One is imported only when it is asked for."""
 
-    def __init__(self) -> None:
-        self._entry_points = _entry_points(tuple(map(_version_of, sys.path)))
+    def __init__(self, *, rescan: bool = True) -> None:
+        if rescan:
+            _entry_points.cache_clear()
+        self._entry_points = _entry_points()
 
     def all(self) -> list[Plugin]:
         return [self.get(name) for name in sorted(self._entry_points)]
@@ -90,17 +90,8 @@ class Installed:
         )
 
 
-def _version_of(entry: str) -> tuple[str, int]:
-    """Installing or removing a distribution changes its folder's time."""
-    folder = os.path.abspath(entry)
-    try:
-        return folder, os.stat(folder).st_mtime_ns
-    except (OSError, ValueError):
-        return folder, 0
-
-
-@functools.lru_cache(maxsize=1)
-def _entry_points(path: tuple[tuple[str, int], ...]) -> dict[str, EntryPoint]:
+@functools.cache
+def _entry_points() -> dict[str, EntryPoint]:
     """Reads a file of every distribution, which is too slow to repeat for each trial of a sweep."""
     from importlib.metadata import entry_points
 

@@ -136,7 +136,7 @@ def open_child(
     )
     derived = hashlib.sha256(f"{parent.id}/{ordinal}/{name}".encode()).hexdigest()[:12]
     request = _Request(settings, None if resume else derived, resume, parent._identity)
-    return _open(setup, request, config, _listed(plugins), Installed(), WarnOnce())
+    return _open(setup, request, config, _listed(plugins), Installed(rescan=False), WarnOnce())
 
 
 class _Request:
