@@ -10,6 +10,10 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+# Not later: DVC logs to the streams that it was imported with, and a test's own get closed.
+from dvc.cli import main
+from dvc.ui import ui
+
 import trackhub
 
 
@@ -31,9 +35,6 @@ def git(*arguments):
 
 def dvc(*arguments):
     """Run DVC's command line in this process, which saves importing it each time."""
-    from dvc.cli import main
-    from dvc.ui import ui
-
     output, problems = io.StringIO(), []
     handler = logging.Handler(logging.WARNING)
     handler.emit = lambda record: problems.append(record.getMessage())
