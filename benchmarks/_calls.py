@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import msgspec
 from _case import Case
 from _loggers import PEERS, Trackhub
 from _offline import TRACKERS
@@ -28,6 +29,13 @@ def timed(call: Callable[..., object], *arguments: Any) -> int:
     return time.perf_counter_ns() - began
 
 
+def floor() -> Callable[[Any, int], object]:
+    """The least that a durable logger must do."""
+    encode = msgspec.msgpack.Encoder().encode
+    file = os.open("floor.bin", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    return lambda values, step: os.write(file, encode(values))
+
+
 def peer_turns(name: str) -> Iterator[Times]:
     logger = PEERS[name]()
     yield {}
@@ -39,17 +47,15 @@ def peer_turns(name: str) -> Iterator[Times]:
 
 
 def trackhub_turns(guarded: bool) -> Iterator[Times]:
-    import msgspec
     import torch
 
     from trackhub.callbacks import NanGuard
 
     logger = Trackhub(plugins=[NanGuard()] * guarded)
-    run, encode = logger.run, msgspec.msgpack.Encoder().encode
-    file = os.open("floor.bin", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    run = logger.run
     # Each is behind one lambda, as each peer is behind one method.
     calls: dict[str, Callable[[Any, int], object]] = {
-        FLOOR: lambda values, step: os.write(file, encode(values)),
+        FLOOR: floor(),
         FLOATS: lambda values, step: run.step(values),
         NUMBERED: lambda values, step: run.step(values, step=step),
         TENSORS: lambda values, step: run.step(values),

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import psutil
-from _calls import timed
+from _calls import floor, timed
 from _case import Case
 from _loggers import Trackhub
 from _offline import TRACKERS
@@ -20,18 +20,21 @@ SIZES = {100_000: TRACKERS, 1_000_000: ["dvclive", "tensorboard"]}
 
 def turns(steps: int, trackers: list[str]) -> Iterator[dict[str, Any]]:
     logger = Trackhub(trackers=trackers)
+    least = floor()
     logger.settle()
     for first in range(1, steps, steps // PARTS):
         began = time.perf_counter()
-        times = []
+        times, floors = [], []
         for step in range(first, first + steps // PARTS):
-            nanoseconds = timed(logger.run.step, values_at(step))
+            nanoseconds = timed(logger.log, values_at(step), step)
             # A sample, since all of them would show as the trainer's memory.
             if step % 10 == 0:
                 times.append(nanoseconds)
+                floors.append(timed(least, values_at(step), step))
         logger.settle()
         yield {
-            "Median call, µs": statistics.median(times) / 1e3,
+            # As a ratio, since a shared machine's speed drifts over the minutes that this takes.
+            "Median call / the floor": statistics.median(times) / statistics.median(floors),
             "Seconds to log and deliver": time.perf_counter() - began,
             "Trainer, MB": psutil.Process().memory_info().rss / 1e6,
             **{f"{name} worker, MB": memory_of(processes) for name, processes in workers().items()},
@@ -51,8 +54,12 @@ def measure(report: Report) -> None:
             [(name, *column) for name, column in columns.items()],
         )
         for name, column in columns.items():
-            if name.endswith("MB"):
+            if name.startswith("Trainer"):
                 report.at_most(f"{name}, growth after the first tenth", column[-1] - column[0], 10)
+            elif name.endswith("MB"):
+                # A worker's memory takes a while to level off, and then swings by about 10 MB.
+                growth = statistics.median(column[-3:]) - statistics.median(column[2:5])
+                report.at_most(f"{name}, growth over the second half", growth, 10)
             else:
                 # The limit leaves room for a machine's own swings. Quadratic growth would give over 5.
                 ratio = statistics.median(column[-3:]) / statistics.median(column[:3])
