@@ -4,12 +4,13 @@ import os
 import random
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from _case import Case
-from _loggers import Trackhub
+from _loggers import DATABASE, Trackhub
 from _offline import TRACKERS
 from _points import check, values_at
 from _report import Report
@@ -54,7 +55,7 @@ def lag_turn() -> Iterator[dict[str, float]]:
     yield lags
 
 
-def histogram_turn() -> Iterator[float]:
+def histogram_turn(tracking_uri: str) -> Iterator[float]:
     def cpu_seconds() -> float:
         return float(sum(sum(each.cpu_times()[:2]) for each in workers()["mlflow"]))
 
@@ -64,7 +65,7 @@ def histogram_turn() -> Iterator[float]:
             logger.run.step({f"layer_{index % 10}": Histogram([random.gauss(0, scale) for _ in range(2000)])})
         logger.settle()
 
-    logger = Trackhub(trackers=["mlflow"])
+    logger = Trackhub(trackers={"mlflow": {"tracking_uri": tracking_uri}})
     log(10)
     before = cpu_seconds()
     log(HISTOGRAMS)
@@ -72,7 +73,19 @@ def histogram_turn() -> Iterator[float]:
     logger.close()
 
 
+def histogram_ms(tracking_uri: str, store: Path | None = None) -> float:
+    case = Case(histogram_turn, tracking_uri)
+    seconds: float = case.turn()
+    case.finish()
+    store = store or case.folder
+    if (stored := len(list(store.rglob("images/layer_*.png")))) != HISTOGRAMS + 10:
+        sys.exit(f"MLflow in {store} holds {stored} of {HISTOGRAMS + 10} histograms.")
+    return seconds * 1e3
+
+
 def measure(report: Report) -> None:
+    from mlflow_servers import Server
+
     case = Case(lag_turn)
     lags = case.turn()
     case.finish()
@@ -80,9 +93,8 @@ def measure(report: Report) -> None:
     report.table(("Every core busy, 10 steps a second", "At most behind, s"), lags.items())
     report.at_most("A tracker's lag with every core busy, s", max(lags.values()), 30)
 
-    case = Case(histogram_turn)
-    seconds = case.turn()
-    case.finish()
-    if (stored := len(list(case.folder.rglob("images/layer_*.png")))) != HISTOGRAMS + 10:
-        sys.exit(f"MLflow in {case.folder} holds {stored} of {HISTOGRAMS + 10} histograms.")
-    report.at_most("Worker CPU for one histogram in MLflow, ms", seconds * 1e3, 10)
+    costs = {"SQLite": histogram_ms(DATABASE)}
+    with Server(Path(tempfile.mkdtemp(dir=Path.cwd()))) as server:
+        costs["A server"] = histogram_ms(server.uri, server.folder)
+    report.table(("A histogram in MLflow", "Worker CPU, ms"), costs.items())
+    report.at_most("Worker CPU for one histogram in MLflow's default store, ms", costs["SQLite"], 10)

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import _chart
-from _offline import keep_to_this_machine
+from _offline import TRACKERS, keep_to_this_machine
 from _report import Report
 
 ROOT = Path(__file__).absolute().parents[1]
@@ -39,7 +39,7 @@ def main() -> None:
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"there is no part {min(unknown)!r}; choose from {', '.join(PARTS)}")
     keep_to_this_machine()
-    sys.path += [str(ROOT / "tests/support"), str(ROOT / "plugins/wandb/tests")]
+    sys.path += [str(ROOT / "tests/support"), *(str(ROOT / "plugins" / name / "tests") for name in TRACKERS)]
     report = Report()
     for part in arguments.parts or PARTS:
         with tempfile.TemporaryDirectory(prefix="trackhub-bench-") as folder:

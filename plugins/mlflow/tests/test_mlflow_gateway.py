@@ -95,6 +95,38 @@ def test_a_file_of_the_same_size_does_not_pass_for_its_successor(place, gateway,
             read_back(run)
 
 
+@pytest.mark.parametrize("answer", [LOGIN_PAGE, Answer(200, b"{}"), 413, 503, CUT])
+def test_an_image_after_the_first_is_stored_only_when_the_server_shows_it(place, gateway, start, answer):
+    with start() as run:
+        run.step({"digit": image()})
+        gateway.rule = lambda request: answer if request.is_upload else None
+        run.step({"digit": image()})
+        assert run.wait(0)["mlflow"].pending_uploads == 1
+        gateway.heal()
+        run.step({"digit": image()})
+    assert sync(run) and sorted(place.stored().media["digit"]) == [1, 2, 3]
+
+
+def test_a_worker_uses_the_proxy_for_the_hosts_that_need_it(place, gateway, monkeypatch):
+    proxied = []
+
+    def proxy(request):
+        proxied.append(request.path)
+        request.path = request.path.removeprefix(place.uri)
+
+    gateway.rule = proxy
+    for name in ("http_proxy", "HTTP_PROXY"):
+        monkeypatch.setenv(name, gateway.uri)
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.setenv(name, "localhost")
+    options = {"inline": False, "registry_uri": place.uri.replace("127.0.0.1", "localhost")}
+    with place.start(options | {"register_models": True}) as run:
+        train(run, 2)
+        run.log_artifact(file("model.onnx", b"model"), type="model")
+    assert proxied and all(path.startswith(place.uri) for path in proxied)
+    assert (place.stored().series, len(place.versions())) == ({"loss": points(2)}, 1)
+
+
 @pytest.mark.parametrize("answer", [LOGIN_PAGE, 400, Answer(413, b'{"message": "Too long"}'), CUT])
 def test_batches_that_fail_for_a_while_lose_nothing(place, gateway, start, answer):
     with paused(), start(config={"lr": 1}) as run:

@@ -13,12 +13,15 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from trackhub.plugin import RecordRejected, copy, write_atomically
 from trackhub_mlflow import _names, _services, _uris
 from trackhub_mlflow._errors import not_shown, translated
 from trackhub_mlflow._refusals import PAUSES, Refusals
 from trackhub_mlflow._timeouts import patience_for
+
+_MOST_SENT_FROM_MEMORY = 1 << 20
 
 
 class Entry(NamedTuple):
@@ -78,7 +81,10 @@ class Files:
 
     def put(self, content: bytes, path: str) -> None:
         """Store a small file. It is read back and not looked up, since its folder can have very many."""
-        if self._write_in_folder(content, path):
+        # Only the first file of a folder needs MLflow's checks, and the copies on disk that it works with.
+        if posixpath.dirname(path) in self._checked and (
+            self._write_in_folder(content, path) or self._send_to_server(content, path)
+        ):
             return
         with _scratch() as scratch, translated(self._place):
             file = scratch / posixpath.basename(path)
@@ -90,11 +96,23 @@ class Files:
         self._checked.add(posixpath.dirname(path))
 
     def _write_in_folder(self, content: bytes, path: str) -> bool:
-        """On this machine's disk, only the first file of a folder needs MLflow's checks and copies."""
-        if self._is_folder and posixpath.dirname(path) in self._checked:
+        if self._is_folder:
             with contextlib.suppress(AttributeError, OSError):
                 write_atomically(Path(self._repository.artifact_dir, path), content)
                 return True
+        return False
+
+    def _send_to_server(self, content: bytes, path: str) -> bool:
+        """Make the client's own two requests from memory. Any doubt is left to the client, which can explain it."""
+        if not self.is_served or len(content) > _MOST_SENT_FROM_MEMORY:
+            return False
+        with translated(self._place), contextlib.suppress(AttributeError, ImportError):
+            from mlflow.utils.mime_type_utils import _guess_mime_type
+            from mlflow.utils.rest_utils import http_request
+
+            ask = functools.partial(http_request, self._repository._host_creds, quote(f"/{path}"))  # noqa: SLF001
+            if ask("PUT", data=content, extra_headers={"Content-Type": _guess_mime_type(path)}).ok:
+                return bool((stored := ask("GET")).ok and stored.content == content)
         return False
 
     def put_json(self, value: object, path: str) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import getpass
+import os
 import shlex
 import shutil
 from pathlib import Path
@@ -13,7 +14,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Experiment, Run, ViewType
 
 from trackhub.plugin import RunInfo, RunRefused, locked
-from trackhub_mlflow import _bulk, _names, _services, _tags, _timeouts, _uris
+from trackhub_mlflow import _bulk, _lookups, _names, _services, _tags, _timeouts, _uris
 from trackhub_mlflow._errors import deleted, ignoring
 from trackhub_mlflow._settings import Settings, current_workspace
 
@@ -32,7 +33,9 @@ class Store:
                 else "Unset MLFLOW_WORKSPACE"
             )
             raise RunRefused(f"This run was started in another MLflow workspace. {fix}.")
-        _timeouts.shorten()
+        if os.environ.get("TRACKHUB_WORKER") == "1":
+            _timeouts.shorten()
+            _lookups.remember()
         self.settings = settings
         self.limits = _services.limits(settings.tracking_uri)
         self.is_file_store = _uris.scheme(settings.tracking_uri) == "file"

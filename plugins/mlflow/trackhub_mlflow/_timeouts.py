@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import functools
 import os
 from collections.abc import Iterator
 
@@ -17,24 +16,10 @@ _timeout = contextvars.ContextVar("timeout", default=_SECONDS)
 
 def shorten() -> None:
     """MLflow's own retries block for minutes, and trackhub retries anyway."""
-    if os.environ.get("TRACKHUB_WORKER") != "1":
-        return
-    _look_for_databricks_once()
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     if MLFLOW_HTTP_REQUEST_TIMEOUT.name not in os.environ:
         # Not through the variable, since an upload needs longer than the requests in the threads beside it.
         vars(MLFLOW_HTTP_REQUEST_TIMEOUT)["get"] = _timeout.get
-
-
-@functools.cache
-def _look_for_databricks_once() -> None:
-    """MLflow does it for each request, by imports that fail and take nearly as long as the request."""
-    with contextlib.suppress(AttributeError, ImportError):
-        from mlflow.tracking.request_header.databricks_request_header_provider import (
-            DatabricksRequestHeaderProvider as Provider,
-        )
-
-        Provider.in_context = functools.cache(Provider.in_context)  # type: ignore[method-assign]
 
 
 @contextlib.contextmanager
