@@ -35,7 +35,7 @@ class LocalPlugins:
             for hook in filter(hooks.has, HOOK_NAMES):
                 self._callers.setdefault(hook, []).append((hooks.caller(hook), state))
         self._replay = Replay(self, so_far, AttemptSoFar(), run.started)
-        self._queue: deque[Callable[[], object]] = deque()
+        self._queue: deque[Record | Callable[[], object]] = deque()
         self._calling = threading.RLock()
         self._caller: int | None = None
         self._errors: list[Exception] = []
@@ -53,8 +53,7 @@ class LocalPlugins:
 
     def enqueue(self, record: Record) -> None:
         if not self._ended:
-            self._count += 1
-            self._queue.append(partial(self._feed, self._count, record))
+            self._queue.append(record)
 
     def notify(self, hook: str) -> None:
         self._queue.append(partial(self.call, hook))
@@ -84,13 +83,21 @@ class LocalPlugins:
 
     def _call_queued(self, wait: bool) -> None:
         """A signal handler that finishes the run gets here from within a hook, and may return to it."""
-        while self._queue and self._calling.acquire(wait):
+        queue, replay = self._queue, self._replay
+        while queue and self._calling.acquire(wait):
             interrupted = self._caller, self._errors, self.state
             errors = self._errors = []
             try:
                 self._caller = threading.get_ident()
-                while self._queue:
-                    self._queue.popleft()()
+                while queue:
+                    event = queue.popleft()
+                    if callable(event):
+                        event()
+                        continue
+                    self._count += 1
+                    # A named tuple's own constructor is written in Python, and takes twice as long.
+                    replay.feed(tuple.__new__(RecordId, ("live", self._count)), event)
+                    replay.send_rows()
             finally:
                 if interrupted[0] is None:
                     self._caller = None
@@ -99,11 +106,6 @@ class LocalPlugins:
                 self._calling.release()
             if errors:
                 raise errors[0]
-
-    def _feed(self, count: int, record: Record) -> None:
-        # A named tuple's own constructor is written in Python, and takes twice as long.
-        self._replay.feed(tuple.__new__(RecordId, ("live", count)), record)
-        self._replay.send_rows()
 
     # What the replay calls
 
