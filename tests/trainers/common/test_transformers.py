@@ -277,6 +277,24 @@ def test_a_resumed_training_continues_the_run(options, warnings):
         assert recorded.series("eval/loss") == sorted(dict(history(training, "eval_loss")).items())
 
 
+@pytest.mark.parametrize(("step", "epochs_done"), [(2, 0), (4, 1), (5, 1)])
+@pytest.mark.essential
+def test_a_state_that_is_saved_without_notice_is_up_to_date(step, epochs_done):
+    def saved():
+        state = json.loads(Path("output/trainer_state.json").read_text(encoding="utf-8"))
+        return state["stateful_callbacks"]["trackhub"]
+
+    copies = []
+    save = After(step, lambda _: (copies.append(copy.deepcopy(training.state)), training.save_state()))
+    training = trainer(own(), save)
+    training.train()
+    assert (saved()["clock"]["step"], saved()["clock"]["epochs_begun"]) == (step, epochs_done)
+    assert saved()["latest"]["train/loss"] == history(training, "loss")[step - 1][1]
+    assert copies[0].stateful_callbacks["trackhub"] == saved()
+    training.save_state()
+    assert (saved()["clock"]["step"], saved()["clock"]["epochs_begun"]) == (8, 2)
+
+
 def test_a_checkpoint_from_before_trackhub_begins_a_run_at_its_step():
     trainer(**SAVING).train()
     callback = own()

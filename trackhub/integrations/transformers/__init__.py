@@ -20,6 +20,7 @@ with needs(__name__, "transformers"):
 
     from trackhub.integrations.transformers import _reports as reports
     from trackhub.integrations.transformers._models import Models
+    from trackhub.integrations.transformers._state import LiveState
 
 __all__ = ["TrackhubCallback"]
 
@@ -78,7 +79,7 @@ class TrackhubCallback(TrainerCallback):
     @TRANSFORMERS.guarded
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
         if self._training:
-            self._training.run.epoch_start()
+            self._training.begin_epoch()
 
     @TRANSFORMERS.guarded
     def on_step_end(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
@@ -160,11 +161,11 @@ class _Training:
     def __init__(self, tracking: Tracking, args: Any, state: Any, model: Any, checkpoints: bool) -> None:
         lost = "a resumed training starts a new run"
         has_room = TRANSFORMERS.has(state, "stateful_callbacks", lost=lost)
-        self._saved_with_checkpoints: dict[str, Any] = state.stateful_callbacks if has_room else {}
+        saved_with_checkpoints: dict[str, Any] = state.stateful_callbacks if has_room else {}
         self.run = tracking.begin(
             step=state.global_step,
             epoch=int(state.epoch or 0),
-            resume=self._saved_with_checkpoints.get("trackhub"),
+            resume=saved_with_checkpoints.get("trackhub"),
             counts_steps=True,
             **_defaults(args),
         )
@@ -172,32 +173,37 @@ class _Training:
         self.models = Models(self.run, args, state, tracking.step_offset, checkpoints)
         self._tracking, self._args, self._state = tracking, args, state
         self._trainer = _calling_trainer()
-        self._first_step = self._counted_step = state.global_step
+        self._first_step = self._counted_step = self._epoch_began_at = state.global_step
+        self._saved = LiveState()
         self._evaluations_due = 0
         self._epoch_is_ending = self._is_over = False
         self.run.extras.update(model=model, trainer=self._trainer)
         _log_params(tracking, self.run, args, model)
         self.run.pretrain_routine_end()
         self.run.train_start()
-        self._keep_state()
-
-    # The Trainer looks for its backends at each reading of these two, which would show in a step.
+        if args.should_save:
+            self._saved.source = self._state_now
+            self._saved.refresh()
+            saved_with_checkpoints["trackhub"] = self._saved
 
     @cached_property
     def _is_alone(self) -> bool:
+        # The Trainer looks for its backends at each reading, which would show in a step.
         return bool(self._args.world_size == 1)
 
-    @cached_property
-    def _saves(self) -> bool:
-        return bool(self._args.should_save)
+    def begin_epoch(self) -> None:
+        self._epoch_began_at = self._state.global_step
+        self.run.epoch_start()
 
     def step(self, control: Any) -> None:
-        self._count_step()
+        if self._state.global_step != self._counted_step:
+            self._count_step()
         self._hand_back(control, all_ranks=self._state.global_step % _STEPS_PER_AGREEMENT == 0)
 
     def log(self, logs: Mapping[str, Any], control: Any) -> None:
         # A callback that comes before this one may evaluate or log at the end of a step.
-        self._count_step()
+        if self._state.global_step != self._counted_step:
+            self._count_step()
         values = reports.values_of(logs)
         if reports.are_final_figures(logs):
             self._is_over = True
@@ -232,6 +238,8 @@ class _Training:
         self._hand_back(control, all_ranks=True)
 
     def end(self, scores: Mapping[str, Any]) -> None:
+        self._saved.refresh()
+        self._saved.source = None
         with TRANSFORMERS.guard(self._tracking, lost="the last scores may be missing from the summary"):
             self.run.epoch_end()
             self.run.log_summary(scores)
@@ -240,9 +248,8 @@ class _Training:
 
     @TRANSFORMERS.guarded
     def _count_step(self) -> None:
-        if self._state.global_step != self._counted_step:
-            self._counted_step, self._epoch_is_ending = self._state.global_step, False
-            self.run.step(step=self._counted_step + self._tracking.step_offset)
+        self._counted_step, self._epoch_is_ending = self._state.global_step, False
+        self.run.step(step=self._counted_step + self._tracking.step_offset)
 
     def _hand_back(self, control: Any, *, all_ranks: bool) -> None:
         """Bring the epoch, the stop and the saved state up to date, since the Trainer may save or stop next."""
@@ -251,7 +258,9 @@ class _Training:
         # A stop before the first step would leave the Trainer in the middle of one.
         if self._state.global_step > self._first_step:
             self._pass_on_stop(control, all_ranks)
-        self._keep_state()
+        # The usual checkpoint does not rely on how the Trainer reads its state.
+        if control.should_save:
+            self._saved.refresh()
 
     @TRANSFORMERS.guarded
     def _end_epoch_if_reported(self, control: Any) -> None:
@@ -285,11 +294,10 @@ class _Training:
         return any(isinstance(value, float) and not math.isfinite(value) for value in values)
 
     @TRANSFORMERS.guarded
-    def _keep_state(self) -> None:
-        # With `ExportableState`, the Trainer would rebuild the callback without its run and options.
-        if self._saves:
-            epoch_done = float(self._state.epoch or 0).is_integer()
-            self._saved_with_checkpoints["trackhub"] = self.run.state_dict(epoch_done=epoch_done)
+    def _state_now(self) -> dict[str, Any]:
+        state = self._state
+        epoch_done = float(state.epoch or 0).is_integer() and state.global_step != self._epoch_began_at
+        return self.run.state_dict(epoch_done=epoch_done)
 
 
 def _log_params(tracking: Tracking, run: Run, args: Any, model: Any) -> None:

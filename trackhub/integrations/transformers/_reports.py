@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from transformers.trainer_pt_utils import get_model_param_count
@@ -15,24 +15,31 @@ _NAMES = {"loss": "train/loss", "grad_norm": "train/grad_norm", "learning_rate":
 _COUNTERS = ("epoch", "num_input_tokens_seen")
 
 
-@functools.lru_cache(maxsize=1024)
 def name_of(key: str) -> str:
     group, _, rest = key.partition("_")
     return f"{group}/{rest}" if rest and group in ("train", "eval", "test") else _NAMES.get(key, key)
 
 
-def are_final_figures(logs: Mapping[str, Any]) -> bool:
+def are_final_figures(logs: Container[str]) -> bool:
     return "train_runtime" in logs and "total_flos" in logs
 
 
 def values_of(logs: Mapping[str, Any]) -> dict[str, Any]:
-    if "train_runtime" in logs and not are_final_figures(logs):
-        # This is `evaluate(metric_key_prefix="train")`, whose loss is not the training loss.
-        logs = {f"eval_{key}" if str(key).startswith("train_") else key: value for key, value in logs.items()}
-    values = {name_of(str(key)): value for key, value in logs.items() if key not in _COUNTERS}
-    if "loss" in logs:
-        values |= {f"train/{key}": logs[key] for key in _COUNTERS if key in logs}
-    return values
+    return {name: logs[key] for name, key in _keys_by_name(*logs).items()}
+
+
+@functools.lru_cache(maxsize=64, typed=True)
+def _keys_by_name(*keys: Any) -> dict[str, Any]:
+    # This is `evaluate(metric_key_prefix="train")`, whose loss is not the training loss.
+    on_training_set = "train_runtime" in keys and not are_final_figures(keys)
+    found = {
+        name_of(f"eval_{key}" if on_training_set and str(key).startswith("train_") else str(key)): key
+        for key in keys
+        if key not in _COUNTERS
+    }
+    if "loss" in keys:
+        found |= {f"train/{key}": key for key in _COUNTERS if key in keys}
+    return found
 
 
 def log_params(run: Run, args: Any, model: Any) -> None:
