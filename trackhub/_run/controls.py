@@ -102,6 +102,10 @@ class Controls:
         """Log an artifact of the type "model" at the earlier step at which it was saved."""
         self._parts.files.artifact(path, None, "model", [alias], metadata, True, step)
 
+    def state_json(self) -> bytes:
+        """`Run.state_dict()` as JSON, for an adapter that needs it after every step."""
+        return self._parts.state_json(epoch_done=True)
+
     def agreed_stop(self) -> bool:
         """Whether any rank wants to stop. In a `torch.distributed` group, every rank must ask at the same point."""
         return self._parts.stop.agree()

@@ -15,7 +15,7 @@ from trackhub._contract.info import Identity
 from trackhub._journal.replay import RunSoFar
 from trackhub._run.file_log import FileLog
 from trackhub._run.recorder import Recorder
-from trackhub._run.resume import History, SavedState, as_json_values, without_files
+from trackhub._run.resume import History, SavedState, without_files
 from trackhub._run.stop import Stop
 from trackhub._run.timeline import Timeline
 from trackhub._run.witness import Witness
@@ -74,18 +74,21 @@ class Parts:
         self._saved_identity: tuple[Identity | None, Any] = None, None
 
     def state_dict(self, epoch_done: bool) -> dict[str, Any]:
-        """`Run.state_dict()`. Some adapters need it after every step, so only what must goes through JSON."""
+        return dict(msgspec.json.decode(self.state_json(epoch_done)))
+
+    def state_json(self, epoch_done: bool) -> bytes:
         with self.recorder.lock:
             if self._saved_identity[0] is not self.identity:
                 without_environment = msgspec.structs.replace(self.identity, environment={})
-                self._saved_identity = self.identity, as_json_values(without_environment)
+                self._saved_identity = self.identity, msgspec.Raw(msgspec.json.encode(without_environment))
             latest, clock = self.timeline.latest, self.timeline.saved_clock(epoch_done)
             if not math.isfinite(sum(latest.values())):
                 latest = {name: value for name, value in latest.items() if math.isfinite(value)}
-            saved = SavedState(run=self._saved_identity[1], clock=clock, latest=latest)
-            state: dict[str, Any] = msgspec.to_builtins(saved, str_keys=True)
-            if rankings := self.files.checkpoints.rankings:
-                state["checkpoints"] = as_json_values([*map(without_files, rankings.values())])
-            if self.plugin_states:
-                state["plugins"] = as_json_values(self.plugin_states)
-            return state
+            saved = SavedState(
+                run=self._saved_identity[1],
+                clock=clock,
+                latest=latest,
+                checkpoints=[*map(without_files, self.files.checkpoints.rankings.values())],
+                plugins=self.plugin_states,
+            )
+            return msgspec.json.encode(saved)

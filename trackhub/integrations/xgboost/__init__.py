@@ -7,8 +7,6 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-import msgspec
-
 from trackhub._base.messages import describe, warn
 from trackhub._run.controls import controls
 from trackhub._run.resume import read_state
@@ -114,11 +112,13 @@ class _Training:
         self._history: Mapping[str, Mapping[str, list[Any]]] = {}
         self._rounds_begun = self._rounds_logged = 0
         self._was_stopped = False
-        rank = {"rank": collective.get_rank()} if collective.is_distributed() else {}
+        self._is_distributed = collective.is_distributed()
+        rank = {"rank": collective.get_rank()} if self._is_distributed else {}
         self.run = tracking.begin(
             step=self._rounds_before, resume=self._saved_state(), counts_steps=True, **rank
         )
-        self._records = controls(self.run).records
+        self._controls = controls(self.run)
+        self._records = self._controls.records
         self.run.extras["model"] = model
         with XGBOOST.guard(tracking, lost="some params are not logged"):
             self._log_params()
@@ -130,7 +130,7 @@ class _Training:
         """Return whether to stop."""
         self._history = history
         wishes = [self.run.stop_requested]
-        if collective.is_distributed():
+        if self._is_distributed:
             import numpy
 
             wishes = collective.allreduce(numpy.array(wishes, dtype="int32"), collective.Op.MAX)
@@ -204,7 +204,7 @@ class _Training:
     def _keep_state(self) -> None:
         """Put the run's state in the booster, so that whatever saves the model during training saves it too."""
         if not self._is_cv:
-            state = _as_text(self.run.state_dict()) if self._records else None
+            state = _in_ascii(self._controls.state_json()) if self._records else None
             self._model.set_attr(**{_ATTRIBUTE: state})
 
     def _saved_state(self) -> State | None:
@@ -222,10 +222,8 @@ class _Training:
         return moved(state, step=self._rounds_before, epoch=0) if is_behind else state
 
 
-def _as_text(state: State) -> str:
-    """JSON in ASCII. The standard encoder alone would take longer than the rest of a round's logging."""
-    text = msgspec.json.encode(state).decode()
-    return text if text.isascii() else json.dumps(state)
+def _in_ascii(state: bytes) -> str:
+    return state.decode() if state.isascii() else json.dumps(json.loads(state))
 
 
 def _as_returned(model: Any, callback: TrackhubCallback) -> Any:
