@@ -30,6 +30,7 @@ class Savers:
     def __init__(self, callbacks: Sequence[Any], *, logs_files: bool) -> None:
         self._checkpoints = [each for each in callbacks if isinstance(each, keras.callbacks.ModelCheckpoint)]
         self._backups = [each for each in callbacks if isinstance(each, keras.callbacks.BackupAndRestore)]
+        self.save_within_epochs = any(each.save_freq != "epoch" for each in self._checkpoints + self._backups)
         self._logs_files = logs_files
         self._best = {each: each.best for each in self._checkpoints}
         self._ranked: set[Any] = set()

@@ -38,8 +38,9 @@ class Fit:
             self._metric_names.update(logs)
             for step, values in self._steps.add(batch, logs):
                 self._count(step, values)
-            with KERAS.guard(self._tracking, lost=_NO_CHECKPOINTS):
-                self._savers.after_batch(self._run, self._epoch, batch, logs, self._steps)
+            if self._savers.save_within_epochs:
+                with KERAS.guard(self._tracking, lost=_NO_CHECKPOINTS):
+                    self._savers.after_batch(self._run, self._epoch, batch, logs, self._steps)
             if self._is_alone and self._run.stop_requested:
                 self._model.stop_training = True
 

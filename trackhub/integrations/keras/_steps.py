@@ -41,12 +41,14 @@ class Steps:
         self._batches_before, self._next = self._batches, 0
         self._applied_before = self._applied() if self._per_execution > 1 else 0
 
-    def add(self, batch: int, logs: Logs) -> Iterator[tuple[int, Logs]]:
-        """Yield the steps that are now known to be complete, in order."""
+    def add(self, batch: int, logs: Logs) -> list[tuple[int, Logs]]:
+        """Return the steps that are now known to be complete, in order."""
         self._waiting[batch // self._per_execution] = logs
-        while self._next in self._waiting and self._is_whole(self._next):
+        steps = []
+        while self._next in self._waiting and (self._per_execution == 1 or self._is_whole(self._next)):
             self._next += 1
-            yield from self._reach(self._next * self._per_execution, self._waiting.pop(self._next - 1))
+            steps += self._reach(self._next * self._per_execution, self._waiting.pop(self._next - 1))
+        return steps
 
     def end_epoch(self) -> Iterator[tuple[int, Logs]]:
         waiting, self._waiting = self._waiting, {}
@@ -59,13 +61,14 @@ class Steps:
     def _is_whole(self, execution: int) -> bool:
         """An epoch's last execution is reported as a whole one, even if the data ran out in its middle."""
         batches = (execution + 1) * self._per_execution
-        return self._per_execution == 1 or batches <= (self._per_epoch or 0) or execution + 1 in self._waiting
+        return batches <= (self._per_epoch or 0) or execution + 1 in self._waiting
 
-    def _reach(self, batches_in_epoch: int, logs: Logs) -> Iterator[tuple[int, Logs]]:
+    def _reach(self, batches_in_epoch: int, logs: Logs) -> list[tuple[int, Logs]]:
         self._batches = self._batches_before + batches_in_epoch
         if (iterations := self._batches // self._accumulated) > self.iterations:
             self.iterations = iterations
-            yield iterations + self._offset, logs
+            return [(iterations + self._offset, logs)]
+        return []
 
     def _applied(self) -> int:
         """How many batches the optimizer has had. The public `iterations` hides those that it is accumulating."""

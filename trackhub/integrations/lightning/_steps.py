@@ -48,7 +48,7 @@ class TrainerSteps:
     def completed(self) -> list[tuple[int, dict[str, Any]]]:
         """Return the steps since the last call, with their values."""
         early = self._before_first_step
-        if not self._counts_batches and self._has_no_count() and (batch := self._batches.total.processed):
+        if not self._step and self._has_no_count() and (batch := self._batches.total.processed):
             early.setdefault(batch, {}).update(self._held)
             self._held = {}
             if batch < _MOST_BATCHES_IN_FIRST_STEP and not self._trainer.is_last_batch:
@@ -58,7 +58,9 @@ class TrainerSteps:
             return list(early.items())
         if (step := self._count()) <= self._step:
             return []
-        values = {name: value for each in (*early.values(), self._held) for name, value in each.items()}
+        values = self._held
+        if early:
+            values = {name: value for each in (*early.values(), values) for name, value in each.items()}
         self._step, self._held, self._before_first_step = step, {}, {}
         self._validated.clear()
         return [(step, values)]

@@ -184,8 +184,10 @@ class TrackhubHooks(Callback):
                 self._run.epoch_start(epoch + self._epoch_offset)
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
-        self._start_epoch(has_batch=True)  # Lightning does not start an epoch that it resumes in the middle.
-        self._in_batch = self._is_training
+        # Lightning does not start an epoch that it resumes in the middle.
+        if self._epoch is None or not self._connector:
+            self._start_epoch(has_batch=True)
+        self._in_batch = self._awaits_step = self._is_training
 
     def _after_batch(self) -> None:
         type(self._connector).update_train_step_metrics(self._connector)
