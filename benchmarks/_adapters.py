@@ -22,20 +22,17 @@ def turn(name: str) -> Iterator[list[float]]:
     points = max(len(recorded.series(each)) for each in recorded.series_names)
     if points != (10 if name == "Ultralytics" else len(meter.steps) - 1):
         raise SystemExit(f"The adapter for {name} has logged {points} points of a series.")
-    real, warm = meter.steps[1 : meter.first_warm or None], meter.steps[meter.first_warm or 1 :]
-    own = [statistics.median(whole - logging for whole, logging in steps) for steps in (warm, real)]
-    yield [each / 1e3 for each in (*own, statistics.median(whole for whole, _ in real))]
+    own = statistics.median(whole - logging for whole, logging in meter.steps[1:])
+    yield [own / 1e3, statistics.median(whole for whole, _ in meter.steps[1:]) / 1e3]
 
 
 def measure(report: Report) -> None:
-    rows: list[tuple[str, float, float, float]] = []
+    rows: list[tuple[str, float, float]] = []
     for name in TRAININGS:
         case = Case(turn, name)
-        warm, in_training, with_logging = case.turn()
-        rows.append((name, warm, in_training, with_logging))
+        own, with_logging = case.turn()
+        rows.append((name, own, with_logging))
         case.finish()
-    report.table(
-        ("An adapter, median µs a step", "Warm caches", "In training", "With its logging calls"), rows
-    )
-    for name, own, *_ in rows:
-        report.at_most(f"The adapter for {name}, µs a step with warm caches", own, 25)
+    report.table(("An adapter, median µs a step", "Its own", "With its logging calls"), rows)
+    for name, own, _ in rows:
+        report.at_most(f"The adapter for {name}, µs a step", own, 25)

@@ -14,8 +14,6 @@ class Meter:
 
     def __init__(self) -> None:
         self.steps: list[list[int]] = [[0, 0]]
-        self.first_warm = 0
-        """Where in `steps` those without a model's pass begin, if there are any."""
         self._has_first = False
         for name in ("step", "log"):
             self._wrap(Run, name, 1, begins_step=False)
@@ -25,10 +23,6 @@ class Meter:
         for name in names:
             self._wrap(owner, name, 0, begins_step=not self._has_first)
             self._has_first = True
-
-    def warm_steps(self) -> range:
-        self.first_warm = len(self.steps)
-        return range(STEPS)
 
     def _wrap(self, owner: type, name: str, column: int, *, begins_step: bool) -> None:
         method, steps, now = getattr(owner, name), self.steps, time.perf_counter_ns

@@ -1,7 +1,4 @@
-"""A tiny real training on each framework. Each tells a `Meter` which of the adapter's methods a step calls.
-
-Those that have a model's pass in each step then go on with steps that leave it out, so that the caches stay warm.
-"""
+"""A tiny real training on each framework. Each tells a `Meter` which of the adapter's methods a step calls."""
 
 import os
 import sys
@@ -30,14 +27,6 @@ def _lightning(run: Run, meter: Meter) -> None:
             self.log("loss", loss)
             return loss
 
-        def on_train_batch_end(self, outputs: Any, batch: Any, index: int) -> None:
-            trainer: Any = self.trainer
-            progress = trainer.fit_loop.epoch_loop.automatic_optimization.optim_progress
-            for _ in meter.warm_steps() if trainer.is_last_batch else ():
-                trainer._logger_connector.update_train_step_metrics()  # noqa: SLF001
-                trainer.callbacks[0].on_train_batch_start(trainer, self, batch, index)
-                progress.optimizer.step.increment_completed()
-
         def configure_optimizers(self) -> Any:
             return torch.optim.SGD(self.parameters(), lr=0.01)
 
@@ -56,7 +45,7 @@ def _lightning(run: Run, meter: Meter) -> None:
 
 def _transformers(run: Run, meter: Meter) -> None:
     import torch
-    from transformers import Trainer, TrainerCallback, TrainingArguments
+    from transformers import Trainer, TrainingArguments
 
     from trackhub.integrations.transformers import TrackhubCallback
 
@@ -64,21 +53,13 @@ def _transformers(run: Run, meter: Meter) -> None:
         def forward(self, x: Any) -> Any:
             return {"loss": super().forward(x).square().mean()}
 
-    class Repeater(TrainerCallback):  # type: ignore[misc]
-        def on_epoch_end(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
-            for _ in meter.warm_steps():
-                state.global_step += 1
-                tracking.on_step_end(args, state, control, **objects)
-                logs = {"loss": 0.5, "grad_norm": 1.0, "learning_rate": 0.01, "epoch": 1.0}
-                tracking.on_log(args, state, control, logs, **objects)
-
     meter.watch(TrackhubCallback, "on_step_end", "on_log")
     tracking = TrackhubCallback(run)
     arguments = TrainingArguments(
         "output", max_steps=STEPS, logging_steps=1, save_strategy="no", use_cpu=True, disable_tqdm=True
     )
     samples = [{"x": x} for x in torch.randn(8 * STEPS, 4)]
-    Trainer(Line(4, 1), arguments, train_dataset=samples, callbacks=[Repeater(), tracking]).train()
+    Trainer(Line(4, 1), arguments, train_dataset=samples, callbacks=[tracking]).train()
 
 
 def _accelerate(run: Run, meter: Meter) -> None:
@@ -99,9 +80,6 @@ def _accelerate(run: Run, meter: Meter) -> None:
         optimizer.step()
         optimizer.zero_grad()
         accelerator.log({"loss": loss.item()})
-    for _ in meter.warm_steps():
-        optimizer.step()
-        accelerator.log({"loss": 0.5})
     accelerator.end_training()
 
 
@@ -111,16 +89,11 @@ def _keras(run: Run, meter: Meter) -> None:
 
     from trackhub.integrations.keras import TrackhubCallback
 
-    def repeat(epoch: int, logs: Any) -> None:
-        for index in meter.warm_steps():
-            tracking.on_train_batch_end(STEPS + index, {"loss": 0.5})
-
     meter.watch(TrackhubCallback, "on_train_batch_end")
     tracking = TrackhubCallback(run, every=1)
-    repeater = keras.callbacks.LambdaCallback(on_epoch_end=repeat)
     model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
     model.compile("sgd", "mse")
-    model.fit(*_table(8 * STEPS), batch_size=8, verbose=0, callbacks=[repeater, tracking])
+    model.fit(*_table(8 * STEPS), batch_size=8, verbose=0, callbacks=[tracking])
 
 
 def _ultralytics(run: Run, meter: Meter) -> None:
@@ -129,14 +102,9 @@ def _ultralytics(run: Run, meter: Meter) -> None:
 
     from trackhub.integrations.ultralytics import TrackhubCallback, attach
 
-    def repeat(trainer: Any) -> None:
-        for _ in meter.warm_steps():
-            trainer.run_callbacks("on_train_batch_end")
-
     meter.watch(TrackhubCallback, "_on_train_batch_end")
     model = tiny_model("detect")
     attach(model, run, checkpoints=False)
-    model.add_callback("on_train_end", repeat)
     # Twelve batches an epoch. The adapter logs epochs, and at a batch only looks for a stop request.
     quiet = {"val": False, "plots": False, "amp": False, "workers": 0, "project": os.getcwd()}
     model.train(data=data_set("detect"), epochs=10, batch=1, imgsz=64, device="cpu", **quiet)
