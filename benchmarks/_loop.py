@@ -1,5 +1,6 @@
 """A PyTorch loop of 2 ms steps that logs each one: the time in the call, and the whole loop's slowdown."""
 
+import itertools
 import os
 import statistics
 import time
@@ -13,6 +14,7 @@ from _report import Report
 
 STEP_SECONDS = 0.002
 _STRETCH_STEPS = 250
+_PAIRS, _PAIR_STEPS = 100, 5
 ONE_CORE, ALL_CORES, SPARE_CORE = "no spare core", "PyTorch on all cores", "a spare core"
 # A worker without a spare core rests for 15 s between batches, so these seconds take in three of them.
 SECONDS = {
@@ -55,6 +57,19 @@ def undisturbed(steps: list[float]) -> float:
     return sum(statistics.median(each) * len(each) for each in stretches) / len(steps)
 
 
+def after_a_call(train: Callable[[], None], log: Callable[[], None]) -> float:
+    """How much slower a step is for following a call, as through cold caches, in turns too short for drift."""
+    ratios = []
+    for _ in range(_PAIRS):
+        without = [seconds_of(train) for _ in range(_PAIR_STEPS)]
+        following = []
+        for _ in range(_PAIR_STEPS):
+            log()
+            following.append(seconds_of(train))
+        ratios.append(statistics.median(following) / statistics.median(without))
+    return statistics.median(ratios)
+
+
 def turn(name: str, machine: str) -> Iterator[tuple[int, list[float]]]:
     # Before the logger opens, so that its processes inherit it.
     cores = sorted(os.sched_getaffinity(0))[: {ONE_CORE: 1, SPARE_CORE: 2, ALL_CORES: None}[machine]]
@@ -78,12 +93,15 @@ def turn(name: str, machine: str) -> Iterator[tuple[int, list[float]]]:
         calls.append(last - called)
         if last - began > seconds:
             break
+    later = itertools.count(len(steps) + 1)
+    cold = after_a_call(train, lambda: logger.log(values_at(step := next(later)), step))
     logger.close()
     alone += [seconds_of(train) for _ in half]
     logged, base, call = (last - began) / len(steps), statistics.mean(alone), statistics.median(calls)
     noise = base / undisturbed(alone)
-    without_drift = logged / undisturbed(steps) / noise
-    yield len(steps), [base * 1e3, call * 1e6, 100 * call / base, noise, logged / base, without_drift]
+    without_drift = cold * logged / undisturbed(steps) / noise
+    figures = [base * 1e3, call * 1e6, 100 * call / base, noise, cold, logged / base, without_drift]
+    yield next(later) - 1, figures
 
 
 def measure(report: Report) -> None:
@@ -99,6 +117,7 @@ def measure(report: Report) -> None:
         "Median call, µs",
         "As % of a step",
         "Noise alone",
+        "A step after a call",
         "Loop slower by",
         "Without drift",
     )
