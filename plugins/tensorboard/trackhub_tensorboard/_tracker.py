@@ -28,6 +28,8 @@ from trackhub_tensorboard._folders import run_folder
 if TYPE_CHECKING:
     from trackhub_tensorboard._writer import Writer
 
+# A value in memory, with its name and its share of a row.
+_BYTES_PER_QUEUED_VALUE = 200
 _FIX = 'Choose another with trackers={"tensorboard": {"dir": ...}}.'
 
 
@@ -86,7 +88,8 @@ class TensorBoardTracker:
 
     @hookimpl
     def on_scalars(self, rows: Sequence[Row]) -> None:
-        self._writer.add(lambda batch: batch.scalars(rows))
+        size = sum(len(row.values) for row in rows) * _BYTES_PER_QUEUED_VALUE
+        self._writer.add(lambda batch: batch.scalars(rows), size=size)
 
     @hookimpl
     def on_media(self, media: Media) -> None:
