@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -46,6 +47,11 @@ class Case:
         if self._process.wait():
             sys.exit(self._log.read_text(encoding="utf-8"))
         return time.perf_counter() - self._began
+
+
+def peak_memory() -> float:
+    """This process's own, in MB. `getrusage` would begin at its parent's."""
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text(encoding="utf-8"))[0]) / 1000
 
 
 def _serve(module: str, function: str, arguments: str) -> None:

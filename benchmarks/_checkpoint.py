@@ -1,14 +1,13 @@
 """What a large checkpoint costs the trainer."""
 
 import os
-import resource
 import shutil
 import statistics
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from _case import Case
+from _case import Case, peak_memory
 from _loggers import Trackhub
 from _report import Report
 
@@ -21,7 +20,7 @@ def checkpoint_turn() -> Iterator[tuple[float, float, float]]:
             file.write(os.urandom(1_000_000))
     logger = Trackhub(trackers=["tensorboard"])
     logger.settle()
-    peak_before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak_before = peak_memory()
     copies, calls = [], []
     for epoch in range(7):
         # So that neither waits for the other's bytes to be written.
@@ -35,7 +34,7 @@ def checkpoint_turn() -> Iterator[tuple[float, float, float]]:
         logger.run.log_checkpoint("last.pt", score=epoch, mode="max")
         calls.append(time.perf_counter() - began)
         logger.settle()
-    growth = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - peak_before) / 1e3
+    growth = peak_memory() - peak_before
     logger.close()
     yield statistics.median(copies), statistics.median(calls), growth
 

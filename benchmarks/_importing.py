@@ -2,14 +2,13 @@
 
 import contextlib
 import math
-import re
 import shutil
 import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from _case import Case
+from _case import Case, peak_memory
 from _report import Report
 
 NAMES = [f"train/metric_{number}" for number in range(10)]
@@ -38,8 +37,7 @@ def write_run(folder: Path, scalars: int) -> None:
 
 
 def _cost() -> list[float]:
-    peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text(encoding="utf-8"))[0]
-    return [time.process_time(), int(peak) / 1000]
+    return [time.process_time(), peak_memory()]
 
 
 def import_turn(source: str, journals: str) -> Iterator[list[float]]:
