@@ -6,7 +6,8 @@ from typing import Any
 
 from trackhub import Run
 
-STEPS = 400
+STEPS = 4000
+"""Enough for some seconds, since a shared machine's speed changes from one to the next."""
 
 
 class Meter:
