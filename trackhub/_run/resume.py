@@ -34,12 +34,8 @@ class SavedState(msgspec.Struct, kw_only=True):
     plugins: dict[str, dict[str, Any]] = {}
 
     def as_dict(self) -> dict[str, Any]:
-        return dict(as_json_values(self))
-
-
-def as_json_values(value: Any) -> Any:
-    """A copy that any checkpoint format can hold."""
-    return msgspec.json.decode(msgspec.json.encode(value))
+        """A copy that any checkpoint format can hold."""
+        return dict(msgspec.json.decode(msgspec.json.encode(self)))
 
 
 class Continuation(dict[str, Any]):
