@@ -6,6 +6,7 @@ import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from released import unpacked
 from stored import Stored
 from wandb.proto.wandb_internal_pb2 import Record
 
@@ -43,7 +44,7 @@ class OfflineRun:
 
 
 def contents(artifact):
-    return {entry.path: Path(entry.local_path).read_bytes() for entry in artifact.manifest.contents}
+    return {entry.path: unpacked(entry.local_path).read_bytes() for entry in artifact.manifest.contents}
 
 
 def read_records(path):
