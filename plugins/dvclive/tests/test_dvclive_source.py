@@ -15,7 +15,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from importing import imported, media, report, snapshot, times
 from mlflow_support import new_database
-from trackhub_dvclive._source_series import LONGEST_LINE, Point, points
+from trackhub_dvclive._format.series import LONGEST_LINE, Point, points
 
 import trackhub
 from trackhub.sources import Damage

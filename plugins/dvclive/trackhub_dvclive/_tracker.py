@@ -23,14 +23,14 @@ from trackhub.plugin import (
     background,
     writable_folder,
 )
-from trackhub_dvclive import _ledger
-from trackhub_dvclive._task import Task
-from trackhub_dvclive._workspace import Mode, Workspace, absolute, scripts_dvcyamls
+from trackhub_dvclive._store import ledger
+from trackhub_dvclive._store.task import Task
+from trackhub_dvclive._store.workspace import Mode, Workspace, absolute, scripts_dvcyamls
 
 if TYPE_CHECKING:
     from dvclive.live import Live
 
-    from trackhub_dvclive._folder import RunFolder
+    from trackhub_dvclive._store.folder import RunFolder
 
 _SECONDS_FOR_AN_ORDINARY_SAVE = 5
 
@@ -201,14 +201,14 @@ class DVCLiveTracker:
 
     @hookimpl
     def on_read_back(self, run: RunInfo) -> ReadBack | None:
-        from trackhub_dvclive._read_back import read_back
+        from trackhub_dvclive._store.read_back import read_back
 
         folder = self._find_workspace().find(run.id)
         return read_back(folder) if folder else None
 
     @hookimpl
     def on_fetch(self, run: RunInfo, name: str, slot: str | None, path: Path) -> bool:
-        from trackhub_dvclive._fetch import fetch
+        from trackhub_dvclive._store.fetch import fetch
 
         return fetch(self._find_workspace(), run.id, name, slot, path)
 
@@ -217,7 +217,7 @@ class DVCLiveTracker:
         return self._opened or self._open(self._run)
 
     def _open(self, run: TrackerRun) -> RunFolder:
-        from trackhub_dvclive._folder import RunFolder
+        from trackhub_dvclive._store.folder import RunFolder
 
         folder = self._opened = RunFolder(self._workspace, run)
         if folder.is_new and "folder" in run.state:
@@ -229,8 +229,8 @@ class DVCLiveTracker:
         return folder
 
     def _edit_experiments(self, run: TrackerRun, name: str, tags: Sequence[str], note: str | None) -> bool:
-        from trackhub_dvclive._history import edit_experiments
-        from trackhub_dvclive._repository import RepositoryError
+        from trackhub_dvclive._store.history import edit_experiments
+        from trackhub_dvclive._store.repository import RepositoryError
 
         if self._workspace.root is None:
             return False
@@ -243,7 +243,7 @@ class DVCLiveTracker:
 
     def _settle(self, run: RunInfo) -> None:
         """Hand the ended run to DVC. When that is done again, its experiment is replaced."""
-        from trackhub_dvclive import _repository
+        from trackhub_dvclive._store import repository
 
         folder, commit = self._folder, None
         folder.cache_the_rest(run, images=self._cache_images)
@@ -254,12 +254,10 @@ class DVCLiveTracker:
         path = self._workspace.ended_family(top.id) if run.parent else folder.path
         try:
             if path and "save" in self._live:
-                commit = _repository.save(
-                    self._workspace, path, self._exp_name or top.name, self._exp_message
-                )
-            elif path and "stage" in self._live and _ledger.status(path) == "finished":
-                _repository.stage(self._workspace, path)
-        except _repository.RepositoryError as error:
+                commit = repository.save(self._workspace, path, self._exp_name or top.name, self._exp_message)
+            elif path and "stage" in self._live and ledger.status(path) == "finished":
+                repository.stage(self._workspace, path)
+        except repository.RepositoryError as error:
             run.warn(f"The run is in {folder.path}, but in no DVC experiment: {error}")
         self._workspace.release(run)
         studio, folder.studio = folder.studio, None
@@ -291,11 +289,11 @@ class DVCLiveTracker:
         return Workspace(main, (Path.cwd() if main.is_relative_to(Path.cwd()) else home) / "dvc.yaml", home)
 
     def _connect_studio(self, run: RunInfo, root: Path) -> None:
-        from trackhub_dvclive._repository import RepositoryError, may_have_studio
+        from trackhub_dvclive._store.repository import RepositoryError, may_have_studio
 
         if not may_have_studio(root):
             return
-        from trackhub_dvclive._studio import Studio
+        from trackhub_dvclive._store.studio import Studio
 
         try:
             self._folder.studio = Studio.connect(

@@ -10,15 +10,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from trackhub.plugin import Artifact, Attempts, Media, RunInfo, TrackerRun, flatten
-from trackhub_dvclive import _about, _dvcyaml, _ledger, _media, _repository, _series
-from trackhub_dvclive._artifacts import ArtifactWriter, is_newer, is_same, warn_if_renamed
-from trackhub_dvclive._ledger import Ledger, Version
-from trackhub_dvclive._overview import Overview, read_params
-from trackhub_dvclive._workspace import Mode, Workspace
+from trackhub_dvclive._store import about, repository
+from trackhub_dvclive._store import dvcyaml as _dvcyaml
+from trackhub_dvclive._store import ledger as _ledger
+from trackhub_dvclive._store import media as _media
+from trackhub_dvclive._store import series as _series
+from trackhub_dvclive._store.artifacts import ArtifactWriter, is_newer, is_same, warn_if_renamed
+from trackhub_dvclive._store.ledger import Ledger, Version
+from trackhub_dvclive._store.overview import Overview, read_params
+from trackhub_dvclive._store.workspace import Mode, Workspace
 
 if TYPE_CHECKING:
-    from trackhub_dvclive._live import ManagedLive
-    from trackhub_dvclive._studio import Studio
+    from trackhub_dvclive._store.live import ManagedLive
+    from trackhub_dvclive._store.studio import Studio
 
 
 class RunFolder:
@@ -51,7 +55,7 @@ class RunFolder:
             self.flush(run)
 
     def native(self) -> ManagedLive:
-        from trackhub_dvclive._live import ManagedLive
+        from trackhub_dvclive._store.live import ManagedLive
 
         self._live = self._live or ManagedLive(self.path, self._run, self._overview)
         return self._live
@@ -106,30 +110,30 @@ class RunFolder:
 
     def add_console(self, run: RunInfo, text: str, since: float) -> None:
         with self._writing():
-            _about.write(self._ledger, run, _about.console_file(run, since), text)
+            about.write(self._ledger, run, about.console_file(run, since), text)
 
     def add_error(self, run: RunInfo, traceback: str) -> None:
         with self._writing():
             if not self.attempts.is_late:
-                self._contents["run"]["error"] = _about.cause(traceback)
+                self._contents["run"]["error"] = about.cause(traceback)
             elif self._contents["run"].get("status") == "finished":
                 return
-            _about.write(self._ledger, run, _about.ERROR, traceback)
+            about.write(self._ledger, run, about.ERROR, traceback)
 
     def add_provenance(self, run: RunInfo, packages: Sequence[str], dirty: bool | None, diff: str) -> None:
         with self._writing():
-            if self.attempts.is_late and _about.PACKAGES in self._contents.get("about", ()):
+            if self.attempts.is_late and about.PACKAGES in self._contents.get("about", ()):
                 return
             if dirty is not None and not self.attempts.is_late:
                 self._contents["run"]["dirty"] = dirty
-            _about.write(self._ledger, run, _about.PACKAGES, "".join(f"{each}\n" for each in packages))
-            _about.write(self._ledger, run, _about.DIFF, diff)
+            about.write(self._ledger, run, about.PACKAGES, "".join(f"{each}\n" for each in packages))
+            about.write(self._ledger, run, about.DIFF, diff)
 
     def edit(self, run: TrackerRun, name: str, tags: Sequence[str], note: str | None) -> None:
         with self._writing():
             # Before the commit, after which this edit counts as made.
-            if _about.edit(self._contents, run, name, tags, note) and note is not None:
-                _about.store(self.path, _about.NOTE, note)
+            if about.edit(self._contents, run, name, tags, note) and note is not None:
+                about.store(self.path, about.NOTE, note)
             self.flush(run)
 
     def rewind(self, run: RunInfo, step: int, time: float) -> None:
@@ -145,7 +149,7 @@ class RunFolder:
             if not self.attempts.is_late:
                 self._contents["run"]["status"] = status
                 if status == "finished":
-                    _about.write(self._ledger, run, _about.ERROR, "")
+                    about.write(self._ledger, run, about.ERROR, "")
             self.flush(run, prune=True)
 
     def cache_the_rest(self, run: RunInfo, *, images: bool) -> None:
@@ -227,8 +231,8 @@ class RunFolder:
         with self._workspace.cache_lock():
             versions = due()
             try:
-                _repository.cache(self._workspace.root, [self.path / each["path"] for each in versions])
-            except _repository.RepositoryError as error:
+                repository.cache(self._workspace.root, [self.path / each["path"] for each in versions])
+            except repository.RepositoryError as error:
                 run.warn(
                     f"The artifacts are in {self.path / 'artifacts'}, but DVC did not cache them: {error}"
                 )
@@ -244,8 +248,8 @@ class RunFolder:
             _ledger.remove(self.path, f"{_ledger.IMAGES}.dvc")
         elif self._workspace.root:
             try:
-                _repository.cache(self._workspace.root, [images])
-            except _repository.RepositoryError as error:
+                repository.cache(self._workspace.root, [images])
+            except repository.RepositoryError as error:
                 run.warn(f"The images are in {images}, but DVC did not cache them: {error}")
 
 

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from trackhub.plugin import ReadBack, digest, flatten
-from trackhub_dvclive import _about, _ledger, _media, _series
-from trackhub_dvclive._overview import read_params
+from trackhub_dvclive._store import about, ledger, media
+from trackhub_dvclive._store import series as _series
+from trackhub_dvclive._store.overview import read_params
 
 
 def read_back(folder: Path) -> ReadBack | None:
-    contents = _ledger.read(folder)
+    contents = ledger.read(folder)
     if contents is None:
         return None
     series = {
@@ -33,21 +34,21 @@ def read_back(folder: Path) -> ReadBack | None:
         media=[
             (name, step)
             for name, each in contents["media"].items()
-            for step in _media.whole_steps(folder, each)
+            for step in media.whole_steps(folder, each)
         ],
         artifacts={key: each[-1] for key, each in digests.items() if each[-1]},
         versions={name: list(filter(None, each)) for (name, slot), each in digests.items() if not slot},
         limits=frozenset({"no-old-files", "no-old-models"}),
         name=contents["run"].get("name"),
         tags=contents["run"].get("tags", ()),
-        note=_about.read(folder, _about.NOTE),
-        error=_about.read(folder, _about.ERROR),
-        console=_about.read_console(folder, contents),
-        packages=_about.read(folder, _about.PACKAGES).splitlines(),
+        note=about.read(folder, about.NOTE),
+        error=about.read(folder, about.ERROR),
+        console=about.read_console(folder, contents),
+        packages=about.read(folder, about.PACKAGES).splitlines(),
     )
 
 
-def _summary(folder: Path, contents: _ledger.Contents) -> dict[str, Any]:
+def _summary(folder: Path, contents: ledger.Contents) -> dict[str, Any]:
     try:
         metrics = flatten(json.loads((folder / "metrics.json").read_bytes()))
     except (FileNotFoundError, ValueError):

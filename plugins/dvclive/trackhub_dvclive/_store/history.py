@@ -11,9 +11,9 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from trackhub.plugin import RunInfo, TrackerRun
-from trackhub_dvclive import _about, _ledger, _overview
-from trackhub_dvclive._repository import RepositoryError, trailer
-from trackhub_dvclive._saved import EXPERIMENTS
+from trackhub_dvclive._store import about, ledger, overview
+from trackhub_dvclive._store.repository import RepositoryError, trailer
+from trackhub_dvclive._store.saved import EXPERIMENTS
 
 _COMMITS_PER_SEARCH = 500
 
@@ -22,14 +22,14 @@ class Saved(NamedTuple):
     commit: str
     folder: PurePosixPath
     """Relative to DVC's root."""
-    contents: _ledger.Contents
+    contents: ledger.Contents
 
 
 def find(root: Path, run_id: str) -> Iterator[Saved]:
     """Yield the run as each experiment has it, and then each commit, newest first."""
     listing = ["for-each-ref", "--sort=-committerdate", "--format=%(objectname)", EXPERIMENTS]
     yield from _search(root, _git(root, *listing).decode().split(), run_id)
-    commits = _git(root, "rev-list", "--branches", "--tags", "--", f"*{_ledger.FILE}")
+    commits = _git(root, "rev-list", "--branches", "--tags", "--", f"*{ledger.FILE}")
     yield from _search(root, commits.decode().split(), run_id)
 
 
@@ -49,9 +49,9 @@ def edit_experiments(root: Path, run: TrackerRun, name: str, tags: Sequence[str]
             continue
         for _, folder, contents in _search(root, [commit], run.id):
             found = True
-            if _about.edit(contents, run, name, tags, note):
-                files = {_ledger.FILE: _ledger.encoded(contents), "run.yaml": _overview.run_yaml(contents)}
-                files |= {} if note is None else {_about.NOTE: _about.encoded(note)}
+            if about.edit(contents, run, name, tags, note):
+                files = {ledger.FILE: ledger.encoded(contents), "run.yaml": overview.run_yaml(contents)}
+                files |= {} if note is None else {about.NOTE: about.encoded(note)}
                 tree = _tree_with(root, commit, {str(folder / file): data for file, data in files.items()})
                 text = b"tree " + tree + b"\n" + text.partition(b"\n")[2]
                 _git(root, "update-ref", ref, _store(root, "commit", text), commit)
@@ -63,10 +63,10 @@ def _search(root: Path, commits: list[str], run_id: str) -> Iterator[Saved]:
     head = json.dumps({"id": run_id}).removesuffix("}") + ', "version"'
     for first in range(0, len(commits), _COMMITS_PER_SEARCH):
         some = commits[first : first + _COMMITS_PER_SEARCH]
-        search = ["grep", "--no-full-name", "--no-color", "-lzF", "-e", head, *some, "--", f"*{_ledger.FILE}"]
+        search = ["grep", "--no-full-name", "--no-color", "-lzF", "-e", head, *some, "--", f"*{ledger.FILE}"]
         for match in _git(root, *search, fine=1).split(b"\0")[:-1]:
             commit, path = os.fsdecode(match).split(":", 1)
-            contents = _ledger.decoded(_git(root, "cat-file", "blob", f"{commit}:./{path}"))
+            contents = ledger.decoded(_git(root, "cat-file", "blob", f"{commit}:./{path}"))
             if contents and contents["id"] == run_id:
                 yield Saved(commit, PurePosixPath(path).parent, contents)
 

@@ -9,7 +9,7 @@ from typing import Any
 from dvclive.live import Live
 
 from trackhub.plugin import RunInfo
-from trackhub_dvclive._overview import Overview
+from trackhub_dvclive._store.overview import Overview
 
 # The SDK has no public way to switch these off or to read them. Each has what is lost without it.
 _INTERNALS = {

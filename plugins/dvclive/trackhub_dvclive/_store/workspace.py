@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Literal, TypedDict
 
 from trackhub.plugin import RunInfo, locked, write_atomically
-from trackhub_dvclive import _ledger
-from trackhub_dvclive._saved import is_saved
+from trackhub_dvclive._store import ledger
+from trackhub_dvclive._store.saved import is_saved
 
 # What becomes of an earlier run in the main folder: it stays unless saved, is replaced, or is added to.
 Mode = Literal["spare", "replace", "continue"]
@@ -90,14 +90,14 @@ class Workspace:
         return [self.main, *sorted(self.home.glob(f"{glob.escape(self._stem)}-*"))]
 
     def find(self, run_id: str) -> Path | None:
-        return next((folder for folder in self.folders() if _ledger.holder(folder) == run_id), None)
+        return next((folder for folder in self.folders() if ledger.holder(folder) == run_id), None)
 
     def ended_family(self, run_id: str) -> Path | None:
         """Return a run's folder if it and its children have ended. Otherwise the last to end will save them."""
         folder = self.find(run_id)
-        if folder is None or _ledger.status(folder) == "running":
+        if folder is None or ledger.status(folder) == "running":
             return None
-        children = (each for each in map(_ledger.read, self.folders()) if each and each["parent"] == run_id)
+        children = (each for each in map(ledger.read, self.folders()) if each and each["parent"] == run_id)
         return None if any(each["run"].get("status") == "running" for each in children) else folder
 
     def claim(self, run: RunInfo, mode: Mode) -> Path:
@@ -159,13 +159,13 @@ class Workspace:
             return not os.path.lexists(folder)
         if folder != self.main:
             # A child reuses the folder of an earlier run's child of that name, so DVC can compare the two.
-            earlier = _ledger.read(folder)
+            earlier = ledger.read(folder)
             if not (run.parent and earlier and earlier["parent"] not in (None, run.parent.id)):
                 # A crash can leave the draft of the first ledger.
                 return all(path.match(".*.tmp") for path in folder.iterdir())
-        elif not _ledger.run_files(folder) and not (folder / _ledger.FILE).exists():
+        elif not ledger.run_files(folder) and not (folder / ledger.FILE).exists():
             return True
-        elif folder == self.home and not (folder / _ledger.FILE).exists():
+        elif folder == self.home and not (folder / ledger.FILE).exists():
             return False  # Its params.yaml is the project's own.
         # A resumed run that has lost its folder needs a new location, which makes its delivery start over.
         return run.created == run.started and self.root is not None and is_saved(folder)
@@ -194,7 +194,7 @@ def _locked_in(private: Path, name: str) -> contextlib.AbstractContextManager[No
 
 
 def _holds(claim: Claim, folder: Path) -> bool:
-    held = _ledger.read(folder) if _ledger.holder(folder) == claim["id"] else None
+    held = ledger.read(folder) if ledger.holder(folder) == claim["id"] else None
     if held and held["attempt"] >= claim["started"] and held["run"].get("status") != "running":
         return False
     # Without a journal, as after a `start()` that failed, nothing is left to deliver.

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from trackhub import Image, Table
 from trackhub.sources import Capture, File, LeftOut, Params, Summary
-from trackhub_dvclive import _source_plots as plots
-from trackhub_dvclive._source_folder import artifact_details, leaves
-from trackhub_dvclive._source_series import value_of
-from trackhub_dvclive._workspace import absolute, scripts_dvcyamls
+from trackhub_dvclive._format import plots
+from trackhub_dvclive._format.series import value_of
+from trackhub_dvclive._importing.folder import artifact_details, leaves
+from trackhub_dvclive._store.workspace import absolute, scripts_dvcyamls
 
 if TYPE_CHECKING:
     from dvclive.live import Live

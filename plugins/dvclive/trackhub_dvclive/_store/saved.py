@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
-from trackhub_dvclive import _ledger
+from trackhub_dvclive._store import ledger
 
 # Saved experiments. The other refs below refs/exps are DVC's temporary ones.
 EXPERIMENTS = "refs/exps/??/*/*"
@@ -15,16 +15,16 @@ EXPERIMENTS = "refs/exps/??/*/*"
 
 def is_saved(folder: Path) -> bool:
     """Tell whether HEAD or an experiment has every file of the run as it is now."""
-    contents = _ledger.read(folder)
-    if contents is None and (folder / _ledger.FILE).exists():
+    contents = ledger.read(folder)
+    if contents is None and (folder / ledger.FILE).exists():
         return False
     if contents and not all(version["cached"] for version in contents["artifacts"]):
         return False
-    files = _ledger.git_files(folder)
+    files = ledger.git_files(folder)
     try:
         commits = ["HEAD", *_git(folder, ["for-each-ref", "--format=%(objectname)", EXPERIMENTS])]
         # One small file rules out most commits, before the series are read.
-        witness = _ledger.FILE if contents else files[0]
+        witness = ledger.FILE if contents else files[0]
         (blob,) = _blobs_now(folder, [witness])
         found = _blobs_in(folder, commits, [witness])
         commits = [commit for commit, other in zip(commits, found, strict=True) if other == blob]

@@ -11,8 +11,8 @@ from typing import Any, Literal
 
 from trackhub import Image
 from trackhub.sources import Damage, File, FoundRun, Item, LeftOut, Params, Summary, Values, read_yaml
-from trackhub_dvclive import _source_plots as plots
-from trackhub_dvclive._source_series import Point, points
+from trackhub_dvclive._format import plots
+from trackhub_dvclive._format.series import Point, points
 
 Layout = Literal["plots/metrics", "scalars", "."]
 """Where the series are: since 1.0, since 0.5, and before that."""

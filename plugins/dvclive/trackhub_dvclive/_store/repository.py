@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from trackhub.plugin import write_atomically
-from trackhub_dvclive import _ledger
-from trackhub_dvclive._workspace import Workspace
+from trackhub_dvclive._store import ledger
+from trackhub_dvclive._store.workspace import Workspace
 
 
 class RepositoryError(Exception):
@@ -102,12 +102,12 @@ def experiment_name(repo: Any, folder: Path, wanted: str) -> str:
 
 
 def _is_own_past(repo: Any, commit: str, folder: Path) -> bool:
-    path = Path(os.path.relpath(folder / _ledger.FILE, repo.scm.root_dir)).as_posix()
+    path = Path(os.path.relpath(folder / ledger.FILE, repo.scm.root_dir)).as_posix()
     try:
         then = json.loads(repo.scm.get_fs(commit).cat_file(path))
     except (OSError, ValueError):
         return False
-    now = _ledger.read(folder)
+    now = ledger.read(folder)
     # An experiment can hold the folders of other jobs too, so it has to be the one saved for this run.
     return (
         now is not None
@@ -161,7 +161,7 @@ def _save_here(main: str, home: str, dvcyaml: str, run_folder: str, name: str, m
         if baseline(repo) is None:
             raise RepositoryError("the repository has no git commit to base it on")
         name = experiment_name(repo, folder, name)
-        message = f"{message or name}\n\n{trailer(_ledger.holder(folder))}"
+        message = f"{message or name}\n\n{trailer(ledger.holder(folder))}"
         files = _files(workspace, folder)
         with _index_kept(Path(repo.scm.dulwich.repo.index_path())):
             return str(repo.experiments.save(name=name, include_untracked=files, force=True, message=message))
@@ -185,12 +185,12 @@ def _index_kept(index: Path) -> Iterator[None]:
 def _files(workspace: Workspace, folder: Path) -> list[str]:
     """List what git needs of a run and its descendants."""
     dvcyaml = workspace.dvcyaml_of(folder)
-    files = [str(folder / file) for file in _ledger.git_files(folder)]
+    files = [str(folder / file) for file in ledger.git_files(folder)]
     if dvcyaml and dvcyaml.exists():
         files.append(str(dvcyaml))
-    run_id = _ledger.holder(folder)
+    run_id = ledger.holder(folder)
     for other in workspace.folders():
-        contents = _ledger.read(other)
+        contents = ledger.read(other)
         if contents and contents["parent"] == run_id:
             files += _files(workspace, other)
     return files

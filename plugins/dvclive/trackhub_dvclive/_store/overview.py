@@ -14,7 +14,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from trackhub.plugin import merge, write_atomically
-from trackhub_dvclive._ledger import Contents
+from trackhub_dvclive._store.ledger import Contents
 
 
 class Overview:

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from trackhub.plugin import RunInfo, TrackerRun, write_atomically
-from trackhub_dvclive._ledger import Contents, Ledger, remove
+from trackhub_dvclive._store.ledger import Contents, Ledger, remove
 
 CONSOLE = "about/console.txt"
 ERROR = "about/error.txt"

@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from trackhub.plugin import Artifact, RunInfo, copy, digest, safe_name
-from trackhub_dvclive._ledger import Ledger, Version, pointer_files, remove
+from trackhub_dvclive._store.ledger import Ledger, Version, pointer_files, remove
 
 _DRAFT = "artifacts/.draft.tmp"
 

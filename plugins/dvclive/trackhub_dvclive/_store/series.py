@@ -15,8 +15,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from trackhub.plugin import Attempts, Positions, Row, RunInfo, safe_name
-from trackhub_dvclive._ledger import Contents, Ledger, Series
-from trackhub_dvclive._paths import Paths
+from trackhub_dvclive._store.ledger import Contents, Ledger, Series
+from trackhub_dvclive._store.paths import Paths
 
 Point = tuple[int, int, float]  # milliseconds, step, value
 

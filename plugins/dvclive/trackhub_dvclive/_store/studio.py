@@ -15,8 +15,8 @@ from dvc.utils.studio import get_subrepo_relpath
 from dvc_studio_client.config import get_studio_config
 from dvc_studio_client.post_live_metrics import post_live_metrics
 
-from trackhub_dvclive import _repository
-from trackhub_dvclive._series import Point, column
+from trackhub_dvclive._store import repository
+from trackhub_dvclive._store.series import Point, column
 
 _PATIENCE_SECONDS = 10
 
@@ -37,16 +37,16 @@ class Studio:
     def connect(
         cls, root: Path, folder: Path, name: str, message: str | None, *, inside_experiment: bool
     ) -> Studio | None:
-        with _repository.opened(root) as repo:
+        with repository.opened(root) as repo:
             config = get_studio_config(dvc_studio_config=repo.config.get("studio"))
-            baseline = _repository.baseline(repo)
+            baseline = repository.baseline(repo)
             if not config or baseline is None:
                 return None
             # `dvc exp run` names the experiment, and announces its start and its end itself.
             if inside_experiment:
                 baseline, name = os.getenv("DVC_EXP_BASELINE_REV", baseline), os.getenv("DVC_EXP_NAME", name)
             else:
-                name = _repository.experiment_name(repo, folder, name)
+                name = repository.experiment_name(repo, folder, name)
             experiment: dict[str, Any] = {"baseline_sha": baseline, "name": name, "message": message}
             experiment |= {
                 "client": "dvclive",

@@ -11,9 +11,9 @@ from typing import Any
 
 from trackhub import Audio, ConfusionMatrix, Curve, Histogram, Image, Table, Text, Video
 from trackhub.plugin import Media, Positions, RunInfo, as_csv, as_image, as_table, write_atomically
-from trackhub_dvclive import _html, _svg
-from trackhub_dvclive._ledger import Gallery, Ledger, media_files, remove
-from trackhub_dvclive._paths import Paths
+from trackhub_dvclive._store import html, svg
+from trackhub_dvclive._store.ledger import Gallery, Ledger, media_files, remove
+from trackhub_dvclive._store.paths import Paths
 
 _PICTURES = ("png", "jpg", "gif", "svg")
 _RECORDINGS = ("wav", "mp3", "flac", "ogg", "m4a", "mp4", "mov", "webm", "mkv", "avi", "ogv")
@@ -33,7 +33,7 @@ def render(value: object) -> dict[str, bytes]:
         if value.format in _RECORDINGS:
             # DVC's page cannot play it, and would otherwise give no sign of it.
             place = f"{type(value).__name__}: the .{value.format} file of this name and step is in media/"
-            files["svg"] = _svg.text(f"{place}\n{value.caption or ''}")
+            files["svg"] = svg.text(f"{place}\n{value.caption or ''}")
         return files
     if isinstance(value, Histogram | ConfusionMatrix):
         # DVC has no template for histograms.
@@ -42,11 +42,11 @@ def render(value: object) -> dict[str, bytes]:
             files["json"] = json.dumps({"labels": value.labels, "cells": _cells(value)}).encode()
         return files
     if isinstance(value, Table) and value.images:
-        return {"png": as_image(value).data, "csv": as_csv(value).encode(), "html": _html.table(value)}
+        return {"png": as_image(value).data, "csv": as_csv(value).encode(), "html": html.table(value)}
     if isinstance(value, Table):
-        return {"svg": _svg.table(value), "csv": as_csv(value).encode()}
+        return {"svg": svg.table(value), "csv": as_csv(value).encode()}
     if isinstance(value, Text):
-        return {"svg": _svg.text(value.text), "txt": value.text.encode()}
+        return {"svg": svg.text(value.text), "txt": value.text.encode()}
     if isinstance(value, Curve):
         curve = {"x_label": value.x_label, "y_label": value.y_label, "x": list(value.x), "y": list(value.y)}
         return {"json": json.dumps(curve).encode()}

@@ -9,8 +9,8 @@ from types import ModuleType
 
 from trackhub import hookimpl
 from trackhub.sources import Capture, FoundRun, LeftOut
-from trackhub_dvclive._source_folder import Layout, LiveFolder, files_below
-from trackhub_dvclive._source_series import has_header
+from trackhub_dvclive._format.series import has_header
+from trackhub_dvclive._importing.folder import Layout, LiveFolder, files_below
 
 _OWN = {"plots", "scalars", "images", "artifacts", "static", "metrics.json", "params.yaml"}
 _LEDGER = "trackhub.json"
@@ -24,7 +24,7 @@ class DVCLiveSource:
 
     @hookimpl
     def on_import(self, module: ModuleType, capture: Capture) -> None:
-        from trackhub_dvclive._capture import Recordings
+        from trackhub_dvclive._capture.live import Recordings
 
         Recordings(capture).attach(module.Live)
 
