@@ -84,7 +84,7 @@ def forget_delivery(run):
 
 def paused():
     """Keep inline trackers from delivering, as if the store were out of reach."""
-    return mock.patch("trackhub_mlflow._store.Store", side_effect=RunRefused("Paused by the test"))
+    return mock.patch("trackhub_mlflow._store.opening.Store", side_effect=RunRefused("Paused by the test"))
 
 
 def sync(run):

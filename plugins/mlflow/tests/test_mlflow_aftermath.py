@@ -22,7 +22,7 @@ from mlflow_support import (
     read_back,
     sync,
 )
-from trackhub_mlflow import _bulk
+from trackhub_mlflow._store import bulk
 
 import trackhub
 from trackhub.plugin import digest
@@ -157,7 +157,7 @@ def test_plain_names_takes_a_bool(place):
 
 def test_points_in_bulk_are_stored_as_mlflows_own_client_stores_them(place, database, monkeypatch):
     odd = [math.nan, math.inf, -math.inf, -0.5]
-    rows = [{"a": odd[number % 4], "b": number, "c": -number} for number in range(_bulk.FEW)]
+    rows = [{"a": odd[number % 4], "b": number, "c": -number} for number in range(bulk.FEW)]
     with paused(), place.start() as run:
         for number, row in enumerate([*rows, *rows, {f"m{each}": each for each in range(1000)}]):
             run.log(row, step=number % len(rows) * 7 % 20)
@@ -179,5 +179,5 @@ def test_points_in_bulk_are_stored_as_mlflows_own_client_stores_them(place, data
     in_bulk = tables()
     place.client.rename_experiment(place.run.info.experiment_id, "in bulk")
     forget_delivery(run)
-    monkeypatch.setattr(_bulk, "can_insert", lambda path: False)
+    monkeypatch.setattr(bulk, "can_insert", lambda path: False)
     assert in_bulk == tables() and len(in_bulk[0]) > 1100

@@ -19,8 +19,10 @@ from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput, Metric
 from mlflow_servers import Server
 from mlflow_support import file, new_database
-from trackhub_mlflow import _source_database, _source_files, _source_server
-from trackhub_mlflow._source_decoder import Point
+from trackhub_mlflow._format.decoder import Point
+from trackhub_mlflow._importing import database
+from trackhub_mlflow._importing import files as _source_files
+from trackhub_mlflow._importing import server as _source_server
 
 import trackhub
 from trackhub.sources import Damage, End, FoundRun
@@ -229,7 +231,7 @@ def test_a_cut_or_altered_database_gives_runs_or_names_itself(choices):
     else:
         data[at] ^= choices.draw(st.integers(1, 255))
     Path("mlflow.db").write_bytes(data)
-    for found in _source_database.find(Path("mlflow.db"), lambda path: False):
+    for found in database.find(Path("mlflow.db"), lambda path: False):
         items = list(found.read()) if isinstance(found, FoundRun) else [found]
         assert all("mlflow.db" in item.message for item in items if isinstance(item, Damage))
         assert not isinstance(found, FoundRun) or isinstance(items[-1], (End, Damage))

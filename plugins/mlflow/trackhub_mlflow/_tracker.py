@@ -19,9 +19,9 @@ from trackhub.plugin import (
     TrackerRun,
     background,
 )
-from trackhub_mlflow import _description
-from trackhub_mlflow._errors import translated
-from trackhub_mlflow._settings import Settings, pin
+from trackhub_mlflow._destination import Settings, pin
+from trackhub_mlflow._store import description
+from trackhub_mlflow._store.errors import translated
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -94,21 +94,25 @@ class MLflowTracker:
 
     @_hook
     def on_open(self, run: TrackerRun) -> str:
-        from trackhub_mlflow import _artifacts, _logs, _media, _metrics, _params, _run, _store, _summary
+        from trackhub_mlflow._store import artifacts, logs, metrics, opening
+        from trackhub_mlflow._store import media as _media
+        from trackhub_mlflow._store import params as _params
+        from trackhub_mlflow._store import run as _run
+        from trackhub_mlflow._store import summary as _summary
 
-        store = _store.Store(self._settings)
+        store = opening.Store(self._settings)
         self.native = store.client
         found = store.find_or_create(run)
         # Rich values, the console and files each have a thread, which the last share with deferred work.
         self._run, for_media, for_console, self._for_files = (
             _run.StoredRun(store, run, found) for _ in range(4)
         )
-        self._console = _logs.Console(for_console)
-        self._metrics = _metrics.Metrics(self._run)
+        self._console = logs.Console(for_console)
+        self._metrics = metrics.Metrics(self._run)
         self._summary = _summary.Summary(self._run, self._metrics)
         self._params = _params.Params(self._run)
         self._media = _media.MediaFiles(for_media)
-        self._artifacts = _artifacts.Artifacts(self._for_files)
+        self._artifacts = artifacts.Artifacts(self._for_files)
         self._must_register = bool(self._settings.register_models)
         return store.link(self._run.latest)
 
@@ -145,19 +149,19 @@ class MLflowTracker:
 
     @_hook
     def on_error(self, traceback: str) -> None:
-        from trackhub_mlflow._logs import note_error
+        from trackhub_mlflow._store.logs import note_error
 
         note_error(self._run, traceback)
 
     @_hook
     def on_provenance(self, packages: Sequence[str], dirty: bool | None, diff: str | None) -> None:
-        from trackhub_mlflow._logs import note_provenance
+        from trackhub_mlflow._store.logs import note_provenance
 
         note_provenance(self._run, packages, dirty, diff)
 
     @_hook
     def on_edit(self, name: str, tags: Sequence[str], note: str | None) -> None:
-        _description.edit(self._run, name, tags, note)
+        description.edit(self._run, name, tags, note)
 
     @_hook
     def on_rewind(self, step: int, time: float) -> None:
@@ -187,7 +191,8 @@ class MLflowTracker:
     @_hook
     def on_deferred(self, work: Mapping[str, Any]) -> None:
         """Whatever needs the artifact store or the registry is deferred, so that neither can hold up a number."""
-        from trackhub_mlflow import _logs, _media
+        from trackhub_mlflow._store import logs
+        from trackhub_mlflow._store import media as _media
 
         # Cursors hold pending work, so these keys never change their meaning.
         if "register" in work:
@@ -195,7 +200,7 @@ class MLflowTracker:
         elif "rewind" in work:
             _media.note_outdated(self._for_files, work["rewind"], work["time"])
         elif "log" in work:
-            _logs.put(self._for_files, work["log"], work["text"])
+            logs.put(self._for_files, work["log"], work["text"])
         else:
             self._for_files.files.put_json(work["json"], work["path"])
 
@@ -206,13 +211,13 @@ class MLflowTracker:
 
     @_hook
     def on_read_back(self, run: RunInfo) -> ReadBack | None:
-        from trackhub_mlflow._read_back import read_back
+        from trackhub_mlflow._store.read_back import read_back
 
         return read_back(self._settings, run)
 
     @_hook
     def on_fetch(self, run: RunInfo, name: str, slot: str | None, path: Path) -> bool:
-        from trackhub_mlflow._read_back import fetch
+        from trackhub_mlflow._store.read_back import fetch
 
         return fetch(self._settings, run, name, slot, path)
 

@@ -13,10 +13,11 @@ from urllib.parse import quote
 from mlflow import entities
 
 from trackhub.plugin import safe_name
-from trackhub_mlflow import _names, _services
-from trackhub_mlflow._description import NOTE
-from trackhub_mlflow._errors import http_status, ignoring, is_denied, is_refusal
-from trackhub_mlflow._run import StoredRun
+from trackhub_mlflow._format import names
+from trackhub_mlflow._store import services
+from trackhub_mlflow._store.description import NOTE
+from trackhub_mlflow._store.errors import http_status, ignoring, is_denied, is_refusal
+from trackhub_mlflow._store.run import StoredRun
 
 _ID = "trackhub.model."
 _OURS = "mlflow.trackhub.model"
@@ -29,9 +30,7 @@ class LoggedModels:
     def __init__(self, run: StoredRun) -> None:
         self._run = run
         self._client = run.client
-        self._are_kept = hasattr(run.client, "create_logged_model") and not _services.is_managed(
-            run.store.uri
-        )
+        self._are_kept = hasattr(run.client, "create_logged_model") and not services.is_managed(run.store.uri)
 
     def point(self, name: str, step: int, paths: Mapping[str, str]) -> None:
         """`paths` has the place of the files for each alias."""
@@ -53,7 +52,7 @@ class LoggedModels:
             self._are_kept = False
 
     def _id(self, name: str, step: int) -> str:
-        run, mark = self._run, _names.short_hash([self._run.id, name])
+        run, mark = self._run, names.short_hash([self._run.id, name])
         if _ID + mark not in run.tags:
             model = self._find_or_create(name, mark)
             outputs = run.latest.outputs.model_outputs if run.latest.outputs else ()

@@ -12,9 +12,9 @@ from typing import NamedTuple
 from mlflow.entities import Metric, Run
 
 from trackhub.plugin import Positions, RecordId, RecordRejected, Row
-from trackhub_mlflow._names import SUMMARY, milliseconds
-from trackhub_mlflow._refusals import attempt
-from trackhub_mlflow._run import StoredRun
+from trackhub_mlflow._format.names import SUMMARY, milliseconds
+from trackhub_mlflow._store.refusals import attempt
+from trackhub_mlflow._store.run import StoredRun
 
 _SENT = "trackhub.sent."
 _GAPS = "trackhub.has_gaps"

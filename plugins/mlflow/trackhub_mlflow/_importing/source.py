@@ -10,11 +10,10 @@ from types import ModuleType
 
 from trackhub import hookimpl
 from trackhub.sources import Capture, Damage, FoundRun, LeftOut
-from trackhub_mlflow import _source_database as database
-from trackhub_mlflow import _source_files as files
-from trackhub_mlflow import _uris
-from trackhub_mlflow._source_artifacts import Inside
-from trackhub_mlflow._source_decoder import REGISTERED
+from trackhub_mlflow._format import uris
+from trackhub_mlflow._format.decoder import REGISTERED
+from trackhub_mlflow._importing import database, files
+from trackhub_mlflow._importing.artifacts import Inside
 
 _NOT_RUNS = {
     re.compile(r"models/[^/]+/version-\d+"): REGISTERED,
@@ -31,7 +30,7 @@ class MLflowSource:
     @hookimpl
     def on_import(self, module: ModuleType, capture: Capture) -> None:
         if module.__name__ == "mlflow":
-            from trackhub_mlflow._capture import Recorder
+            from trackhub_mlflow._capture.client import Recorder
 
             Recorder(capture).install()
 
@@ -59,19 +58,19 @@ class MLflowSource:
 
     @hookimpl
     def find_at_uri(self, uri: str) -> Iterator[FoundRun | LeftOut | Damage]:
-        scheme = _uris.scheme(uri)
+        scheme = uris.scheme(uri)
         if scheme in ("http", "https"):
-            from trackhub_mlflow._source_server import Server
+            from trackhub_mlflow._importing.server import Server
 
             yield from Server(uri.rstrip("/")).find()
-        elif given := _uris.sqlite_path(uri):
+        elif given := uris.sqlite_path(uri):
             path = Path(os.path.realpath(given))
             yield from database.find(path, _within(path.parent))
         elif scheme == "file":
-            yield from self._find_below(Path(os.path.realpath(_uris.folder(uri))))
-        elif _uris.is_database(uri) or scheme.startswith("databricks"):
+            yield from self._find_below(Path(os.path.realpath(uris.folder(uri))))
+        elif uris.is_database(uri) or scheme.startswith("databricks"):
             yield Damage(
-                f"{_uris.without_credentials(uri)} cannot be read directly. "
+                f"{uris.without_credentials(uri)} cannot be read directly. "
                 "Give the http:// address of an `mlflow server` in front of it."
             )
 

@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any
 
 from trackhub.sources import Damage, FoundRun, Item, LeftOut
-from trackhub_mlflow import _source_decoder as decoder
-from trackhub_mlflow._source_artifacts import ELSEWHERE, Inside, LocalFolder, is_below, locate
-from trackhub_mlflow._source_decoder import Folder, Point, StoredRun
+from trackhub_mlflow._format import decoder
+from trackhub_mlflow._format.decoder import Folder, Point, StoredRun
+from trackhub_mlflow._importing.artifacts import ELSEWHERE, Inside, LocalFolder, is_below, locate
 
 SUFFIXES = (".db", ".sqlite", ".sqlite3")
 COMPANIONS = ("-wal", "-journal", "-shm")

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 
 from trackhub.plugin import SetupError, safe_name
-from trackhub_mlflow import _names, _uris
+from trackhub_mlflow._format import names, uris
 
 _PLUGINS = {"azureml": "azureml-mlflow", "arn": "sagemaker-mlflow"}
 _UNITY_CATALOG = ("databricks-uc", "uc")
@@ -19,24 +19,24 @@ class Limits:
     # MLflow takes 1,000 entries a request, and the tags need room.
     points_per_request: int = 900
     params_per_run: int | None = None
-    param_length: int = _names.MAX_PARAM_LENGTH
+    param_length: int = names.MAX_PARAM_LENGTH
     tag_length: int | None = None
     """None if the store has to be asked."""
 
 
 def limits(tracking_uri: str) -> Limits:
-    if _uris.scheme(tracking_uri) == "azureml":
+    if uris.scheme(tracking_uri) == "azureml":
         return Limits(points_per_request=250, params_per_run=200, param_length=500, tag_length=1000)
     return Limits()
 
 
 def is_managed(tracking_uri: str) -> bool:
     """Whether the store is something else than MLflow's own, and may not take all that MLflow does."""
-    return not (_uris.is_database(tracking_uri) or _uris.scheme(tracking_uri) in ("file", "http", "https"))
+    return not (uris.is_database(tracking_uri) or uris.scheme(tracking_uri) in ("file", "http", "https"))
 
 
 def experiment_name(tracking_uri: str, name: str) -> str:
-    if _uris.scheme(tracking_uri) == "azureml":
+    if uris.scheme(tracking_uri) == "azureml":
         return safe_name(name, lambda text: re.sub(r"[^A-Za-z0-9_-]", "_", text).lstrip("_-"), max_bytes=255)
     return safe_name(name, str.strip, max_bytes=500)
 
@@ -44,24 +44,24 @@ def experiment_name(tracking_uri: str, name: str) -> str:
 def replaces_files(tracking_uri: str, artifact_uri: str) -> bool:
     """Whether an upload can take the place of a file. On DBFS, only the area that Databricks manages allows it."""
     on_dbfs = re.match(r"dbfs:/(?!databricks/mlflow-|Volumes/)", artifact_uri)
-    return _uris.scheme(tracking_uri) != "azureml" and not on_dbfs
+    return uris.scheme(tracking_uri) != "azureml" and not on_dbfs
 
 
 def has_aliases(registry_uri: str | None) -> bool:
-    return _uris.scheme(registry_uri or "") != "databricks"
+    return uris.scheme(registry_uri or "") != "databricks"
 
 
 def can_register(registry_uri: str | None) -> bool:
     """None is MLflow's default on Databricks, which is Unity Catalog."""
-    return registry_uri is not None and _uris.scheme(registry_uri) not in (*_UNITY_CATALOG, "azureml")
+    return registry_uri is not None and uris.scheme(registry_uri) not in (*_UNITY_CATALOG, "azureml")
 
 
 def check_tracking(uri: str, experiment: str | None) -> None:
     """`experiment` is None if an id says where the run goes."""
-    scheme = _uris.scheme(uri)
+    scheme = uris.scheme(uri)
     if scheme in _UNITY_CATALOG:
         raise SetupError(
-            f"{_uris.without_credentials(uri)} is a model registry, which keeps no runs. Set MLFLOW_TRACKING_URI "
+            f"{uris.without_credentials(uri)} is a model registry, which keeps no runs. Set MLFLOW_TRACKING_URI "
             "to `databricks` or to an MLflow server."
         )
     plugins = importlib.metadata.entry_points
@@ -75,7 +75,7 @@ def check_tracking(uri: str, experiment: str | None) -> None:
 
 
 def check_registry(uri: str | None) -> None:
-    if _uris.scheme(uri or "") == "azureml":
+    if uris.scheme(uri or "") == "azureml":
         raise SetupError(
             f"trackhub cannot register models in Azure ML. {_NO_REGISTERING} an MLflow server. The files are "
             "stored with the run either way."

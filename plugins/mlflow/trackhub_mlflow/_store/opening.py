@@ -14,9 +14,11 @@ from mlflow import MlflowClient
 from mlflow.entities import Experiment, Run, ViewType
 
 from trackhub.plugin import RunInfo, RunRefused, locked
-from trackhub_mlflow import _bulk, _lookups, _names, _services, _tags, _timeouts, _uris
-from trackhub_mlflow._errors import deleted, ignoring
-from trackhub_mlflow._settings import Settings, current_workspace
+from trackhub_mlflow._destination import Settings, current_workspace
+from trackhub_mlflow._format import names, uris
+from trackhub_mlflow._format import tags as _tags
+from trackhub_mlflow._store import bulk, lookups, services, timeouts
+from trackhub_mlflow._store.errors import deleted, ignoring
 
 # Unless the experiment and the link say otherwise, MLflow's page opens in its mode for prompts and traces.
 _FOR_TRAINING = {"mlflow.experimentKind": "custom_model_development"}
@@ -34,26 +36,26 @@ class Store:
             )
             raise RunRefused(f"This run was started in another MLflow workspace. {fix}.")
         if os.environ.get("TRACKHUB_WORKER") == "1":
-            _timeouts.shorten()
-            _lookups.remember()
+            timeouts.shorten()
+            lookups.remember()
         self.settings = settings
-        self.limits = _services.limits(settings.tracking_uri)
-        self.is_file_store = _uris.scheme(settings.tracking_uri) == "file"
+        self.limits = services.limits(settings.tracking_uri)
+        self.is_file_store = uris.scheme(settings.tracking_uri) == "file"
         registry_uri = settings.registry_uri
         for uri in (settings.tracking_uri, registry_uri):
-            if uri and (path := _uris.sqlite_path(uri)) and not path.exists():
+            if uri and (path := uris.sqlite_path(uri)) and not path.exists():
                 _create_database(path)
-        self.uri = _uris.with_credentials(settings.tracking_uri, "MLFLOW_TRACKING_URI")
-        if registry_uri == _uris.without_credentials(settings.tracking_uri):
+        self.uri = uris.with_credentials(settings.tracking_uri, "MLFLOW_TRACKING_URI")
+        if registry_uri == uris.without_credentials(settings.tracking_uri):
             registry_uri = self.uri
         elif registry_uri:
-            registry_uri = _uris.with_credentials(registry_uri, "MLFLOW_REGISTRY_URI")
+            registry_uri = uris.with_credentials(registry_uri, "MLFLOW_REGISTRY_URI")
         self.client = MlflowClient(self.uri, registry_uri)
-        self.is_server = _uris.scheme(self.uri) in ("http", "https")
-        path = _uris.sqlite_path(self.uri)
-        self.database = path if path and "?" not in self.uri and _bulk.can_insert(path) else None
+        self.is_server = uris.scheme(self.uri) in ("http", "https")
+        path = uris.sqlite_path(self.uri)
+        self.database = path if path and "?" not in self.uri and bulk.can_insert(path) else None
         """The SQLite file, if points can go straight into it."""
-        self.points_at_once = _bulk.POINTS_PER_INSERT if self.database else self.limits.points_per_request
+        self.points_at_once = bulk.POINTS_PER_INSERT if self.database else self.limits.points_per_request
 
     def find(self, run: RunInfo) -> Run | None:
         if self.settings.run_id and not run.parent:
@@ -76,11 +78,11 @@ class Store:
         return found
 
     def link(self, run: Run) -> str:
-        uri = _uris.without_credentials(self.settings.tracking_uri)
+        uri = uris.without_credentials(self.settings.tracking_uri)
         if self.is_server:
             workspace = f"&workspace={quote(self.settings.workspace)}" if self.settings.workspace else ""
             return f"{uri}/#/experiments/{run.info.experiment_id}/runs/{run.info.run_id}?{_TRAINING_MODE}{workspace}"
-        if self.is_file_store or _uris.is_database(uri):
+        if self.is_file_store or uris.is_database(uri):
             return f"mlflow ui --backend-store-uri {shlex.quote(uri)}"
         return f"{uri}, run {run.info.run_id}"
 
@@ -90,9 +92,9 @@ class Store:
         return None
 
     def _search(self, experiment_id: str, run: RunInfo) -> Run | None:
-        found = self.client.search_runs([experiment_id], f"tags.`{_names.ID}` = '{run.id}'", ViewType.ALL)
+        found = self.client.search_runs([experiment_id], f"tags.`{names.ID}` = '{run.id}'", ViewType.ALL)
         # A request that timed out can still create a second, empty run. Prefer the one that is in use.
-        return max(found, key=lambda each: _names.ATTEMPT in _tags.revealed(each.data.tags), default=None)
+        return max(found, key=lambda each: names.ATTEMPT in _tags.revealed(each.data.tags), default=None)
 
     def _experiment(self, run: RunInfo) -> Experiment | None:
         if not self.settings.experiment_id:
@@ -102,7 +104,7 @@ class Store:
         raise RunRefused(f"MLflow has no experiment with the id {self.settings.experiment_id}.")
 
     def _experiment_name(self, run: RunInfo) -> str:
-        return _services.experiment_name(self.settings.tracking_uri, self.settings.experiment or run.project)
+        return services.experiment_name(self.settings.tracking_uri, self.settings.experiment or run.project)
 
     def _ensure_experiment(self, run: RunInfo) -> str:
         if (experiment := self._experiment(run)) is None:
@@ -119,10 +121,10 @@ class Store:
         """Unlike a database, the file store does not keep two jobs from creating the same name."""
         if not self.is_file_store:
             return contextlib.nullcontext()
-        return locked(_uris.folder(self.settings.tracking_uri) / ".trackhub.lock")
+        return locked(uris.folder(self.settings.tracking_uri) / ".trackhub.lock")
 
     def _create(self, run: RunInfo) -> Run:
-        tags = {_names.ID: run.id, "mlflow.user": run.environment.get("user") or _current_user()}
+        tags = {names.ID: run.id, "mlflow.user": run.environment.get("user") or _current_user()}
         if run.parent:
             parent = self.find_or_create(run.parent).info
             experiment_id, tags["mlflow.parentRunId"] = parent.experiment_id, parent.run_id
@@ -131,10 +133,10 @@ class Store:
         else:
             experiment_id = self._ensure_experiment(run)
         # The worker of a child in another process may be creating this run too.
-        lock = run.dir / f"mlflow-{_names.short_hash(_uris.without_credentials(self.uri))}.lock"
+        lock = run.dir / f"mlflow-{names.short_hash(uris.without_credentials(self.uri))}.lock"
         with locked(lock) if run.dir.is_dir() else contextlib.nullcontext():
             return self._search(experiment_id, run) or self.client.create_run(
-                experiment_id, _names.milliseconds(run.created), tags, _names.run_name(run.name)
+                experiment_id, names.milliseconds(run.created), tags, names.run_name(run.name)
             )
 
 
@@ -150,7 +152,7 @@ def _create_database(path: Path) -> None:
             shutil.rmtree(drafts, ignore_errors=True)
             drafts.mkdir()  # Older releases of MLflow do not create it.
             draft = drafts / "mlflow.db"
-            SqlAlchemyStore(_uris.sqlite_uri(draft), (path.parent / "mlartifacts").as_uri()).engine.dispose()
+            SqlAlchemyStore(uris.sqlite_uri(draft), (path.parent / "mlartifacts").as_uri()).engine.dispose()
             if not path.exists():
                 draft.rename(path)
             shutil.rmtree(drafts, ignore_errors=True)

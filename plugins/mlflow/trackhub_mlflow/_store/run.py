@@ -11,11 +11,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from mlflow.entities import Metric, Param, Run, RunTag
 
 from trackhub.plugin import Attempts, Status, TrackerRun
-from trackhub_mlflow import _bulk, _description, _keys, _names, _services, _tags
-from trackhub_mlflow._errors import ignoring
-from trackhub_mlflow._files import Files
-from trackhub_mlflow._refusals import Refusals
-from trackhub_mlflow._store import Store
+from trackhub_mlflow._format import names
+from trackhub_mlflow._format import tags as _tags
+from trackhub_mlflow._store import bulk, description, keys, services
+from trackhub_mlflow._store.errors import ignoring
+from trackhub_mlflow._store.files import Files
+from trackhub_mlflow._store.opening import Store
+from trackhub_mlflow._store.refusals import Refusals
 
 # MLflow's documented limit, and nginx's default, is 1 MB a request.
 _REQUEST_BYTES = 500_000
@@ -32,7 +34,7 @@ class StoredRun:
         self.info = info
         self.id: str = latest.info.run_id
         self.files = Files(latest.info.artifact_uri, store.uri)
-        self.refusals = Refusals(lambda: self.log_batch(tags=[(_names.ID, info.id)]))
+        self.refusals = Refusals(lambda: self.log_batch(tags=[(names.ID, info.id)]))
         self.refresh(latest)
         self.is_first_delivery = not self.attempts.is_late and not self._has_begun()
         """Whether MLflow held nothing of this attempt when it was opened, nor of a newer one."""
@@ -43,48 +45,48 @@ class StoredRun:
     def refresh(self, latest: Run | None = None) -> None:
         self.latest = latest or self.client.get_run(self.id)
         self.tags = _tags.revealed(self.latest.data.tags)
-        self._hides = _tags.can_hide(self.latest.data.tags) and not _services.is_managed(self.store.uri)
-        newest, step = float(self.tags.get(_names.ATTEMPT, 0)), self.tags.get(_names.RESUMED_AT)
+        self._hides = _tags.can_hide(self.latest.data.tags) and not services.is_managed(self.store.uri)
+        newest, step = float(self.tags.get(names.ATTEMPT, 0)), self.tags.get(names.RESUMED_AT)
         rewinds = [[newest, newest, int(step)]] if step else []
         self.attempts = Attempts(self.info, {"attempt": newest, "rewinds": rewinds})
 
     @functools.cached_property
-    def claims(self) -> _keys.Claims:
-        claims = _keys.Claims(self.tags, self.set_tags, are_wanted=self.store.settings.plain_names)
+    def claims(self) -> keys.Claims:
+        claims = keys.Claims(self.tags, self.set_tags, are_wanted=self.store.settings.plain_names)
         claims.used["tag"].update(self.tags, self.info.tags)
         return claims
 
     def keys(
-        self, kind: _keys.Kind, used: Collection[str], *, prefix: str = "", reserved: tuple[str, ...] = ()
-    ) -> _keys.Keys:
+        self, kind: keys.Kind, used: Collection[str], *, prefix: str = "", reserved: tuple[str, ...] = ()
+    ) -> keys.Keys:
         self.claims.used[kind].update(used)
         files = used if self.store.is_file_store else None
-        return _keys.Keys(
+        return keys.Keys(
             self.info, kind, self.claims, self.repair_key, prefix=prefix, reserved=reserved, files=files
         )
 
     def is_summary(self, key: str) -> bool:
-        return key.startswith(_names.SUMMARY) or ("summary", key) in self.claims.names
+        return key.startswith(names.SUMMARY) or ("summary", key) in self.claims.names
 
     def repair_key(self, name: str) -> str:
-        return _names.repair_key(name, colons=":" in name and self._takes_colons())
+        return names.repair_key(name, colons=":" in name and self._takes_colons())
 
     def fitted(self, text: str) -> str:
         """Shorten a tag's value to what the store takes."""
-        return _names.shortened(text, self.tag_length(len(text)))
+        return names.shortened(text, self.tag_length(len(text)))
 
     def tag_length(self, wanted: int) -> int:
         """Return how much a tag holds. The store is asked only if that matters for the `wanted` length."""
         if limit := self.store.limits.tag_length:
             return limit
-        if wanted <= _names.OLD_TAG_LENGTH:
-            return _names.OLD_TAG_LENGTH
+        if wanted <= names.OLD_TAG_LENGTH:
+            return names.OLD_TAG_LENGTH
         if not self.tags.get(_TAG_LENGTH, "").isdigit():
             # Older stores cut a longer value short without a word.
-            self._try_tag(_TAG_LENGTH, probe := "x" * _names.MAX_TAG_LENGTH)
+            self._try_tag(_TAG_LENGTH, probe := "x" * names.MAX_TAG_LENGTH)
             held = _tags.revealed(self.client.get_run(self.id).data.tags).get(_TAG_LENGTH)
             is_whole = held in (probe, str(len(probe)))
-            self._note(_TAG_LENGTH, str(_names.MAX_TAG_LENGTH if is_whole else _names.OLD_TAG_LENGTH))
+            self._note(_TAG_LENGTH, str(names.MAX_TAG_LENGTH if is_whole else names.OLD_TAG_LENGTH))
         return int(self.tags[_TAG_LENGTH])
 
     def _takes_colons(self) -> bool:
@@ -103,42 +105,42 @@ class StoredRun:
         self.tags[key] = value
 
     def _has_begun(self) -> bool:
-        return self.tags.get(_names.ATTEMPT) == repr(self.info.started)
+        return self.tags.get(names.ATTEMPT) == repr(self.info.started)
 
     def begin_attempt(self) -> None:
         if self.attempts.is_late or self._has_begun():
             return
-        name = None if self.is_given else _names.run_name(self.info.name)
+        name = None if self.is_given else names.run_name(self.info.name)
         renamed = name not in (None, self.latest.info.run_name)
         if not self.joined and (renamed or self.latest.info.status != "RUNNING"):
             self.client.update_run(self.id, "RUNNING", name)
-        if _names.ERROR in self.tags:
-            self.delete_tag(_names.ERROR)
-        self.set_tags(_description.first_tags(self))
+        if names.ERROR in self.tags:
+            self.delete_tag(names.ERROR)
+        self.set_tags(description.first_tags(self))
         # This tag makes a later delivery skip the steps above, so it is set once they have succeeded.
-        self.set_tags({_names.ATTEMPT: repr(self.info.started)})
+        self.set_tags({names.ATTEMPT: repr(self.info.started)})
 
     def end_attempt(self, status: Status, time: float) -> None:
         self.refresh()
         if self.joined or self.attempts.is_late:
             return
-        end = _names.milliseconds(max(time, self.info.started))
+        end = names.milliseconds(max(time, self.info.started))
         # MLflow would print links with emoji, which raises under an ASCII locale.
         with _variable_set("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true"):
             self.client.set_terminated(self.id, status.upper(), end)
 
     def note_resume(self, step: int) -> None:
         if not self.attempts.is_late:
-            self.set_tags({_names.RESUMED_AT: str(step)})
+            self.set_tags({names.RESUMED_AT: str(step)})
 
     def note_outdated(self, after_step: int) -> None:
-        if not (self.attempts.is_late and _names.REWIND in self.tags):
-            self.set_tags({_names.REWIND: str(after_step)})
+        if not (self.attempts.is_late and names.REWIND in self.tags):
+            self.set_tags({names.REWIND: str(after_step)})
 
     def note_step(self, step: int) -> None:
         """Tag the run as rewound if a late attempt brings a step that a newer one went back before."""
         if self.attempts.is_rewound(step):
-            self.note_outdated(int(self.tags[_names.RESUMED_AT]))
+            self.note_outdated(int(self.tags[names.RESUMED_AT]))
 
     def set_tags(self, tags: Mapping[str, str]) -> None:
         short = {key: self.fitted(value) for key, value in tags.items()}
@@ -168,10 +170,10 @@ class StoredRun:
         tags: Iterable[tuple[str, str]] = (),
     ) -> None:
         params, tags = list(params), [(self._stored(key), value) for key, value in tags]
-        if len(points) > _bulk.FEW and not params:
+        if len(points) > bulk.FEW and not params:
             if database := self.store.database:
-                points = _bulk.insert_history(database, self.id, points)
-            elif self.store.is_server and _bulk.post(self.client, self.id, points, tags):
+                points = bulk.insert_history(database, self.id, points)
+            elif self.store.is_server and bulk.post(self.client, self.id, points, tags):
                 return
         # The client would split the request too, but send the tags ahead of some points.
         limit = self.store.limits.points_per_request

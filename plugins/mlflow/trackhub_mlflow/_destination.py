@@ -9,7 +9,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from trackhub.plugin import Destination, SetupError
-from trackhub_mlflow import _services, _uris
+from trackhub_mlflow._format import uris
+from trackhub_mlflow._store import services
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,29 +41,29 @@ def pin(given: Settings, project: str | None) -> Destination:
     # A child gets its parent's pinned settings, whatever run or variable the user has set since.
     settings = _fill_in(given) if given.joined is None else given
     for uri in filter(None, (settings.tracking_uri, settings.registry_uri)):
-        _uris.check_usable(uri)
+        uris.check_usable(uri)
     by_id = settings.experiment_id or settings.run_id
-    _services.check_tracking(settings.tracking_uri, None if by_id else settings.experiment or project)
+    services.check_tracking(settings.tracking_uri, None if by_id else settings.experiment or project)
     if settings.register_models:
-        _services.check_registry(settings.registry_uri)
+        services.check_registry(settings.registry_uri)
 
     options = asdict(settings)
     options["_joined"], options["_workspace"] = options.pop("joined"), options.pop("workspace")
     if not settings.plain_names:
         del options["plain_names"]  # An earlier release can then still sync the run.
     for key in ("tracking_uri", "registry_uri"):
-        if (own := getattr(given, key)) and _uris.without_credentials(own) != own:
+        if (own := getattr(given, key)) and uris.without_credentials(own) != own:
             # The user's option stays in force: trackhub masks its password, and finds it again for a sync.
             del options[key]
         elif options[key]:
-            options[key] = _uris.without_credentials(options[key])
-    return Destination(location=_uris.without_credentials(settings.tracking_uri), options=options)
+            options[key] = uris.without_credentials(options[key])
+    return Destination(location=uris.without_credentials(settings.tracking_uri), options=options)
 
 
 def _fill_in(given: Settings) -> Settings:
     open_uri, open_id = _open_run()
     ambient_uri = open_uri or os.environ.get("MLFLOW_TRACKING_URI")
-    uri = _uris.absolute(given.tracking_uri or ambient_uri or "sqlite:///mlflow.db")
+    uri = uris.absolute(given.tracking_uri or ambient_uri or "sqlite:///mlflow.db")
     # Ids belong to one store, so a second tracker that points elsewhere must not inherit them.
     same_store = not ambient_uri or is_same_store(uri, ambient_uri)
 
@@ -76,11 +77,11 @@ def _fill_in(given: Settings) -> Settings:
     run_id = given.run_id or (same_store and open_id) or variable("MLFLOW_RUN_ID")
     registry_uri = given.registry_uri or variable("MLFLOW_REGISTRY_URI")
     # On Databricks, MLflow's default registry is not the tracking store.
-    default_registry = None if _uris.scheme(uri) == "databricks" else uri
+    default_registry = None if uris.scheme(uri) == "databricks" else uri
     return replace(
         given,
         tracking_uri=uri,
-        registry_uri=_uris.absolute(registry_uri) if registry_uri else default_registry,
+        registry_uri=uris.absolute(registry_uri) if registry_uri else default_registry,
         experiment=experiment,
         experiment_id=experiment_id,
         run_id=run_id,
@@ -100,18 +101,18 @@ def _open_run() -> tuple[str | None, str | None]:
 
 def is_same_store(uri: str, other: str) -> bool:
     try:
-        return _uris.without_credentials(uri) == _uris.without_credentials(_uris.absolute(other))
+        return uris.without_credentials(uri) == uris.without_credentials(uris.absolute(other))
     except SetupError:
         return False
 
 
 def _artifact_location(given: str | None, tracking_uri: str) -> str | None:
     if given:
-        return given if _uris.scheme(given) else Path(os.path.abspath(os.path.expanduser(given))).as_uri()
-    if not _uris.is_database(tracking_uri):
+        return given if uris.scheme(given) else Path(os.path.abspath(os.path.expanduser(given))).as_uri()
+    if not uris.is_database(tracking_uri):
         return None
     # MLflow's own default lies in the working folder of whichever process creates the experiment.
-    database = _uris.sqlite_path(tracking_uri)
+    database = uris.sqlite_path(tracking_uri)
     return ((database.parent if database else Path.cwd()) / "mlartifacts").as_uri()
 
 

@@ -16,9 +16,8 @@ from mlflow.utils.credentials import get_default_host_creds
 from mlflow.utils.rest_utils import http_request
 
 from trackhub.sources import Damage, File, FoundRun, Item, LeftOut
-from trackhub_mlflow import _source_decoder as decoder
-from trackhub_mlflow import _uris
-from trackhub_mlflow._source_decoder import DEEPEST, MOST_BYTES, Folder, Point, StoredRun
+from trackhub_mlflow._format import decoder, uris
+from trackhub_mlflow._format.decoder import DEEPEST, MOST_BYTES, Folder, Point, StoredRun
 
 RUNS_PER_PAGE = 500
 POINTS_PER_PAGE = 25_000
@@ -28,7 +27,7 @@ _RETRIES = 2
 
 class Server:
     def __init__(self, uri: str) -> None:
-        self._origin = _uris.without_credentials(uri)
+        self._origin = uris.without_credentials(uri)
         self._credentials = get_default_host_creds(uri)
 
     def find(self) -> Iterator[FoundRun | LeftOut | Damage]:

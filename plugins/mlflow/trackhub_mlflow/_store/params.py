@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from trackhub.plugin import flatten, safe_name
-from trackhub_mlflow import _names
-from trackhub_mlflow._run import StoredRun
+from trackhub_mlflow._format import names
+from trackhub_mlflow._store.run import StoredRun
 
 FOLDER = "params"
 OVERFLOW = f"{FOLDER}/overflow"
@@ -25,13 +25,13 @@ class Params:
     def log(self, params: Mapping[str, Any]) -> None:
         run, limits = self._run, self._run.store.limits
         whole = {self._key(name): str(value) for name, value in flatten(params).items()}
-        texts = {key: _names.shortened(text, limits.param_length) for key, text in whole.items()}
+        texts = {key: names.shortened(text, limits.param_length) for key, text in whole.items()}
         run.refresh()
         stored = run.latest.data.params
         changed = [key for key, text in texts.items() if stored.get(key, text) != text]
         if changed or texts != whole:
             started = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(run.info.started))
-            self._keep(f"{FOLDER}/{started}-{_names.short_hash(json.dumps(params))}.json", params)
+            self._keep(f"{FOLDER}/{started}-{names.short_hash(json.dumps(params))}.json", params)
         new = [key for key in texts if key not in stored]
         room = max(limits.params_per_run - len(stored), 0) if limits.params_per_run else len(new)
         if overflow := run.log_params({key: texts[key] for key in new[:room]}) + new[room:]:
@@ -56,7 +56,7 @@ class Params:
     def _keep_overflow(self, params: Mapping[str, str]) -> None:
         info = self._run.info
         number = info.state["param_overflows"] = info.state.get("param_overflows", 0) + 1
-        self._keep(f"{OVERFLOW}/{_names.milliseconds(info.started):014}-{number:06}.json", params)
+        self._keep(f"{OVERFLOW}/{names.milliseconds(info.started):014}-{number:06}.json", params)
         self._run.set_tags({HAS_OVERFLOW: "true"})
         info.warn(
             f"MLflow does not take all of the params. The others are in the run's files, under {OVERFLOW}."
@@ -67,5 +67,5 @@ class Params:
 
 
 def changed_tag(key: str) -> str:
-    room = _names.MAX_KEY_LENGTH - len(_names.CHANGED_PARAM)
-    return _names.CHANGED_PARAM + safe_name(key, _names.repair_key, max_bytes=room)
+    room = names.MAX_KEY_LENGTH - len(names.CHANGED_PARAM)
+    return names.CHANGED_PARAM + safe_name(key, names.repair_key, max_bytes=room)

@@ -6,10 +6,10 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from trackhub_mlflow import _names
+from trackhub_mlflow._format import names
 
 if TYPE_CHECKING:
-    from trackhub_mlflow._run import StoredRun
+    from trackhub_mlflow._store.run import StoredRun
 
 NOTE = "mlflow.note.content"
 FOLDER = "notes"
@@ -27,8 +27,8 @@ def first_tags(run: StoredRun) -> dict[str, str]:
     """Return the tags with which an attempt begins."""
     info = run.info
     ours = _keys(run, info.tags)
-    earlier = labels(run.tags) if _names.ATTEMPT in run.tags else {}
-    tags = dict.fromkeys(ours, "true") | {_names.ID: info.id, "mlflow.source.type": "LOCAL"}
+    earlier = labels(run.tags) if names.ATTEMPT in run.tags else {}
+    tags = dict.fromkeys(ours, "true") | {names.ID: info.id, "mlflow.source.type": "LOCAL"}
     tags[_DESCRIBED] = _record(run, info.name, earlier | ours)
     if info.group:
         tags["trackhub.group"] = info.group
@@ -50,8 +50,8 @@ def edit(run: StoredRun, name: str, tags: Sequence[str], note: str | None) -> No
     changes = dict.fromkeys(ours, "true")
     # A run that the user made keeps its own name until ours is changed.
     before = json.loads(run.tags.get(_DESCRIBED, "{}")).get("name")
-    if not run.is_given or before not in (None, _names.short_hash(name)):
-        changes["mlflow.runName"] = _names.run_name(name)
+    if not run.is_given or before not in (None, names.short_hash(name)):
+        changes["mlflow.runName"] = names.run_name(name)
     run.set_tags(changes | {_DESCRIBED: _record(run, name, ours)})
 
 
@@ -63,18 +63,18 @@ def labels(tags: Mapping[str, str]) -> dict[str, str]:
     listed: dict[str, str] | None = json.loads(tags.get(_DESCRIBED, "{}")).get("tags")
     if listed is None:
         return {
-            key: key for key, value in tags.items() if value == "true" and not key.startswith(_names.RESERVED)
+            key: key for key, value in tags.items() if value == "true" and not key.startswith(names.RESERVED)
         }
     return {key: name for key, name in listed.items() if key in tags}
 
 
 def _keys(run: StoredRun, tags: Sequence[str]) -> dict[str, str]:
-    key = run.keys("tag", [*run.tags, _names.SUMMARY], reserved=_names.RESERVED)
+    key = run.keys("tag", [*run.tags, names.SUMMARY], reserved=names.RESERVED)
     return {key(tag): tag for tag in tags}
 
 
 def _record(run: StoredRun, name: str, tags: Mapping[str, str]) -> str:
-    record = {"name": _names.short_hash(name)}
+    record = {"name": names.short_hash(name)}
     whole = json.dumps({**record, "tags": tags})
     return whole if run.fitted(whole) == whole else json.dumps(record)
 
@@ -83,7 +83,7 @@ def _set_note(run: StoredRun, note: str) -> None:
     if note:
         run.set_tags({NOTE: note})
         if run.fitted(note) != note:
-            work = {"path": f"{FOLDER}/{_names.short_hash(note)}.json", "json": {"note": note}}
+            work = {"path": f"{FOLDER}/{names.short_hash(note)}.json", "json": {"note": note}}
             run.info.defer("the whole note", work)
     elif NOTE in run.tags:
         run.delete_tag(NOTE)

@@ -11,9 +11,10 @@ from urllib.parse import unquote
 from mlflow.entities.model_registry import ModelVersion
 
 from trackhub.plugin import NameMap, flatten, safe_name
-from trackhub_mlflow import _names, _services
-from trackhub_mlflow._errors import ignoring, translated
-from trackhub_mlflow._run import StoredRun
+from trackhub_mlflow._format import names
+from trackhub_mlflow._store import services
+from trackhub_mlflow._store.errors import ignoring, translated
+from trackhub_mlflow._store.run import StoredRun
 
 _FOLDER = "trackhub.folder"
 _ALIASES = "trackhub.aliases"
@@ -46,7 +47,7 @@ class Registry:
         aliases = [self._legal_alias(alias) for alias in aliases if alias.lower() != "latest"]
         # Only once: by a later delivery, a person or another run may have moved them.
         if aliases and _ALIASES not in version.tags:
-            if _services.has_aliases(self._uri):
+            if services.has_aliases(self._uri):
                 for alias in aliases:
                     self._client.set_registered_model_alias(model, alias, version.version)
             else:
@@ -62,7 +63,7 @@ class Registry:
     @translated(_PLACE)
     def unregistered(self, folders: Collection[str]) -> list[str]:
         """Return the folders that no version needs, be it ours or one that the user registered."""
-        if not folders or not _services.can_register(self._uri):
+        if not folders or not services.can_register(self._uri):
             return sorted(folders)
         sources: list[str] = []
         with ignoring(*(() if self._wanted else _NO_REGISTRY)):
@@ -86,8 +87,8 @@ class Registry:
         with ignoring("RESOURCE_ALREADY_EXISTS"):
             self._client.create_registered_model(model)
         tags = {
-            safe_name(key, self._repair_tag): _names.shortened(
-                value if isinstance(value, str) else json.dumps(value), _names.OLD_TAG_LENGTH
+            safe_name(key, self._repair_tag): names.shortened(
+                value if isinstance(value, str) else json.dumps(value), names.OLD_TAG_LENGTH
             )
             for key, value in flatten(metadata).items()
         }

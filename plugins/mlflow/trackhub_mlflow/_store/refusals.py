@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from trackhub_mlflow._errors import is_refusal
+from trackhub_mlflow._store.errors import is_refusal
 
 _Item = TypeVar("_Item")
 

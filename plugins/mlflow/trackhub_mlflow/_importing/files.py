@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from trackhub.sources import Damage, FoundRun, Item, LeftOut, read_yaml
-from trackhub_mlflow import _source_decoder as decoder
-from trackhub_mlflow._source_artifacts import ELSEWHERE, Inside, LocalFolder, content, locate
-from trackhub_mlflow._source_decoder import Folder, Point, StoredRun
+from trackhub_mlflow._format import decoder
+from trackhub_mlflow._format.decoder import Folder, Point, StoredRun
+from trackhub_mlflow._importing.artifacts import ELSEWHERE, Inside, LocalFolder, content, locate
 
 RUN_ID = re.compile(r"[0-9a-f]{32}")
 LONGEST_LINE = 10_000

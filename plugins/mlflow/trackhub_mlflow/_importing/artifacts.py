@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from trackhub.sources import File, LeftOut
-from trackhub_mlflow._source_decoder import DEEPEST, MOST_BYTES
+from trackhub_mlflow._format.decoder import DEEPEST, MOST_BYTES
 
 Inside = Callable[[Path], bool]
 ELSEWHERE = "artifact folders that are not in the source"

@@ -15,25 +15,18 @@ from mlflow.entities import Run
 
 from trackhub import TrackhubError
 from trackhub.plugin import NameMap, ReadBack, RunInfo, Status, digest, flatten, safe_name
-from trackhub_mlflow import (
-    _artifacts,
-    _description,
-    _keys,
-    _logs,
-    _media,
-    _names,
-    _params,
-    _summary,
-    _tags,
-    _uris,
-)
-from trackhub_mlflow._files import Entry, Files
-from trackhub_mlflow._settings import Settings
-from trackhub_mlflow._store import Store
+from trackhub_mlflow._destination import Settings
+from trackhub_mlflow._format import names as _names
+from trackhub_mlflow._format import tags, uris
+from trackhub_mlflow._store import artifacts, description, keys, media, summary
+from trackhub_mlflow._store import logs as _logs
+from trackhub_mlflow._store import params as _params
+from trackhub_mlflow._store.files import Entry, Files
+from trackhub_mlflow._store.opening import Store
 
 
 def _reader(settings: Settings, info: RunInfo) -> _Reader | None:
-    if not _uris.exists(settings.tracking_uri):
+    if not uris.exists(settings.tracking_uri):
         return None
     store = Store(settings)
     run = store.find(info)
@@ -77,8 +70,8 @@ class _Reader:
         self.store = store
         self._info = info
         self.run = run
-        self._tags: Mapping[str, str] = _tags.revealed(run.data.tags)
-        self._claimed = _keys.claimed(self._tags)
+        self._tags: Mapping[str, str] = tags.revealed(run.data.tags)
+        self._claimed = keys.claimed(self._tags)
         self._files = Files(run.info.artifact_uri, store.uri)
         self._original = NameMap(info, _names.repair_key).original
 
@@ -93,15 +86,15 @@ class _Reader:
     def _is_summary(self, key: str) -> bool:
         return key.startswith(_names.SUMMARY) or ("summary", key) in self._claimed
 
-    def _name(self, kind: _keys.Kind, key: str) -> str:
+    def _name(self, kind: keys.Kind, key: str) -> str:
         bare = key.removeprefix(_names.SUMMARY) if kind == "summary" else key
         return self._claimed.get((kind, key)) or self._original(bare)
 
     def tags(self) -> list[str]:
-        return list(map(self._original, _description.labels(self._tags).values()))
+        return list(map(self._original, description.labels(self._tags).values()))
 
     def note(self) -> str:
-        return self._in_full({"note": self._tags.get(_description.NOTE, "")}, _description.FOLDER)["note"]
+        return self._in_full({"note": self._tags.get(description.NOTE, "")}, description.FOLDER)["note"]
 
     def logs(self) -> dict[str, str] | None:
         # Like a run without files, these are no reason to need the artifact store.
@@ -123,23 +116,23 @@ class _Reader:
         texts = {key: text for key, text in self._tags.items() if self._is_summary(key)}
         return {
             self._name("summary", key): value
-            for key, value in (self.run.data.metrics | self._in_full(texts, _summary.FOLDER)).items()
+            for key, value in (self.run.data.metrics | self._in_full(texts, summary.FOLDER)).items()
             if self._is_summary(key)
         }
 
     def media(self) -> list[tuple[str, int]]:
         try:
-            return [(self._original(each.name), each.step) for each in _media.stored(self._files)]
+            return [(self._original(each.name), each.step) for each in media.stored(self._files)]
         except Exception:
             # A run without files can be checked although its artifact store is out of reach.
-            if _media.has_any(self._tags):
+            if media.has_any(self._tags):
                 raise
             return []
 
     @functools.cached_property
     def artifacts(self) -> dict[tuple[str, str | None], str | None]:
         found: dict[tuple[str, str | None], str | None] = {}
-        for pointer in _artifacts.pointers(self._tags):
+        for pointer in artifacts.pointers(self._tags):
             if entry := self._entry(pointer):
                 names_are_lost = pointer.renamed_inside and not self._info.state.get("renamed")
                 found[pointer.name, pointer.slot] = (
@@ -149,7 +142,7 @@ class _Reader:
 
     def versions(self) -> dict[str, list[str | None]]:
         """The store is asked and not the tags, since a kill can come between an upload and its tag."""
-        newest = [each for each in _artifacts.pointers(self._tags) if not each.slot]
+        newest = [each for each in artifacts.pointers(self._tags) if not each.slot]
         try:
             folders = [*self._files.entries("models"), *self._files.entries("versions")]
         except Exception:
@@ -158,25 +151,25 @@ class _Reader:
             return {}
         found = {name: [content] for (name, slot), content in self.artifacts.items() if not slot}
         names = {
-            safe_name(each.name, _names.repair_file_name, max_bytes=_artifacts.NAME_BYTES): each.name
+            safe_name(each.name, _names.repair_file_name, max_bytes=artifacts.NAME_BYTES): each.name
             for each in newest
         }
         tagged = {each.path for each in newest}
         for folder in folders:
             name = names.get(stored := posixpath.basename(folder)) or self._original(stored)
-            for version in filter(_artifacts.is_version, self._files.entries(folder)):
+            for version in filter(artifacts.is_version, self._files.entries(folder)):
                 kept = (each for each in self._files.entries(version).items() if each[0] not in tagged)
                 found.setdefault(name, []).extend(self._digest(path, entry) for path, entry in kept)
         return found
 
     def fetch(self, name: str, slot: str | None, target: Path) -> bool:
-        for pointer in _artifacts.pointers(self._tags):
+        for pointer in artifacts.pointers(self._tags):
             if (pointer.name, pointer.slot) == (name, slot) and (entry := self._entry(pointer)):
                 self._download(pointer.path, entry, target)
                 return True
         return False
 
-    def _entry(self, pointer: _artifacts.Pointer) -> Entry | None:
+    def _entry(self, pointer: artifacts.Pointer) -> Entry | None:
         """Most stores keep no empty folder."""
         return self._files.entry(pointer.path) or (
             Entry(is_folder=True, size=None) if pointer.is_empty else None

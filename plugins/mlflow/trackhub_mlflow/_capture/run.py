@@ -15,8 +15,8 @@ from typing import Any
 
 from trackhub import Text
 from trackhub.sources import File, Item, Stream
-from trackhub_mlflow import _source_decoder as decoder
-from trackhub_mlflow._source_artifacts import content
+from trackhub_mlflow._format import decoder
+from trackhub_mlflow._importing.artifacts import content
 
 _LONGEST_TEXT = 100_000
 

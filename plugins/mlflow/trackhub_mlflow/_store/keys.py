@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Literal
 
 from trackhub.plugin import NameMap, RunInfo, safe_name
-from trackhub_mlflow._names import MAX_KEY_LENGTH, RESERVED, short_hash
+from trackhub_mlflow._format.names import MAX_KEY_LENGTH, RESERVED, short_hash
 
 Kind = Literal["series", "summary", "param", "tag"]
 

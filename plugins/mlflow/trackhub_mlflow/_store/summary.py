@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 from mlflow.entities import Metric
 
-from trackhub_mlflow import _names
-from trackhub_mlflow._metrics import Metrics, last_points
-from trackhub_mlflow._run import StoredRun
+from trackhub_mlflow._format import names
+from trackhub_mlflow._store.metrics import Metrics, last_points
+from trackhub_mlflow._store.run import StoredRun
 
 FOLDER = "summary"
 
@@ -17,14 +17,14 @@ class Summary:
     def __init__(self, run: StoredRun, metrics: Metrics) -> None:
         self._run = run
         self._metrics = metrics
-        self._key = run.keys("summary", [*run.latest.data.metrics, *run.tags], prefix=_names.SUMMARY)
+        self._key = run.keys("summary", [*run.latest.data.metrics, *run.tags], prefix=names.SUMMARY)
         self._values: dict[str, tuple[float | str, int, int]] = {}
 
     def add(self, summary: Mapping[str, float | str], step: int, time: float) -> None:
         # By that time a late attempt can tell a value from one that a newer attempt has written.
         time = max(time, self._run.info.started)
         for name, value in summary.items():
-            self._values[self._key(name)] = value, step, _names.milliseconds(time)
+            self._values[self._key(name)] = value, step, names.milliseconds(time)
 
     def flush(self) -> None:
         if not self._values:
@@ -62,18 +62,18 @@ class Summary:
         """Tell a late attempt whether it may replace what MLflow shows."""
         shown = self._run.tags.get(key, point.timestamp if point else None)
         writer, written = self._run.info.state.get("summary", {}).get(key, (0, None))
-        if shown is None or (writer <= self._run.info.started and written == _names.short_hash(shown)):
+        if shown is None or (writer <= self._run.info.started and written == names.short_hash(shown)):
             return True
-        newest_began = _names.milliseconds(float(self._run.tags[_names.ATTEMPT]))
+        newest_began = names.milliseconds(float(self._run.tags[names.ATTEMPT]))
         return isinstance(shown, int) and shown < min(time, newest_began)
 
     def _note_written(self, key: str, shown: str | int) -> None:
         self._run.info.state.setdefault("summary", {})[key] = [
             self._run.info.started,
-            _names.short_hash(shown),
+            names.short_hash(shown),
         ]
 
     def _keep_whole(self, key: str, text: str) -> None:
         if self._run.fitted(text) != text:
-            work = {"path": f"{FOLDER}/{_names.short_hash([key, text])}.json", "json": {key: text}}
+            work = {"path": f"{FOLDER}/{names.short_hash([key, text])}.json", "json": {key: text}}
             self._run.info.defer(f"the whole text of {key}", work)

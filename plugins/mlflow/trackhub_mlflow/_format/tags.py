@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from trackhub_mlflow._names import ATTEMPT
+from trackhub_mlflow._format.names import ATTEMPT
 
 _HIDDEN = "mlflow."
 # The others are documented, and programs search by them.

@@ -16,10 +16,11 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from trackhub.plugin import RecordRejected, copy, write_atomically
-from trackhub_mlflow import _names, _services, _uris
-from trackhub_mlflow._errors import not_shown, translated
-from trackhub_mlflow._refusals import PAUSES, Refusals
-from trackhub_mlflow._timeouts import patience_for
+from trackhub_mlflow._format import names, uris
+from trackhub_mlflow._store import services
+from trackhub_mlflow._store.errors import not_shown, translated
+from trackhub_mlflow._store.refusals import PAUSES, Refusals
+from trackhub_mlflow._store.timeouts import patience_for
 
 _MOST_SENT_FROM_MEMORY = 1 << 20
 
@@ -35,13 +36,13 @@ class Entry(NamedTuple):
 
 class Files:
     def __init__(self, artifact_uri: str, tracking_uri: str) -> None:
-        self.can_replace = _services.replaces_files(tracking_uri, artifact_uri)
-        self.is_served = _uris.scheme(artifact_uri) in ("mlflow-artifacts", "http", "https")
+        self.can_replace = services.replaces_files(tracking_uri, artifact_uri)
+        self.is_served = uris.scheme(artifact_uri) in ("mlflow-artifacts", "http", "https")
         self._uri = artifact_uri
-        self._is_folder = _uris.scheme(artifact_uri) in ("", "file")
+        self._is_folder = uris.scheme(artifact_uri) in ("", "file")
         self._checked: set[str] = set()
         self._tracking_uri = tracking_uri
-        self._place = f"the artifact store {_uris.without_credentials(artifact_uri)}"
+        self._place = f"the artifact store {uris.without_credentials(artifact_uri)}"
         self._refusals = Refusals(self._probe)
 
     @functools.cached_property
@@ -55,7 +56,7 @@ class Files:
         if "tracking_uri" in inspect.signature(get_artifact_repository).parameters:
             return get_artifact_repository(uri, tracking_uri=self._tracking_uri)
         # An older client would ask the process's default server.
-        if _uris.scheme(uri) == "mlflow-artifacts":
+        if uris.scheme(uri) == "mlflow-artifacts":
             uri = MlflowArtifactsRepository.resolve_uri(uri, self._tracking_uri)
         return get_artifact_repository(uri)
 
@@ -178,7 +179,7 @@ class Files:
                 ) from error
 
     def _probe(self) -> None:
-        folder = f"trackhub-probe-{_names.short_hash(id(self))}"
+        folder = f"trackhub-probe-{names.short_hash(id(self))}"
         with _scratch() as scratch:
             file = scratch / "probe.txt"
             file.write_bytes(b"trackhub checks that uploads work. You can delete this file.\n")

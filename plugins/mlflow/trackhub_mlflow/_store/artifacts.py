@@ -16,10 +16,10 @@ from typing import Any
 import msgspec
 
 from trackhub.plugin import Artifact, NameMap, RecordRejected, safe_name
-from trackhub_mlflow import _names
-from trackhub_mlflow._logged_models import LoggedModels
-from trackhub_mlflow._registry import Registry
-from trackhub_mlflow._run import StoredRun
+from trackhub_mlflow._format import names
+from trackhub_mlflow._store.logged_models import LoggedModels
+from trackhub_mlflow._store.registry import Registry
+from trackhub_mlflow._store.run import StoredRun
 
 NAME_BYTES = 240
 _NEWEST = "trackhub.artifact."
@@ -60,7 +60,7 @@ def pointers(tags: Mapping[str, str]) -> Iterator[Pointer]:
     for key, text in tags.items():
         if key.startswith((_NEWEST, _ALIAS)):
             pointer = msgspec.json.decode(text, type=Pointer)
-            repairs = (functools.partial(_names.repair_key, colons=colons) for colons in (True, False))
+            repairs = (functools.partial(names.repair_key, colons=colons) for colons in (True, False))
             if key in (_tag(pointer.name, pointer.slot, repair) for repair in repairs):
                 yield pointer
 
@@ -73,7 +73,7 @@ class Artifacts:
         self._files = run.files
         self._registry = Registry(run)
         self._models = LoggedModels(run)
-        self._file_name = NameMap(run.info, _names.repair_file_name, max_bytes=NAME_BYTES)
+        self._file_name = NameMap(run.info, names.repair_file_name, max_bytes=NAME_BYTES)
 
     def log(self, artifact: Artifact) -> None:
         self._run.refresh()
@@ -221,7 +221,7 @@ def _tag(name: str, alias: str | None, repair_key: Callable[[str], str]) -> str:
 
 
 def _version(artifact: Artifact) -> str:
-    return f"step-{artifact.step}-{_names.short_hash(artifact.id)}"
+    return f"step-{artifact.step}-{names.short_hash(artifact.id)}"
 
 
 def is_version(folder: str) -> bool:

@@ -7,10 +7,10 @@ import re
 from collections.abc import Sequence
 
 from trackhub import TrackhubError
-from trackhub_mlflow import _names
-from trackhub_mlflow._errors import Fault
-from trackhub_mlflow._files import Files
-from trackhub_mlflow._run import StoredRun
+from trackhub_mlflow._format import names
+from trackhub_mlflow._store.errors import Fault
+from trackhub_mlflow._store.files import Files
+from trackhub_mlflow._store.run import StoredRun
 
 FOLDER = "logs"
 _CONSOLE = f"{FOLDER}/console"
@@ -24,7 +24,7 @@ def note_error(run: StoredRun, traceback: str) -> None:
     if not run.attempts.is_late:
         # What follows the last frame is the exception and its message.
         message = re.split(r'(?m)^  File ".*\n(?:  .*\n)*', traceback)[-1].strip() or traceback
-        run.set_tags({_names.ERROR: message if len(message) <= 250 else f"{message[:247]}..."})
+        run.set_tags({names.ERROR: message if len(message) <= 250 else f"{message[:247]}..."})
 
 
 def note_provenance(run: StoredRun, packages: Sequence[str], dirty: bool | None, diff: str | None) -> None:

@@ -18,9 +18,9 @@ from typing import NamedTuple
 
 import trackhub
 from trackhub.plugin import Media, NameMap, as_csv, as_image, as_table
-from trackhub_mlflow import _names
-from trackhub_mlflow._files import Files
-from trackhub_mlflow._run import StoredRun
+from trackhub_mlflow._format import names
+from trackhub_mlflow._store.files import Files
+from trackhub_mlflow._store.run import StoredRun
 
 _LOGGED_IMAGES = "mlflow.loggedImages"
 _LOGGED_TABLES = "mlflow.loggedArtifacts"
@@ -55,7 +55,7 @@ def note_outdated(run: StoredRun, step: int, time: float) -> None:
     """Tag the run as rewound if it has rich values after `step` from before `time`."""
     run.refresh()
     values = stored(run.files) if has_any(run.tags) else ()
-    if any(each.step > step and each.milliseconds <= _names.milliseconds(time) for each in values):
+    if any(each.step > step and each.milliseconds <= names.milliseconds(time) for each in values):
         run.note_outdated(step)
 
 
@@ -149,13 +149,13 @@ def _least_needed(listed: list[dict[str, str]]) -> dict[str, str]:
 
 
 def _stamp(media: Media, digits: int = 1) -> str:
-    time, record = _names.milliseconds(media.time), _names.short_hash(media.id)
+    time, record = names.milliseconds(media.time), names.short_hash(media.id)
     return f"step+{media.step:0{digits}}+timestamp+{time}+{record}"
 
 
 def _repair(name: str) -> str:
     """The page splits a file's name at "+" or "%", and reads "~" and "#" as "/"."""
-    return _names.repair_key(name.replace(":", "_"))
+    return names.repair_key(name.replace(":", "_"))
 
 
 def _png_and_preview(image: trackhub.Image) -> tuple[bytes, bytes]:

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, Protocol
 from trackhub import Audio, Image, Table, Video
 from trackhub.plugin import Status
 from trackhub.sources import Damage, End, File, FoundRun, Item, LeftOut, Params, Values
-from trackhub_mlflow._names import ID
+from trackhub_mlflow._format.names import ID
 
 MOST_BYTES = 64_000_000
 DEEPEST = 50

@@ -13,11 +13,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from trackhub.sources import Capture, LeftOut
-from trackhub_mlflow import _source_decoder as decoder
-from trackhub_mlflow import _uris
-from trackhub_mlflow._capture_run import CapturedRun
-from trackhub_mlflow._names import ID
-from trackhub_mlflow._settings import is_same_store
+from trackhub_mlflow._capture.run import CapturedRun
+from trackhub_mlflow._destination import is_same_store
+from trackhub_mlflow._format import decoder, uris
+from trackhub_mlflow._format.names import ID
 
 _CLIENT = "mlflow.tracking._tracking_service.client:TrackingServiceClient"
 _LEFT_OUT = {
@@ -218,4 +217,4 @@ class Recorder:
 
 def _points_elsewhere(uri: str, options: Mapping[str, Any]) -> bool:
     other = options.get("tracking_uri")
-    return bool(other) and not is_same_store(_uris.absolute(str(other)), uri)
+    return bool(other) and not is_same_store(uris.absolute(str(other)), uri)
