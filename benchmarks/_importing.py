@@ -18,7 +18,7 @@ _STEPS_AT_ONCE = 1000
 def write_run(folder: Path, scalars: int) -> None:
     """An event for each scalar, as PyTorch's `add_scalar` writes them."""
     from tensorboard.compat.proto.event_pb2 import Event
-    from trackhub_tensorboard._framing import framed
+    from trackhub_tensorboard._format.framing import framed
 
     def events(steps: range) -> Iterator[object]:
         event = Event()

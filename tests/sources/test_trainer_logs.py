@@ -10,7 +10,7 @@ from cli_support import write
 from importing import all_series, identity, imported, media, report, sample, times
 from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event
-from trackhub_tensorboard._framing import framed
+from trackhub_tensorboard._format.framing import framed
 
 OLD_RESULTS = """\
       epoch,   train/box_loss, metrics/mAP50(B),   lr/pg0

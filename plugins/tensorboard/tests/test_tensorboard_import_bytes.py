@@ -7,11 +7,11 @@ from types import SimpleNamespace
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from tensorboard.compat.proto.event_pb2 import Event
-from trackhub_tensorboard import _source_records
-from trackhub_tensorboard._framing import framed
-from trackhub_tensorboard._source_events import Decoder
-from trackhub_tensorboard._source_file import EventFile
-from trackhub_tensorboard._source_records import events_in
+from trackhub_tensorboard._format import records as _source_records
+from trackhub_tensorboard._format.events import Decoder
+from trackhub_tensorboard._format.framing import framed
+from trackhub_tensorboard._format.records import events_in
+from trackhub_tensorboard._importing.file import EventFile
 
 from trackhub.sources import Damage, Values
 

@@ -217,7 +217,7 @@ def test_reading_back_an_unknown_run_creates_nothing():
 @pytest.mark.parametrize("seed", range(10))
 def test_any_mix_of_appends_rewinds_and_late_steps(seed, monkeypatch):
     # As in a long run, most of the file is then copied without being parsed.
-    monkeypatch.setattr("trackhub_tensorboard._event_file._MARK_EVERY_BYTES", 150)
+    monkeypatch.setattr("trackhub_tensorboard._store.event_file._MARK_EVERY_BYTES", 150)
     chance, clock, expected = random.Random(seed), 0, []
     tracker = TensorBoardTracker()
     tracker.on_open(info(100))

@@ -11,7 +11,7 @@ from scripts import python
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard_store import notes, read_run, stored_runs, values_in
 from trackhub_tensorboard import TensorBoardTracker
-from trackhub_tensorboard._scalar_events import Layout
+from trackhub_tensorboard._store.scalar_events import Layout
 
 import trackhub
 from trackhub.plugin import SetupError

@@ -22,11 +22,11 @@ from trackhub.plugin import (
     background,
     writable_folder,
 )
-from trackhub_tensorboard._artifacts import fetch_artifact, store_artifact
-from trackhub_tensorboard._folders import run_folder
+from trackhub_tensorboard._store.artifacts import fetch_artifact, store_artifact
+from trackhub_tensorboard._store.folders import run_folder
 
 if TYPE_CHECKING:
-    from trackhub_tensorboard._writer import Writer
+    from trackhub_tensorboard._store.writer import Writer
 
 # A value in memory, with its name and its share of a row.
 _BYTES_PER_QUEUED_VALUE = 200
@@ -37,7 +37,7 @@ class TensorBoardTracker:
     """Writes each run to `<dir>/<project>/<name>@<id>`."""
 
     requires = ("tensorboard", "google_crc32c", "PIL")
-    preloads = ("trackhub_tensorboard._writer",)
+    preloads = ("trackhub_tensorboard._store.writer",)
     min_versions: ClassVar = {"tensorboard": "2.8", "google-crc32c": "1.1.5", "pillow": "10.1"}
 
     def __init__(self, *, dir: str | os.PathLike[str] = "runs") -> None:
@@ -69,7 +69,7 @@ class TensorBoardTracker:
 
     @hookimpl
     def on_open(self, run: RunInfo) -> str:
-        from trackhub_tensorboard._writer import Writer
+        from trackhub_tensorboard._store.writer import Writer
 
         self._root = Path(self._dir).absolute()
         self._opened = Writer(self._root, run)
@@ -93,7 +93,7 @@ class TensorBoardTracker:
 
     @hookimpl
     def on_media(self, media: Media) -> None:
-        from trackhub_tensorboard._media import render
+        from trackhub_tensorboard._store.media import render
 
         parts = render(media, self._writer.folder)
         size = sum(value.ByteSize() for _, value in parts)
@@ -154,7 +154,7 @@ class TensorBoardTracker:
 
     @hookimpl
     def on_read_back(self, run: RunInfo) -> ReadBack | None:
-        from trackhub_tensorboard._read_back import read_back
+        from trackhub_tensorboard._store.read_back import read_back
 
         return read_back(run_folder(Path(self._dir).absolute(), run))
 

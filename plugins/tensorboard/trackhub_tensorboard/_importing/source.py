@@ -9,8 +9,8 @@ from types import ModuleType
 
 from trackhub import hookimpl
 from trackhub.sources import Capture, FoundRun, LeftOut
-from trackhub_tensorboard._capture_sdks import Sdks
-from trackhub_tensorboard._source_names import FORMAT, SIDE, is_event_file
+from trackhub_tensorboard._capture.sdks import Sdks
+from trackhub_tensorboard._format.names import FORMAT, SIDE, is_event_file
 
 
 class TensorBoardSource:
@@ -37,7 +37,7 @@ class TensorBoardSource:
             names.clear()
             yield LeftOut("runs that trackhub wrote")
         elif events or any(_has_events(folder / name) for name in names if SIDE.fullmatch(name)):
-            from trackhub_tensorboard._source_folders import Folder
+            from trackhub_tensorboard._importing.folders import Folder
 
             yield from Folder(folder, inside).runs(names)
 

@@ -14,11 +14,11 @@ from tensorboard.plugins.hparams import api_pb2, plugin_data_pb2
 
 from trackhub import Table
 from trackhub.plugin import RunInfo, Status, as_markdown, flatten, merge, write_atomically
-from trackhub_tensorboard import _documents
-from trackhub_tensorboard._event_file import version_event
-from trackhub_tensorboard._framing import framed
-from trackhub_tensorboard._ledger import Ledger
-from trackhub_tensorboard._media import paragraph, text_value
+from trackhub_tensorboard._format.framing import framed
+from trackhub_tensorboard._store import documents
+from trackhub_tensorboard._store.event_file import version_event
+from trackhub_tensorboard._store.ledger import Ledger
+from trackhub_tensorboard._store.media import paragraph, text_value
 
 # "~" sorts last, so the page opens on the curves and not on the summary's single dots.
 RESERVED = ("_run/", "~summary/", "_hparams_/")
@@ -88,18 +88,18 @@ class Overview:
             self._describe(time)
 
     def error(self, traceback: str, time: float) -> None:
-        self._show("error", paragraph(traceback), time, {_documents.ERROR: traceback})
+        self._show("error", paragraph(traceback), time, {documents.ERROR: traceback})
 
     def provenance(self, packages: Sequence[str], dirty: bool | None, diff: str | None) -> None:
-        files = {_documents.PACKAGES: "".join(f"{each}\n" for each in packages), _documents.DIFF: diff}
-        self._show("provenance", _documents.provenance_page(packages, dirty, diff), self._run.started, files)
+        files = {documents.PACKAGES: "".join(f"{each}\n" for each in packages), documents.DIFF: diff}
+        self._show("provenance", documents.provenance_page(packages, dirty, diff), self._run.started, files)
 
     def console(self, text: str, since: float, time: float) -> None:
-        file = _documents.console_file(self._run, since)
+        file = documents.console_file(self._run, since)
         self._files[file] = text
         if time > self._attempt.get("console", {}).get("time", -math.inf):
             due = self._attempt.get("console", {}).get("due", -math.inf)
-            self._attempt["console"] = {"time": time, "due": due, "page": _documents.console_page(text, file)}
+            self._attempt["console"] = {"time": time, "due": due, "page": documents.console_page(text, file)}
             if time >= due:
                 pause = min((time - self._run.started) * _CONSOLE_PAUSE_SHARE, _LONGEST_CONSOLE_PAUSE_SECONDS)
                 self._attempt["console"]["due"] = time + pause
@@ -146,7 +146,7 @@ class Overview:
         """Return the events to append, and correct the hparams and status that the event file holds."""
         ledger = self._ledger
         for name, text in self._files.items():
-            _documents.write(folder, name, text)
+            documents.write(folder, name, text)
         if not self._changed or not any(attempt["begun"] for attempt in ledger.attempts):
             return self._events
         hparams = self._hparams()

@@ -12,7 +12,7 @@ from tensorboard.compat.proto import summary_pb2, types_pb2
 
 from trackhub import Audio, ConfusionMatrix, Curve, Histogram, Image, Table, Text, Video
 from trackhub.plugin import Media, as_csv, as_image, as_markdown, as_table, write_atomically
-from trackhub_tensorboard._folders import file_name
+from trackhub_tensorboard._store.folders import file_name
 
 # The server turns Markdown into HTML at each request, which takes seconds for more than this.
 _SHOWN_ROWS, _SHOWN_COLUMNS, _SHOWN_CELL_CHARACTERS = 100, 30, 1_000

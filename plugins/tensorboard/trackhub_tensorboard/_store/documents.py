@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from trackhub.plugin import RunInfo, write_atomically
-from trackhub_tensorboard._media import paragraph
+from trackhub_tensorboard._store.media import paragraph
 
 ERROR, PACKAGES, DIFF = "error.txt", "packages.txt", "diff.patch"
 # So many lines fit on a card of the Text page, which hides the end of a longer text.

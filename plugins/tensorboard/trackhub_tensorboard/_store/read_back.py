@@ -6,11 +6,11 @@ from pathlib import Path
 
 from trackhub import Table
 from trackhub.plugin import ReadBack, as_markdown, flatten
-from trackhub_tensorboard import _documents
-from trackhub_tensorboard._artifacts import artifact_digests
-from trackhub_tensorboard._event_file import EventFile
-from trackhub_tensorboard._ledger import Ledger
-from trackhub_tensorboard._media import is_whole
+from trackhub_tensorboard._store import documents
+from trackhub_tensorboard._store.artifacts import artifact_digests
+from trackhub_tensorboard._store.event_file import EventFile
+from trackhub_tensorboard._store.ledger import Ledger
+from trackhub_tensorboard._store.media import is_whole
 
 
 def read_back(folder: Path) -> ReadBack | None:
@@ -49,9 +49,9 @@ def read_back(folder: Path) -> ReadBack | None:
         name=newest.get("name"),
         tags=newest.get("tags"),
         note=ledger.note,
-        error=_documents.read(folder / _documents.ERROR),
-        console=_documents.read_console(folder),
-        packages=_documents.read(folder / _documents.PACKAGES).splitlines(),
+        error=documents.read(folder / documents.ERROR),
+        console=documents.read_console(folder),
+        packages=documents.read(folder / documents.PACKAGES).splitlines(),
     )
 
 

@@ -10,9 +10,9 @@ from typing import Any
 from tensorboard.compat.proto.event_pb2 import Event
 
 from trackhub.plugin import Attempts, Media, RecordId, Row, RunInfo
-from trackhub_tensorboard._ledger import Ledger
-from trackhub_tensorboard._overview import RESERVED, Overview
-from trackhub_tensorboard._scalar_events import Layout, ScalarEvent
+from trackhub_tensorboard._store.ledger import Ledger
+from trackhub_tensorboard._store.overview import RESERVED, Overview
+from trackhub_tensorboard._store.scalar_events import Layout, ScalarEvent
 
 _COMPANIONS = ("caption", "images")
 

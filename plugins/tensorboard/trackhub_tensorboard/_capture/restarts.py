@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from trackhub.sources import Item, Restart, Values
-from trackhub_tensorboard._capture_files import Tail
+from trackhub_tensorboard._capture.files import Tail
 
 _KEPT_STEPS = 1000
 _MOST_HELD_BYTES = 50_000_000

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from trackhub.plugin import NameMap, RunInfo, safe_name
-from trackhub_tensorboard._ledger import LEDGER
+from trackhub_tensorboard._store.ledger import LEDGER
 
 _MAX_BYTES = 120
 

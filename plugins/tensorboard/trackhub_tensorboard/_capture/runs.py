@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from trackhub.sources import Capture, Item, Stream, Summary, Values
-from trackhub_tensorboard._capture_files import event_files, files_of_run, home_of
-from trackhub_tensorboard._capture_restarts import Past, Session, Steps, note
-from trackhub_tensorboard._source_events import Decoder
-from trackhub_tensorboard._source_names import TRIAL, is_line, line_name
+from trackhub_tensorboard._capture.files import event_files, files_of_run, home_of
+from trackhub_tensorboard._capture.restarts import Past, Session, Steps, note
+from trackhub_tensorboard._format.events import Decoder
+from trackhub_tensorboard._format.names import TRIAL, is_line, line_name
 
 
 class Writer:

@@ -13,10 +13,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from trackhub.plugin import RunInfo, locked
-from trackhub_tensorboard._batch import Batch, Mark, mark_of
-from trackhub_tensorboard._event_file import EventFile
-from trackhub_tensorboard._folders import folder_name, run_folder
-from trackhub_tensorboard._ledger import Ledger
+from trackhub_tensorboard._store.batch import Batch, Mark, mark_of
+from trackhub_tensorboard._store.event_file import EventFile
+from trackhub_tensorboard._store.folders import folder_name, run_folder
+from trackhub_tensorboard._store.ledger import Ledger
 
 _MAX_QUEUED_BYTES = 16_000_000
 # Sorting costs by the length of the run, so it gets at most this share of the time.

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from trackhub.plugin import Artifact, RunInfo, copy, digest, locked, write_atomically
-from trackhub_tensorboard._folders import artifact_name, file_name
+from trackhub_tensorboard._store.folders import artifact_name, file_name
 
 _INDEX = "versions.json"
 

@@ -13,8 +13,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from trackhub_tensorboard._capture_files import Tail, event_files, first_tag
-from trackhub_tensorboard._capture_runs import Writer, Writers
+from trackhub_tensorboard._capture.files import Tail, event_files, first_tag
+from trackhub_tensorboard._capture.runs import Writer, Writers
 
 _PAUSE_SECONDS = 0.2
 

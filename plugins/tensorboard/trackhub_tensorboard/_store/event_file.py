@@ -19,8 +19,8 @@ from typing import Any, BinaryIO
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
-from trackhub_tensorboard._framing import HEAD, TAIL, framed
-from trackhub_tensorboard._ledger import Ledger
+from trackhub_tensorboard._format.framing import HEAD, TAIL, framed
+from trackhub_tensorboard._store.ledger import Ledger
 
 _MARK_EVERY_BYTES = 16_000_000
 _KEEP_EMPTIED_SECONDS = 600

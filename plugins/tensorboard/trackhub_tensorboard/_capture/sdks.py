@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from trackhub.sources import Capture
 
 if TYPE_CHECKING:
-    from trackhub_tensorboard._capture_runs import Writer, Writers
-    from trackhub_tensorboard._capture_tensorflow import Follower
+    from trackhub_tensorboard._capture.runs import Writer, Writers
+    from trackhub_tensorboard._capture.tensorflow import Follower
 
 
 class Sdks:
@@ -21,13 +21,13 @@ class Sdks:
 
     @cached_property
     def _writers(self) -> Writers:
-        from trackhub_tensorboard._capture_runs import Writers
+        from trackhub_tensorboard._capture.runs import Writers
 
         return Writers(self._capture)
 
     @cached_property
     def _follower(self) -> Follower:
-        from trackhub_tensorboard._capture_tensorflow import Follower
+        from trackhub_tensorboard._capture.tensorflow import Follower
 
         return Follower(self._writers)
 
@@ -46,7 +46,7 @@ class Sdks:
         """Every value passes `add_event`, also from scripts that go around `add_scalar`."""
 
         def opened(_: None, own: Any, /, *args: Any, **kwargs: Any) -> Writer:
-            from trackhub_tensorboard._capture_runs import Writer
+            from trackhub_tensorboard._capture.runs import Writer
 
             writer = self._known[own] = Writer(str(own.get_logdir()), weakref.ref(own), event_class)
             self._writers.opened(writer)

@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from trackhub.sources import Damage, FoundRun, Item, Summary, Values
-from trackhub_tensorboard._source_file import EventFile
-from trackhub_tensorboard._source_names import (
+from trackhub_tensorboard._format.names import (
     ESTIMATORS_SIDE,
     FORMAT,
     SIDE,
@@ -22,8 +21,9 @@ from trackhub_tensorboard._source_names import (
     line_name,
     only_events,
 )
-from trackhub_tensorboard._source_records import events_in
-from trackhub_tensorboard._source_restarts import items_of
+from trackhub_tensorboard._format.records import events_in
+from trackhub_tensorboard._importing.file import EventFile
+from trackhub_tensorboard._importing.restarts import items_of
 
 _MOST_FINAL_VALUES = 1000
 

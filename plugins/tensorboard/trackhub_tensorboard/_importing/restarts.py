@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from trackhub.sources import Damage, End, Item, Restart, Values
-from trackhub_tensorboard._source_file import EventFile
-from trackhub_tensorboard._source_records import events_in
+from trackhub_tensorboard._format.records import events_in
+from trackhub_tensorboard._importing.file import EventFile
 
 
 @dataclass

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from trackhub.sources import Damage, Item, Values
-from trackhub_tensorboard._source_events import Decoder
-from trackhub_tensorboard._source_records import parsed, records_in
+from trackhub_tensorboard._format.events import Decoder
+from trackhub_tensorboard._format.records import parsed, records_in
 
 # The fields of an event: its time, its step unless that is 0, and a summary that ends in a `simple_value`.
 _match_scalar = re.compile(

@@ -10,7 +10,7 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from trackhub_tensorboard._source_names import ESTIMATORS_SIDE, SIDE, is_event_file, is_line, only_events
+from trackhub_tensorboard._format.names import ESTIMATORS_SIDE, SIDE, is_event_file, is_line, only_events
 
 _HEAD, _TAIL = 12, 4
 
