@@ -1,6 +1,6 @@
 import pytest
 import wandb
-from trackhub_wandb import _limits
+from trackhub_wandb._store import limits
 from wandb_stub import Stub
 from wandb_support import pointing_at
 
@@ -19,6 +19,6 @@ def stub(monkeypatch):
 @pytest.fixture
 def impatient(monkeypatch):
     """Shortens the deadlines of inline trackers. On a slow machine that only causes more retries."""
-    monkeypatch.setattr(_limits, "PATIENCE", 2.5)
-    monkeypatch.setattr(_limits, "LAG", 2.5)
-    monkeypatch.setattr(_limits, "REQUEST_TIMEOUT", 1.5)
+    monkeypatch.setattr(limits, "PATIENCE", 2.5)
+    monkeypatch.setattr(limits, "LAG", 2.5)
+    monkeypatch.setattr(limits, "REQUEST_TIMEOUT", 1.5)

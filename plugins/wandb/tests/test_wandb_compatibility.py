@@ -10,7 +10,8 @@ import pytest
 import wandb
 from fixed_attempts import FIRST, SECOND, THIRD, deliver
 from scripts import eventually
-from trackhub_wandb import WandbTracker, _sdk, _sdk_files
+from trackhub_wandb import WandbTracker, _sdk
+from trackhub_wandb._store import sdk_files
 from wandb_store import offline_runs
 
 from trackhub.plugin import RunRefused
@@ -90,4 +91,4 @@ def test_without_an_internal_the_run_goes_on_and_the_loss_is_named(monkeypatch):
 def test_without_a_module_that_is_needed_the_run_is_refused(monkeypatch):
     monkeypatch.delattr("wandb.sdk.data_types.utils.val_to_json")
     with pytest.raises(RunRefused, match=f"wandb {wandb.__version__}.*val_to_json"):
-        runpy.run_path(_sdk_files.__file__)
+        runpy.run_path(sdk_files.__file__)

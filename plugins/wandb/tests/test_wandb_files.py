@@ -6,7 +6,7 @@ from pathlib import Path
 
 import wandb
 from scripts import command
-from trackhub_wandb import _staging
+from trackhub_wandb._store import staging
 from wandb_store import contents, offline_runs
 from wandb_support import INLINE, environment, file, picture, steps
 
@@ -49,8 +49,8 @@ def test_a_copy_that_fails_until_after_the_end_holds_up_nothing(monkeypatch):
             raise PermissionError("not yet")
         real(source, target)
 
-    real = _staging.copy
-    monkeypatch.setattr(_staging, "copy", copy)
+    real = staging.copy
+    monkeypatch.setattr(staging, "copy", copy)
     run = trackhub.start("demo", trackers=INLINE)
     run.log_artifact(file("model.pt", "weights"))
     steps(run, [1])

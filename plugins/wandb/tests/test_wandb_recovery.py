@@ -9,7 +9,8 @@ import PIL.Image
 import psutil
 import pytest
 from scripts import command, eventually, python
-from trackhub_wandb import _offline, _run_file
+from trackhub_wandb._format import run_file
+from trackhub_wandb._store import offline
 from wandb_store import contents, offline_runs, stored_runs
 from wandb_stub import Stub
 from wandb_support import INLINE, cursor, environment, pointing_at, points, steps
@@ -175,7 +176,7 @@ def test_a_file_that_ends_just_before_a_row(lost):
     with trackhub.start("demo", trackers=INLINE) as run:
         log_some(run, range(1, 101))
     (file,) = Path("wandb").glob("offline-run-*/*.wandb")
-    rows = [each for each in _run_file.entries(file) if f'"{lost}"' in str(each.record.history)]
+    rows = [each for each in run_file.entries(file) if f'"{lost}"' in str(each.record.history)]
     os.truncate(file, rows[-1].start)
     cursor(run).unlink()
     trackhub.start("demo", trackers=INLINE, id=run.id).finish()
@@ -183,7 +184,7 @@ def test_a_file_that_ends_just_before_a_row(lost):
 
 
 def test_a_bookmark_is_used_only_while_it_fits_the_folders(monkeypatch):
-    monkeypatch.setattr(_offline, "_BOOKMARK_EVERY_BYTES", 10_000)
+    monkeypatch.setattr(offline, "_BOOKMARK_EVERY_BYTES", 10_000)
     with trackhub.start("demo", trackers=INLINE) as run:
         log_some(run, range(1, 101))
         state = run.state_dict()

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import wandb
 from scripts import command, eventually
-from trackhub_wandb import _limits
+from trackhub_wandb._store import limits
 from wandb_support import INLINE, environment, failing, file, picture, points, steps
 
 import trackhub
@@ -120,8 +120,8 @@ def test_rows_go_on_after_one_refusal_that_no_query_met(stub):
 @pytest.mark.slow
 def test_a_server_that_lags_confirms_late_and_gets_everything_once(stub, monkeypatch):
     stub.lag = 3  # for 30 s
-    monkeypatch.setattr(_limits, "PATIENCE", _limits.PATIENCE / 10)
-    monkeypatch.setattr(_limits, "LAG", _limits.LAG / 10)
+    monkeypatch.setattr(limits, "PATIENCE", limits.PATIENCE / 10)
+    monkeypatch.setattr(limits, "LAG", limits.LAG / 10)
     run = trackhub.start("demo", trackers=INLINE, timeout=30)
     steps(run, range(1, 6))
     run.log({"pic": picture()})

@@ -15,8 +15,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from importing import identity, imported, media, report, snapshot, times
 from mlflow_support import new_database
-from trackhub_wandb import _source_records
-from trackhub_wandb._run_file import _framed, pb
+from trackhub_wandb._format import records as _source_records
+from trackhub_wandb._format.run_file import _framed, pb
 
 import trackhub
 from trackhub.sources import Damage

@@ -15,7 +15,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from trackhub.plugin import Destination, RunInfo, SetupError, writable_folder
-from trackhub_wandb._names import project_name
+from trackhub_wandb._format.names import project_name
 
 _HOSTED = "https://api.forge.coreweave.com"
 _HOSTED_NAMES = ("api.forge.coreweave.com", "api.wandb.ai")

@@ -13,11 +13,11 @@ import wandb
 from wandb.errors import AuthenticationError
 
 from trackhub.plugin import AccessDenied, RunInfo, RunRefused, Status
-from trackhub_wandb import _limits
 from trackhub_wandb._destination import Target
-from trackhub_wandb._ledger import Labels
-from trackhub_wandb._outlet import EXIT_CODES, environment_record, row_items
-from trackhub_wandb._protos import pb
+from trackhub_wandb._format.protos import pb
+from trackhub_wandb._store import limits
+from trackhub_wandb._store.ledger import Labels
+from trackhub_wandb._store.outlet import EXIT_CODES, environment_record, row_items
 
 try:
     from wandb.apis.public.service_api import ServiceApi
@@ -79,7 +79,7 @@ def _internal(run: RunInfo, loss: str) -> Iterator[None]:
 
 
 def prepare_process(run: RunInfo) -> None:
-    if not _limits.in_worker():
+    if not limits.in_worker():
         return
     os.environ["WANDB_SILENT"] = "true"
     with _internal(run, "delivery may need `trackhub sync` if a wandb-core process dies"):
@@ -117,10 +117,10 @@ class Server:
     def __init__(self, base_url: str) -> None:
         self.settings = wandb_setup.singleton().settings.model_copy()
         self.settings.update_from_dict(
-            {**_QUIET, **_PROMPT, "mode": "online", "x_graphql_timeout_seconds": _limits.REQUEST_TIMEOUT}
+            {**_QUIET, **_PROMPT, "mode": "online", "x_graphql_timeout_seconds": limits.REQUEST_TIMEOUT}
         )
         wbauth.set_auth_settings(self.settings, _login(base_url))
-        self.api = ServiceApi(self.settings, timeout=_limits.REQUEST_TIMEOUT)
+        self.api = ServiceApi(self.settings, timeout=limits.REQUEST_TIMEOUT)
 
     def ask(self, query: str, variables: Mapping[str, Any]) -> Any:
         with self.faults():
@@ -166,7 +166,7 @@ def open_run(run: RunInfo, target: Target, config: dict[str, Any], labels: Label
     folder = Path(target.folder)
     settings = wandb.Settings(
         **_QUIET,
-        **(_PROMPT | _ONLY_SMALL_FILES if _limits.in_worker() else _PROMPT),
+        **(_PROMPT | _ONLY_SMALL_FILES if limits.in_worker() else _PROMPT),
         use_dot_wandb=folder.name == ".wandb",
         base_url=target.base_url,
         api_key=getattr(_login(target.base_url), "api_key", None) if target.mode == "online" else None,
@@ -174,10 +174,10 @@ def open_run(run: RunInfo, target: Target, config: dict[str, Any], labels: Label
         host=run.environment.get("host"),
         program=run.environment.get("program"),
         git_commit=run.environment.get("git_commit"),
-        init_timeout=_limits.PATIENCE,
-        finish_timeout=_limits.REQUEST_TIMEOUT if target.mode == "online" else 0,
+        init_timeout=limits.PATIENCE,
+        finish_timeout=limits.REQUEST_TIMEOUT if target.mode == "online" else 0,
         finish_timeout_raises=True,
-        x_graphql_timeout_seconds=_limits.REQUEST_TIMEOUT,
+        x_graphql_timeout_seconds=limits.REQUEST_TIMEOUT,
         # The default interrupts the main thread, which serves other runs too.
         stop_fn=lambda: run.warn("A stop was requested in W&B. It does not reach the trainer."),
     )

@@ -20,12 +20,12 @@ from trackhub.plugin import (
     background,
 )
 from trackhub_wandb._destination import Target, destination, upload_command
-from trackhub_wandb._limits import in_worker
+from trackhub_wandb._store.limits import in_worker
 
 if TYPE_CHECKING:
-    from trackhub_wandb._session import Session
-    from trackhub_wandb._uploads import Uploads
-    from trackhub_wandb._writer import Writer
+    from trackhub_wandb._store.session import Session
+    from trackhub_wandb._store.uploads import Uploads
+    from trackhub_wandb._store.writer import Writer
 
 
 class WandbTracker:
@@ -90,16 +90,16 @@ class WandbTracker:
                 users_run = wandb.run
         # To open an online run would mark it as running, and move its end.
         if not (target.mode == "online" and run.edit_only):
-            from trackhub_wandb._session import Session
-            from trackhub_wandb._writer import Writer
+            from trackhub_wandb._store.session import Session
+            from trackhub_wandb._store.writer import Writer
 
             self._session = Session(run, target, users_run)
             self._session.open()
             self._writer = Writer(self._session)
         if target.mode != "online":
             return upload_command(target.folder, str(target.id))
-        from trackhub_wandb._online import find
-        from trackhub_wandb._uploads import Uploads
+        from trackhub_wandb._store.online import find
+        from trackhub_wandb._store.uploads import Uploads
 
         self._uploads = Uploads(run, target, (self.native or find(run, target)[0]).entity)
         return self.native and str(self.native.url)
@@ -131,7 +131,7 @@ class WandbTracker:
         if self._uploads:
             self._uploads.artifact(artifact)
         elif self._session:
-            from trackhub_wandb._staging import keep
+            from trackhub_wandb._store.staging import keep
 
             keep(self._session, artifact)
 
@@ -160,7 +160,7 @@ class WandbTracker:
         if self._writer:
             self._writer.edit(name, tags, note)
         elif self._uploads:
-            from trackhub_wandb._online import edit
+            from trackhub_wandb._store.online import edit
 
             edit(run, Target(**self._target).of(run), name, tags, note)
 
@@ -210,13 +210,13 @@ class WandbTracker:
         target = Target(**self._target).of(run)
         if target.mode == "disabled":
             return ReadBack()
-        from trackhub_wandb._read_back import read_back
+        from trackhub_wandb._store.read_back import read_back
 
         return read_back(run, target)
 
     @hookimpl
     def on_fetch(self, run: RunInfo, name: str, slot: str | None, path: Path) -> bool:
-        from trackhub_wandb._fetch import fetch
+        from trackhub_wandb._store.fetch import fetch
 
         target = Target(**self._target).of(run)
         return target.mode != "disabled" and fetch(run, target, name, slot, path)

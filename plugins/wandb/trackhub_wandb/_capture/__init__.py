@@ -1,0 +1,1 @@
+"""Recording a script that calls the tracker's SDK itself."""

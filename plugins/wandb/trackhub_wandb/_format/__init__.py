@@ -1,0 +1,1 @@
+"""Reading the tracker's files, for read-back, import and capture alike."""

@@ -1,0 +1,1 @@
+"""Finding the tracker's runs for `trackhub import`."""

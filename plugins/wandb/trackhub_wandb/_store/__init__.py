@@ -1,0 +1,1 @@
+"""Storing a run in the tracker, and reading it back."""
