@@ -35,4 +35,4 @@ def _own_folder(tmp_path, monkeypatch):
 def _provenance_comes_last(request, monkeypatch):
     """Otherwise its record lands at a random point of a test that looks at a live run."""
     if not request.node.get_closest_marker("early_provenance"):
-        monkeypatch.setattr("trackhub._run.provenance.DELAY_SECONDS", 3600)
+        monkeypatch.setattr("trackhub._run.context.provenance.DELAY_SECONDS", 3600)

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from trackhub._contract.hooks import hookimpl
     from trackhub._delivery.state import DeliveryState
     from trackhub._reading.recorded_run import RecordedRun, read, runs
+    from trackhub._run.opening.start import start
     from trackhub._run.run import Run
-    from trackhub._run.start import start
     from trackhub._values.audio import Audio
     from trackhub._values.confusion import ConfusionMatrix
     from trackhub._values.curve import Curve
@@ -30,7 +30,7 @@ else:
         "_contract.hooks": ("hookimpl",),
         "_delivery.state": ("DeliveryState",),
         "_reading.recorded_run": ("RecordedRun", "read", "runs"),
-        "_run.start": ("start",),
+        "_run.opening.start": ("start",),
         "_run.run": ("Run",),
         "_values.audio": ("Audio",),
         "_values.confusion": ("ConfusionMatrix",),

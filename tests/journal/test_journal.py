@@ -16,7 +16,7 @@ from scripts import command, script
 
 import trackhub
 from trackhub._journal import frames
-from trackhub._run import opening
+from trackhub._run.opening import open_run
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 quick = settings(
@@ -73,7 +73,7 @@ def test_sync_delivers_around_damage_and_a_torn_tail(site, segment):
 
 def test_a_newer_format_is_refused_and_left_untouched(site, monkeypatch):
     with monkeypatch.context() as newer:
-        newer.setattr(opening, "FORMAT", 2)
+        newer.setattr(open_run, "FORMAT", 2)
         trackhub.start(id="future", trackers=[]).finish()
     journal = Path(".trackhub/future/journal")
     before = {path: path.read_bytes() for path in journal.glob("*.journal")}

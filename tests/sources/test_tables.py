@@ -10,8 +10,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from importing import all_series, identity, imported, report, times
 
-from trackhub._sources import cells, tables
-from trackhub._sources.sheets import Unreadable
+from trackhub._importing import cells, tables
+from trackhub._importing.sheets import Unreadable
 from trackhub.sources import Damage, Values, read_yaml
 
 quick = settings(

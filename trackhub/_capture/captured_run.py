@@ -18,14 +18,14 @@ from trackhub._base.messages import WarnOnce
 from trackhub._capture.echoes import Echoes
 from trackhub._capture.tally import Tally
 from trackhub._contract.data import Status
+from trackhub._importing.names import run_id
 from trackhub._run.controls import controls
+from trackhub._run.opening.resume import Continuation
+from trackhub._run.opening.start import start_from
 from trackhub._run.relay import Relay
-from trackhub._run.resume import Continuation
 from trackhub._run.run import Run
-from trackhub._run.start import start_from
 from trackhub._setup import settings as _settings
 from trackhub._setup.targets import Choice
-from trackhub._sources.names import run_id
 from trackhub._workers.trackers import Trackers
 
 Ending = tuple[Status, BaseException | None]

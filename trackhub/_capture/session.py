@@ -20,8 +20,8 @@ from trackhub._capture.stream import Stream
 from trackhub._capture.tally import Tally, new_notes_folder, say_last_line
 from trackhub._capture.watch import ImportWatch, notes_folder
 from trackhub._contract.data import Status
-from trackhub._run import start
-from trackhub._run.exit import open_runs
+from trackhub._run.ending.exit import open_runs
+from trackhub._run.opening import start
 from trackhub._setup import settings
 from trackhub._setup.checking import check_plugins
 from trackhub.sources import Stream as AnyStream

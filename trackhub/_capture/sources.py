@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pluggy import HookImpl
 
 from trackhub._capture import frameworks
-from trackhub._sources.installed import load_sources
+from trackhub._importing.installed import load_sources
 from trackhub.sources import Capture
 
 

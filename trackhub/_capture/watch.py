@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 VARIABLE = "TRACKHUB_CAPTURE"
 SESSION = "trackhub._capture.session"
-_START = "trackhub._run.start"
+_START = "trackhub._run.opening.start"
 
 
 class ImportWatch:

@@ -9,8 +9,8 @@ import msgspec
 from trackhub._base.messages import printable, say
 from trackhub._base.secrets import mask_text
 from trackhub._cli._screen import Screen, counted, print_json
-from trackhub._sources.importing import Outcome
-from trackhub._sources.search import Search
+from trackhub._importing.importing import Outcome
+from trackhub._importing.search import Search
 from trackhub._values.params import text_of
 
 _NOUNS = {

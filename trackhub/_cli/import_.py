@@ -15,8 +15,8 @@ from trackhub._setup import settings as _settings
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from trackhub._sources.importing import Outcome
-    from trackhub._sources.search import Finding, Search
+    from trackhub._importing.importing import Outcome
+    from trackhub._importing.search import Finding, Search
 
 Sources = Annotated[
     list[str], typer.Argument(metavar="SOURCE...", help="Folders to search, files, or a tracker's URI.")
@@ -43,8 +43,8 @@ def import_(
     from rich.progress import Progress
 
     from trackhub._cli._import_report import print_report, print_report_as_json
+    from trackhub._importing.search import Search
     from trackhub._setup.checking import check_plugins
-    from trackhub._sources.search import Search
 
     settings = _settings.load(dir=dir)
     project = None if project is None else _settings.parse("project", project, "--project")
@@ -77,7 +77,7 @@ def import_(
 
 def _find(search: Search, sources: list[str], bars: Progress) -> list[Finding]:
     from trackhub._cli._screen import counted
-    from trackhub._sources.joining import arranged
+    from trackhub._importing.joining import arranged
 
     task, findings = bars.add_task("Searching", total=None), []
     for found in [search.find(source) for source in dict.fromkeys(sources)]:
@@ -96,7 +96,7 @@ def _read(
     dry_run: bool,
     bars: Progress,
 ) -> None:
-    from trackhub._sources.importing import importer
+    from trackhub._importing.importing import importer
 
     task = bars.add_task("Reading", total=len(findings))
     with importer(settings, project, dry_run=dry_run) as session:

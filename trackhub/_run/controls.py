@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from trackhub._contract.info import RunInfo
-from trackhub._run.checkpoints import Mode
-from trackhub._run.clock import Clock
-from trackhub._run.file_log import StrPath
+from trackhub._run.logging.checkpoints import Mode
+from trackhub._run.logging.clock import Clock
+from trackhub._run.logging.file_log import StrPath
 from trackhub._run.parts import Parts
 from trackhub._run.relay import Relay
 

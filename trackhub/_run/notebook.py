@@ -12,9 +12,9 @@ from trackhub._base.messages import describe, say, warn
 from trackhub._base.secrets import mask_text
 from trackhub._contract.data import Status
 from trackhub._contract.info import RunInfo
-from trackhub._run.exit import status_after
+from trackhub._run.context.witness import traceback_of
+from trackhub._run.ending.exit import status_after
 from trackhub._run.parts import Parts
-from trackhub._run.witness import traceback_of
 
 _open: dict[Path, _Cells] = {}
 

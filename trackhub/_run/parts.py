@@ -13,12 +13,12 @@ from trackhub._base.messages import WarnOnce
 from trackhub._contract.data import Status
 from trackhub._contract.info import Identity
 from trackhub._journal.replay import RunSoFar
-from trackhub._run.file_log import FileLog
-from trackhub._run.recorder import Recorder
-from trackhub._run.resume import History, SavedState, without_files
-from trackhub._run.stop import Stop
-from trackhub._run.timeline import Timeline
-from trackhub._run.witness import Witness
+from trackhub._run.context.witness import Witness
+from trackhub._run.ending.stop import Stop
+from trackhub._run.logging.file_log import FileLog
+from trackhub._run.logging.recorder import Recorder
+from trackhub._run.logging.timeline import Timeline
+from trackhub._run.opening.resume import History, SavedState, without_files
 from trackhub._setup.targets import Choice
 from trackhub._workers.pool import Context
 from trackhub._workers.trackers import Trackers

@@ -12,8 +12,8 @@ from trackhub._base.messages import say
 from trackhub._base.secrets import mask_text
 from trackhub._journal.records import Edit, Kind
 from trackhub._run.announcing import say_end
-from trackhub._run.clock import Clock
-from trackhub._run.opening import optional
+from trackhub._run.logging.clock import Clock
+from trackhub._run.opening.open_run import optional
 from trackhub._run.parts import Parts
 from trackhub._setup.discovery import Installed
 from trackhub._setup.home import in_launch_folder

@@ -17,15 +17,16 @@ from trackhub._contract.info import Identity, RunInfo
 from trackhub._delivery.state import DeliveryState
 from trackhub._journal.folder import RunFolder
 from trackhub._journal.records import Kind
-from trackhub._run import ending, notebook, ranks, signals
-from trackhub._run.checkpoints import Mode
+from trackhub._run import notebook, ranks
 from trackhub._run.controls import Controls, controls
-from trackhub._run.exit import open_runs, status_after
-from trackhub._run.file_log import StrPath
-from trackhub._run.opening import Opening
+from trackhub._run.ending import closing, signals
+from trackhub._run.ending.exit import open_runs, status_after
+from trackhub._run.logging.checkpoints import Mode
+from trackhub._run.logging.file_log import StrPath
+from trackhub._run.logging.recorder import Recorder
+from trackhub._run.opening.open_run import Opening
+from trackhub._run.opening.resume import History
 from trackhub._run.parts import Parts, Setup
-from trackhub._run.recorder import Recorder
-from trackhub._run.resume import History
 from trackhub._values.params import plain_params, text_of
 
 # By id and the start of the attempt, so that a pickle that comes back to its own process is the same object.
@@ -333,14 +334,14 @@ class Run(RunInfo):
     def _close(self, status: Status) -> None:
         parts = self._parts
         try:
-            ending.end_attempt(parts, status)
+            closing.end_attempt(parts, status)
         finally:
             parts.files.wait_for_discards()
             open_runs.remove(id(self))
             notebook.forget(parts)
             if parts.parent:
                 parts.parent.open_children.remove(self.finish)
-            self._outcome = ending.deliver(parts)
+            self._outcome = closing.deliver(parts)
 
 
 def open_run(opening: Opening, config: Any) -> Run:

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from trackhub._run.controls import controls
-from trackhub._run.resume import read_state
+from trackhub._run.opening.resume import read_state
 from trackhub._run.run import Run
 from trackhub._values.scalars import whole_number
 from trackhub._values.text import Text

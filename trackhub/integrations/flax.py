@@ -9,8 +9,8 @@ from typing import Any
 
 from trackhub._base.errors import SetupError
 from trackhub._base.messages import describe
-from trackhub._run.checkpoints import Mode
 from trackhub._run.controls import controls
+from trackhub._run.logging.checkpoints import Mode
 from trackhub._run.run import Run
 from trackhub.integrations._shared.criterion import Criterion
 from trackhub.integrations._shared.framework import Framework

@@ -10,8 +10,8 @@ from types import TracebackType
 from typing import Any
 
 from trackhub._base.errors import SetupError
-from trackhub._run.checkpoints import Mode
 from trackhub._run.controls import controls
+from trackhub._run.logging.checkpoints import Mode
 from trackhub._run.run import Run
 from trackhub.integrations._shared import state_file
 from trackhub.integrations._shared.criterion import Criterion, HasCriterion

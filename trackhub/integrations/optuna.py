@@ -13,8 +13,8 @@ from trackhub import Run, SetupError, start
 from trackhub._base.blame import unguarded
 from trackhub._base.messages import describe, warn
 from trackhub._run.controls import controls
-from trackhub._run.exit import status_after
-from trackhub._run.resume import read_state
+from trackhub._run.ending.exit import status_after
+from trackhub._run.opening.resume import read_state
 from trackhub._values.params import plain
 from trackhub.integrations._shared.framework import Framework
 from trackhub.integrations._shared.imports import needs

@@ -64,7 +64,7 @@ def hide(monkeypatch, module):
     real = builtins.__import__
 
     def without(name, globals=None, *arguments, **options):
-        if name == module and (globals or {}).get("__package__") == "trackhub_mlflow":
+        if name == module and (globals or {}).get("__name__", "").startswith("trackhub_mlflow"):
             raise ModuleNotFoundError(name=name)
         return real(name, globals, *arguments, **options)
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from trackhub._base.errors import SetupError
 from trackhub._base.messages import suggest
-from trackhub._run.checkpoints import Mode, score_of
 from trackhub._run.controls import controls
-from trackhub._run.file_log import StrPath
+from trackhub._run.logging.checkpoints import Mode, score_of
+from trackhub._run.logging.file_log import StrPath
 from trackhub._run.run import Run
 from trackhub._values.scalars import number
 

@@ -13,9 +13,9 @@ import msgspec
 from trackhub._base.files import write_atomically
 from trackhub._base.messages import describe, warn
 from trackhub._run.controls import controls
-from trackhub._run.file_log import StrPath
+from trackhub._run.logging.file_log import StrPath
+from trackhub._run.opening.resume import read_state
 from trackhub._run.ranks import detect_rank
-from trackhub._run.resume import read_state
 from trackhub._run.run import Run
 
 NAME = "trackhub-state.json"

@@ -13,12 +13,12 @@ import msgspec
 from trackhub._base.blame import unguarded
 from trackhub._base.errors import SetupError
 from trackhub._contract.data import Status
-from trackhub._run.clock import Clock
 from trackhub._run.controls import controls
-from trackhub._run.exit import open_runs
-from trackhub._run.resume import Continuation, Draft, SavedState, read_state
+from trackhub._run.ending.exit import open_runs
+from trackhub._run.logging.clock import Clock
+from trackhub._run.opening.resume import Continuation, Draft, SavedState, read_state
+from trackhub._run.opening.start import refuse_unknown, start
 from trackhub._run.run import Run
-from trackhub._run.start import refuse_unknown, start
 from trackhub._setup import settings
 
 RunOrProject = Run | str | os.PathLike[str] | None

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from trackhub._base.errors import SetupError
-from trackhub._run.checkpoints import Mode
-from trackhub._run.clock import Clock
 from trackhub._run.controls import controls
-from trackhub._run.resume import read_state
+from trackhub._run.logging.checkpoints import Mode
+from trackhub._run.logging.clock import Clock
+from trackhub._run.opening.resume import read_state
 from trackhub._run.run import Run
 from trackhub.callbacks import _checks
 from trackhub.integrations._shared.criterion import Criterion

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from trackhub import Run
-from trackhub._run.checkpoints import Mode
-from trackhub._run.resume import read_state
+from trackhub._run.logging.checkpoints import Mode
+from trackhub._run.opening.resume import read_state
 from trackhub.integrations._shared import state_file
 from trackhub.integrations._shared.tracking import State, moved
 from trackhub.integrations.keras._base import KERAS, keras

@@ -9,7 +9,7 @@ from typing import Any
 
 from trackhub import Run, Table
 from trackhub._contract.names import safe_name
-from trackhub._run.resume import Draft
+from trackhub._run.opening.resume import Draft
 from trackhub._setup import settings
 from trackhub._values.params import text_of
 from trackhub.integrations._shared.tracking import RunOrProject, Tracking, takes_start_arguments

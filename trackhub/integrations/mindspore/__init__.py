@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from trackhub import Histogram, Run
-from trackhub._run.checkpoints import Mode
+from trackhub._run.logging.checkpoints import Mode
 from trackhub.integrations._shared.criterion import Criterion
 from trackhub.integrations._shared.imports import needs
 from trackhub.integrations._shared.tracking import RunOrProject, Tracking, takes_start_arguments

@@ -15,7 +15,7 @@ from ray.exceptions import RayError
 from trackhub import Run, SetupError
 from trackhub._base.messages import describe
 from trackhub._base.public import public
-from trackhub._run.checkpoints import Mode
+from trackhub._run.logging.checkpoints import Mode
 from trackhub.integrations._shared.criterion import Criterion, HasCriterion
 from trackhub.integrations._shared.tracking import RunOrProject, Tracking, moved, takes_start_arguments
 from trackhub.integrations.ray import _reports as reports

@@ -21,8 +21,8 @@ from trackhub._base.blame import unguarded
 from trackhub._base.messages import describe
 from trackhub._base.public import public
 from trackhub._contract.data import Status
-from trackhub._run.checkpoints import Mode
 from trackhub._run.controls import controls
+from trackhub._run.logging.checkpoints import Mode
 from trackhub._run.run import owned_run
 from trackhub.integrations._shared.criterion import Criterion, HasCriterion
 from trackhub.integrations._shared.tracking import RunOrProject, State, Tracking, takes_start_arguments

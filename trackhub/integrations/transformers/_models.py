@@ -12,8 +12,8 @@ from typing import Any
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
 from trackhub._base.messages import describe
-from trackhub._run.checkpoints import Mode
 from trackhub._run.controls import controls
+from trackhub._run.logging.checkpoints import Mode
 from trackhub._run.run import Run
 
 _NOT_THE_MODEL = (

@@ -8,7 +8,7 @@ from typing import Any
 
 from ultralytics.utils import RANK
 
-from trackhub._run.resume import read_state
+from trackhub._run.opening.resume import read_state
 from trackhub._run.run import Run
 from trackhub.integrations._shared import state_file
 from trackhub.integrations._shared.tracking import State, moved

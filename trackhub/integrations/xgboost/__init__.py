@@ -9,7 +9,7 @@ from typing import Any
 
 from trackhub._base.messages import describe, warn
 from trackhub._run.controls import controls
-from trackhub._run.resume import read_state
+from trackhub._run.opening.resume import read_state
 from trackhub._run.run import Run
 from trackhub.integrations._shared import boosting
 from trackhub.integrations._shared.framework import Framework

@@ -21,6 +21,7 @@ from trackhub_mlflow._format import tags, uris
 from trackhub_mlflow._store import artifacts, description, keys, media, summary
 from trackhub_mlflow._store import logs as _logs
 from trackhub_mlflow._store import params as _params
+from trackhub_mlflow._store.artifacts import Pointer
 from trackhub_mlflow._store.files import Entry, Files
 from trackhub_mlflow._store.opening import Store
 
@@ -169,7 +170,7 @@ class _Reader:
                 return True
         return False
 
-    def _entry(self, pointer: artifacts.Pointer) -> Entry | None:
+    def _entry(self, pointer: Pointer) -> Entry | None:
         """Most stores keep no empty folder."""
         return self._files.entry(pointer.path) or (
             Entry(is_folder=True, size=None) if pointer.is_empty else None

@@ -9,9 +9,9 @@ import msgspec
 
 from trackhub._base.messages import WarnOnce
 from trackhub._journal.records import Kind
-from trackhub._run.clock import Clock
-from trackhub._run.recorder import Recorder
-from trackhub._run.resume import History
+from trackhub._run.logging.clock import Clock
+from trackhub._run.logging.recorder import Recorder
+from trackhub._run.opening.resume import History
 from trackhub._values import codec
 from trackhub._values.base import Value
 from trackhub._values.limits import MOST_KEYS

@@ -9,9 +9,9 @@ from trackhub._contract.data import Status
 from trackhub._delivery.state import DeliveryState
 from trackhub._journal.records import Kind
 from trackhub._run import announcing, notebook
-from trackhub._run.exit import open_runs
+from trackhub._run.context.witness import traceback_of
+from trackhub._run.ending.exit import open_runs
 from trackhub._run.parts import Parts
-from trackhub._run.witness import traceback_of
 
 
 def end_attempt(parts: Parts, status: Status) -> None:

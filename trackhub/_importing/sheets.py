@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trackhub._base.errors import TrackhubError
-from trackhub._sources import cells
+from trackhub._importing import cells
 from trackhub.sources import Damage, LeftOut
 
 _LONGEST_LINE = 1_000_000

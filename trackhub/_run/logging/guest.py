@@ -9,7 +9,7 @@ import msgspec
 
 from trackhub._journal import frames
 from trackhub._journal.records import Kind, Record
-from trackhub._run.clock import Clock
+from trackhub._run.logging.clock import Clock
 
 _FIRST_LOOK_BYTES = 4096
 _MOVES = (Kind.STEP, Kind.EPOCH_START, Kind.REWIND)

@@ -19,19 +19,19 @@ from trackhub._base.files import writable_folder
 from trackhub._base.locks import locked
 from trackhub._base.secrets import OutputMask, mask_text
 from trackhub._contract.info import Identity
+from trackhub._importing.attachments import new_files
+from trackhub._importing.draft import Draft, Stretch, is_time
+from trackhub._importing.held import OUTPUT, PART, Held, changed
+from trackhub._importing.names import run_id
+from trackhub._importing.output import Output
+from trackhub._importing.search import Finding
 from trackhub._journal.folder import RunFolder, make_root
 from trackhub._journal.frames import FORMAT, framed
 from trackhub._journal.records import Edit, Kind, Provenance, Record
-from trackhub._run.clock import Clock
-from trackhub._run.provenance import MOST_DIFF_BYTES
+from trackhub._run.context.provenance import MOST_DIFF_BYTES
+from trackhub._run.logging.clock import Clock
 from trackhub._setup.settings import Settings
 from trackhub._setup.targets import saved_targets
-from trackhub._sources.attachments import new_files
-from trackhub._sources.draft import Draft, Stretch, is_time
-from trackhub._sources.held import OUTPUT, PART, Held, changed
-from trackhub._sources.names import run_id
-from trackhub._sources.output import Output
-from trackhub._sources.search import Finding
 from trackhub._values.params import text_of
 from trackhub.sources import FoundRun
 

@@ -13,9 +13,9 @@ import msgspec
 
 from trackhub._base.errors import SetupError
 from trackhub._base.messages import describe
-from trackhub._sources import tables
-from trackhub._sources.installed import load_sources
-from trackhub._sources.trainer_logs import TrainerLogs
+from trackhub._importing import tables
+from trackhub._importing.installed import load_sources
+from trackhub._importing.trainer_logs import TrainerLogs
 from trackhub.sources import Damage, FoundRun, LeftOut
 
 _URI = re.compile(r"[a-zA-Z][\w+.-]+:.*|databricks", re.DOTALL)

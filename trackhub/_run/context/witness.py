@@ -12,10 +12,10 @@ from trackhub._base.secrets import OutputMask
 from trackhub._contract.info import Identity
 from trackhub._journal.console import ConsoleWriter
 from trackhub._journal.records import Kind, Provenance
-from trackhub._run.console import console
-from trackhub._run.environment import work_trees
-from trackhub._run.provenance import Survey
-from trackhub._run.recorder import Recorder
+from trackhub._run.context.console import console
+from trackhub._run.context.environment import work_trees
+from trackhub._run.context.provenance import Survey
+from trackhub._run.logging.recorder import Recorder
 
 _TRACEBACK_HEAD = 5000
 _TRACEBACK_TAIL = 14_000

@@ -18,11 +18,11 @@ from trackhub._journal.folder import RunFolder, make_root
 from trackhub._journal.frames import FORMAT
 from trackhub._journal.records import Kept, Kind
 from trackhub._run import announcing, notebook
-from trackhub._run.local_plugins import LocalPlugins
+from trackhub._run.logging.local_plugins import LocalPlugins
+from trackhub._run.logging.recorder import Recorder
+from trackhub._run.opening.request import Request
+from trackhub._run.opening.resume import History
 from trackhub._run.parts import Parts, Setup
-from trackhub._run.recorder import Recorder
-from trackhub._run.request import Request
-from trackhub._run.resume import History
 from trackhub._setup import settings as _settings
 from trackhub._setup.discovery import Installed
 from trackhub._setup.home import in_launch_folder

@@ -12,8 +12,8 @@ from trackhub._base.errors import SetupError
 from trackhub._base.messages import WarnOnce
 from trackhub._contract.info import Identity
 from trackhub._journal.folder import ID_PATTERN
-from trackhub._run.environment import describe_trainer
-from trackhub._run.resume import Continuation, Draft, SavedState, read_state
+from trackhub._run.context.environment import describe_trainer
+from trackhub._run.opening.resume import Continuation, Draft, SavedState, read_state
 from trackhub._setup.home import lasting, launch_folder
 from trackhub._setup.settings import Settings
 from trackhub._values.params import text_of

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from trackhub._contract.hooks import hookimpl
-from trackhub._sources.sheets import Line, Sheet, Unreadable
-from trackhub._sources.tables import first_values, key_of, rows
+from trackhub._importing.sheets import Line, Sheet, Unreadable
+from trackhub._importing.tables import first_values, key_of, rows
 from trackhub._values.image import Image
 from trackhub.sources import (
     Damage,

@@ -16,9 +16,9 @@ from trackhub._contract.info import Identity
 from trackhub._journal.folder import ID_PATTERN, RunFolder
 from trackhub._journal.records import ROWS, TRAINING, Edit, Kept, Kind, Record
 from trackhub._journal.replay import RunSoFar
-from trackhub._run.checkpoints import Checkpoints, Ranked, Ranking
-from trackhub._run.clock import Clock
-from trackhub._run.guest import Leader
+from trackhub._run.logging.checkpoints import Checkpoints, Ranked, Ranking
+from trackhub._run.logging.clock import Clock
+from trackhub._run.logging.guest import Leader
 
 _STATE_FORMAT = 1
 

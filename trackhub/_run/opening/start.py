@@ -14,10 +14,10 @@ from trackhub._base.errors import SetupError
 from trackhub._base.messages import WarnOnce, suggest
 from trackhub._base.public import public
 from trackhub._contract.hooks import check, register
-from trackhub._run.opening import Opening, listed, optional
+from trackhub._run.opening.open_run import Opening, listed, optional
+from trackhub._run.opening.request import Request
 from trackhub._run.parts import Setup
 from trackhub._run.ranks import detect_rank
-from trackhub._run.request import Request
 from trackhub._run.run import Run, open_run
 from trackhub._setup import settings as _settings
 from trackhub._setup.discovery import Installed

@@ -18,11 +18,11 @@ from trackhub._journal.folder import RunFolder
 from trackhub._journal.records import Kind, Record
 from trackhub._journal.replay import RunSoFar
 from trackhub._journal.writer import Writer
-from trackhub._run.clock import Clock
-from trackhub._run.guest import Leader, follow
-from trackhub._run.local_plugins import LocalPlugins
+from trackhub._run.logging.clock import Clock
+from trackhub._run.logging.guest import Leader, follow
+from trackhub._run.logging.local_plugins import LocalPlugins
+from trackhub._run.logging.restoring import Restorer
 from trackhub._run.ranks import detect_rank
-from trackhub._run.restoring import Restorer
 from trackhub._setup.targets import Target
 from trackhub._workers.trackers import Trackers
 

@@ -18,9 +18,9 @@ from trackhub._base.messages import WarnOnce, describe
 from trackhub._journal import snapshots
 from trackhub._journal.records import Kind
 from trackhub._journal.snapshots import StoredFile
-from trackhub._run.checkpoints import Checkpoints, Mode, Ranking, score_of
-from trackhub._run.recorder import Recorder
-from trackhub._run.timeline import Timeline
+from trackhub._run.logging.checkpoints import Checkpoints, Mode, Ranking, score_of
+from trackhub._run.logging.recorder import Recorder
+from trackhub._run.logging.timeline import Timeline
 from trackhub._values.params import text_of
 from trackhub._values.tensors import may_be_on_a_device
 

@@ -14,12 +14,12 @@ import msgspec
 from trackhub._base.messages import WarnOnce
 from trackhub._contract.data import Status
 from trackhub._contract.names import merge
+from trackhub._importing.names import file_name
+from trackhub._importing.output import Output
+from trackhub._importing.search import explain
 from trackhub._journal import frames
 from trackhub._journal.frames import framed
 from trackhub._journal.records import Kind, Record
-from trackhub._sources.names import file_name
-from trackhub._sources.output import Output
-from trackhub._sources.search import explain
 from trackhub._values import codec
 from trackhub._values.params import plain, plain_params
 from trackhub._values.scalars import Normaliser, whole_number

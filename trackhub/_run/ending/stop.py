@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from trackhub._run import ranks
-from trackhub._run.timeline import Timeline
+from trackhub._run.logging.timeline import Timeline
 
 
 class Stop:

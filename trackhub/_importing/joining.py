@@ -13,8 +13,8 @@ from pathlib import Path
 
 import msgspec
 
-from trackhub._sources.search import Finding
-from trackhub._sources.trainer_logs import LIGHTNING, TRANSFORMERS, ULTRALYTICS
+from trackhub._importing.search import Finding
+from trackhub._importing.trainer_logs import LIGHTNING, TRANSFORMERS, ULTRALYTICS
 from trackhub.sources import End, FoundRun, Item, LeftOut, Params, Restart, Values
 
 _REPEATED = "values of series that the run has in another format"

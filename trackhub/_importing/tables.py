@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from trackhub._base.messages import suggest
-from trackhub._sources.sheets import Line, Sheet, Unreadable, column_called, lines_of
+from trackhub._importing.sheets import Line, Sheet, Unreadable, column_called, lines_of
 from trackhub._values.scalars import whole_number
 from trackhub.sources import Damage, FoundRun, Item, LeftOut, Values
 

@@ -12,11 +12,11 @@ from typing import Any
 import msgspec
 
 from trackhub._base import files
+from trackhub._importing.draft import Draft, is_time
+from trackhub._importing.held import STAMP
+from trackhub._importing.names import file_name
+from trackhub._importing.search import explain, is_inside
 from trackhub._journal.snapshots import StoredFile
-from trackhub._sources.draft import Draft, is_time
-from trackhub._sources.held import STAMP
-from trackhub._sources.names import file_name
-from trackhub._sources.search import explain, is_inside
 from trackhub._values.params import plain_params, text_of
 from trackhub._values.scalars import whole_number
 from trackhub.sources import File

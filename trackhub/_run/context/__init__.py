@@ -1,0 +1,1 @@
+"""What is recorded around the training: its console, provenance and environment."""

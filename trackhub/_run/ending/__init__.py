@@ -1,0 +1,1 @@
+"""Stopping a run, and giving it its status."""

@@ -1,0 +1,1 @@
+"""The way of a value from the trainer into the journal."""

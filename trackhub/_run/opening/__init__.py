@@ -1,0 +1,1 @@
+"""Deciding which run a process starts, and opening it."""
