@@ -7,7 +7,10 @@ from trackhub._contract.data import Artifact, Destination, Media, ReadBack, Reco
 from trackhub._contract.hooks import background
 from trackhub._contract.info import RunInfo, TrackerRun
 from trackhub._contract.names import NameMap, flatten, merge, safe_name
+from trackhub._contract.process import in_worker
 from trackhub._contract.stored_once import Attempts, Positions
+from trackhub._contract.texts import TextFiles, error_message
+from trackhub._contract.versions import VersionRank, rank_version
 from trackhub._values.drawing import as_image
 from trackhub._values.tabular import as_csv, as_markdown, as_table
 
@@ -27,7 +30,9 @@ __all__ = [
     "RunRefused",
     "SetupError",
     "Status",
+    "TextFiles",
     "TrackerRun",
+    "VersionRank",
     "as_csv",
     "as_image",
     "as_markdown",
@@ -35,9 +40,12 @@ __all__ = [
     "background",
     "copy",
     "digest",
+    "error_message",
     "flatten",
+    "in_worker",
     "locked",
     "merge",
+    "rank_version",
     "safe_name",
     "writable_folder",
     "write_atomically",

@@ -119,6 +119,11 @@ class TrackerRun(RunInfo):
         """Whether this attempt only brings `on_edit`. Leave the status, the times and the environment alone."""
         raise NotImplementedError
 
+    @property
+    def files_freed(self) -> bool:
+        """Whether `trackhub clean` has freed files of this run, so that a tracker may have the last copy of one."""
+        raise NotImplementedError
+
     def defer(self, label: str, work: Mapping[str, Any]) -> None:
         """Have `on_deferred` called with `work`, which is JSON values, once no file or rich value is pending.
 

@@ -42,6 +42,7 @@ class _Run(TrackerRun):
         super().__init__(identity, folder.path, cursor.state, host.warn)
         self._cursor = cursor
         self._attempt = attempt
+        self._folder = folder
         self._edit_only = folder.is_edit_only(attempt)
 
     @property
@@ -55,6 +56,10 @@ class _Run(TrackerRun):
     @property
     def edit_only(self) -> bool:
         return self._edit_only
+
+    @property
+    def files_freed(self) -> bool:
+        return bool(freed(self._folder))
 
     def _edited(self) -> Edit | Identity:
         attempt = self._cursor.attempts.get(self._attempt)
