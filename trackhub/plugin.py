@@ -1,6 +1,7 @@
 """What plugin authors use: the data that hooks carry, and helpers that more than one tracker needs."""
 
-from trackhub._base.errors import AccessDenied, RecordRejected, RunRefused, SetupError
+from trackhub._base.disk import require_room
+from trackhub._base.errors import AccessDenied, NoRoom, RecordRejected, RunRefused, SetupError
 from trackhub._base.files import copy, digest, writable_folder, write_atomically
 from trackhub._base.locks import locked
 from trackhub._contract.data import Artifact, Destination, Media, ReadBack, RecordId, Row, Status
@@ -21,6 +22,7 @@ __all__ = [
     "Destination",
     "Media",
     "NameMap",
+    "NoRoom",
     "Positions",
     "ReadBack",
     "RecordId",
@@ -46,6 +48,7 @@ __all__ = [
     "locked",
     "merge",
     "rank_version",
+    "require_room",
     "safe_name",
     "writable_folder",
     "write_atomically",

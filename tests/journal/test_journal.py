@@ -103,11 +103,12 @@ FULL_DISK = """
 
 def test_a_disk_that_is_full_for_a_while_loses_no_point(site):
     done = script(FULL_DISK, "freed")
-    assert done.stderr.count("Cannot write to") == 1 and "big.bin is not logged" in done.stderr
+    assert done.stderr.count("Cannot write to") == 1
+    assert "big.bin is not copied" in done.stderr
     assert list(Path(".trackhub/run").glob("files/*")) == []
     command("sync", "run", "--to", "probe")
     assert (len(Seen().series("loss")), Seen().statuses) == (200, ["finished"])
-    assert cli("runs", "--json").json[0]["lost"] == {"records": 0, "files": 1}
+    assert Seen().slots == {("checkpoint", "last"): "\0" * 1_000_000}
 
 
 def test_a_disk_that_stays_full_keeps_training_alive_and_counts_the_loss(site):
@@ -115,11 +116,11 @@ def test_a_disk_that_stays_full_keeps_training_alive_and_counts_the_loss(site):
     command("sync", "run", "--to", "probe")
     kept = len(Seen().series("loss"))
     assert 0 < kept < 200
-    assert f"{200 - kept + 1} records could not be written" in done.stderr
+    assert f"{200 - kept + 2} records could not be written" in done.stderr
     assert (trackhub.read("run").status, Seen().statuses) == ("finished", ["finished"])
-    loss = f"{200 - kept + 1} records and 1 file lost"
+    loss = f"{200 - kept + 2} records lost"
     assert loss in cli("runs").err
-    assert cli("runs", "--json").json[0]["lost"] == {"records": 200 - kept + 1, "files": 1}
+    assert cli("runs", "--json").json[0]["lost"] == {"records": 200 - kept + 2, "files": 0}
     verdict = cli("verify", "run")
     assert verdict.status == 1 and "journal: differs" in verdict.out and loss in verdict.out
 

@@ -7,7 +7,15 @@ import time
 from pathlib import Path
 
 import trackhub
-from trackhub.plugin import AccessDenied, Destination, RecordRejected, RunRefused, background, writable_folder
+from trackhub.plugin import (
+    AccessDenied,
+    Destination,
+    RecordRejected,
+    RunRefused,
+    background,
+    copy,
+    writable_folder,
+)
 
 
 class Probe:
@@ -181,6 +189,14 @@ class ReleasedSubclass(Uploader):
     def on_artifact(self, run, artifact):
         super().on_artifact(artifact)
         self._note(run, "artifact", order=artifact.order)
+
+
+class Copier(Probe):
+    """Keeps files as a local tracker does, in the folder `store`."""
+
+    @trackhub.hookimpl
+    def on_artifact(self, artifact):
+        copy(artifact.path, Path("store", artifact.name), share=artifact.is_snapshot)
 
 
 class Seen:

@@ -31,6 +31,11 @@ class RecordRejected(TrackhubError):
 
 
 @public("trackhub.plugin")
+class NoRoom(RecordRejected, OSError):
+    """A copy would take a disk's reserve. Let it leave the hook: the file is passed over, and the rest goes on."""
+
+
+@public("trackhub.plugin")
 class RunRefused(TrackhubError):
     """Raised by a tracker when retrying cannot help, as with a deleted run.
 

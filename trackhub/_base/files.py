@@ -10,45 +10,79 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from trackhub._base.disk import require_reserve, require_room
 from trackhub._base.errors import SetupError
 from trackhub._base.public import public
 
 _FICLONE = 0x40049409
+SHARED_FROM_BYTES = 1_000_000
+"""Smaller files save little room, and are the ones that people edit in place."""
 
 
 @public("trackhub.plugin")
-def copy(source: Path, target: Path) -> None:
+def copy(source: Path, target: Path, *, share: bool = False) -> None:
     """Copy a file or folder to a path that does not exist yet, by reflink where the disk has them.
 
-    Links are followed, and nothing is hard-linked: the original may be overwritten in place.
+    Links are followed. If the copy would take the disk's reserve, this raises `NoRoom` and leaves nothing.
+
+    With `share`, a file of 1 MB or more is made read-only and hard-linked where that is possible, which takes no
+    room. Pass `artifact.is_snapshot` for it, and only if your store replaces files and never writes into them.
     """
-    copy_except(source, target, None)
+    copy_except(source, target, None, share=share)
 
 
-def copy_except(source: Path, target: Path, skipped: Path | None) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    if not source.is_dir():
-        _copy_file(source, target)
-        return
+def copy_except(source: Path, target: Path, skipped: Path | None, *, share: bool = False) -> None:
+    is_folder = source.is_dir()
     # Listed first, since the target may lie inside the source.
-    files = list(files_below(source, frozenset([skipped.resolve()] if skipped else [])))
-    target.mkdir()
-    for path in files:
-        inner = target / path.relative_to(source)
-        inner.parent.mkdir(parents=True, exist_ok=True)
-        _copy_file(path, inner)
+    files = (
+        [*files_below(source, frozenset([skipped.resolve()] if skipped else []))] if is_folder else [source]
+    )
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if is_folder:
+        target.mkdir()
+    try:
+        left = []
+        for path in files:
+            inner = target / path.relative_to(source)
+            inner.parent.mkdir(parents=True, exist_ok=True)
+            if not (share and (_clone(path, inner) or _link(path, inner))):
+                left.append((path, inner))
+        if needed := sum(path.stat().st_size for path, _ in left):
+            require_room(target, needed)
+        for path, inner in left:
+            if not _clone(path, inner):
+                shutil.copyfile(path, inner)
+        if needed:
+            require_reserve(target, needed)
+    except OSError:
+        with contextlib.suppress(OSError):
+            shutil.rmtree(target) if is_folder else target.unlink()
+        raise
 
 
-def _copy_file(source: Path, target: Path) -> None:
+def _clone(source: Path, target: Path) -> bool:
     if sys.platform == "linux":
         import fcntl
 
+        # A file that is there may share its bytes with others, so it must not be written into.
+        target.unlink(missing_ok=True)
         with contextlib.suppress(OSError), source.open("rb") as reader, target.open("wb") as writer:
             fcntl.ioctl(writer, _FICLONE, reader.fileno())
-            return
-        # The failed clone left an empty file. Copying over one makes ext4 flush at once, which is slow.
-        target.unlink(missing_ok=True)
-    shutil.copyfile(source, target)
+            return True
+    # The failed clone left an empty file. Copying over one makes ext4 flush at once, which is slow.
+    target.unlink(missing_ok=True)
+    return False
+
+
+def _link(source: Path, target: Path) -> bool:
+    with contextlib.suppress(OSError):  # The target is on another disk, or the disk has no hard links.
+        facts = source.stat()
+        if facts.st_size >= SHARED_FROM_BYTES:
+            os.link(source, target)
+            with contextlib.suppress(OSError):
+                target.chmod(facts.st_mode & ~0o222)
+            return True
+    return False
 
 
 def files_below(folder: Path, skipped: frozenset[Path] = frozenset()) -> Iterator[Path]:
@@ -74,6 +108,23 @@ def sync(fd: int) -> None:
 
 def size(path: Path) -> int:
     return sum(file.stat().st_size for file in (files_below(path) if path.is_dir() else [path]))
+
+
+def modified(path: Path) -> int:
+    """When a file, or any file in a folder, was last written, in nanoseconds."""
+    return max(
+        (file.stat().st_mtime_ns for file in (files_below(path) if path.is_dir() else [path])), default=0
+    )
+
+
+def have_same_bytes(one: Path, other: Path) -> bool:
+    """Compare from the end, since two checkpoints of a model can begin with the same frozen layers."""
+    with one.open("rb") as first, other.open("rb") as second:
+        length = first.seek(0, os.SEEK_END)
+        return length == second.seek(0, os.SEEK_END) and all(
+            os.pread(first.fileno(), 1 << 20, start) == os.pread(second.fileno(), 1 << 20, start)
+            for start in reversed(range(0, length, 1 << 20))
+        )
 
 
 @public("trackhub.plugin")

@@ -72,6 +72,8 @@ class Artifact(Struct, frozen=True, kw_only=True):
     order: tuple[float, int] = (0.0, 0)
     """Higher for a newer version: its attempt's `started`, and a number that rises within the attempt. Compare
     this and not `time`, since a machine's clock can step back."""
+    is_snapshot: bool = False
+    """Whether `path` is trackhub's own copy, which never changes, and not the user's file. See `copy()`."""
 
 
 @public("trackhub.plugin")
@@ -103,7 +105,8 @@ class ReadBack(Struct, frozen=True, kw_only=True):
     """What the tracker is known to change: "float32", "no-infinity" (stored as the largest float),
     "no-rewind" (out-of-date points stay), "no-killed" (stored as failed), "no-repeats" (a point with the
     same step, value and millisecond as another is stored once), "last-per-step" (only the last value at a
-    step is shown), "no-old-files" and "no-old-models" (an older version stays only while it has an alias)."""
+    step is shown), "no-old-files" and "no-old-models" (an older version stays only while it has an alias),
+    "outbox" (the copy only waits to be uploaded, so `trackhub clean` does not count on it)."""
     summary: Mapping[str, float | str] | None = None
     """The newest value of each key. Other keys, such as a series' last value, may be among them."""
     media: Sequence[tuple[str, int]] | None = None

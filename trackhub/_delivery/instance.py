@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from trackhub._base.errors import RecordRejected
-from trackhub._base.files import size
 from trackhub._base.messages import describe
 from trackhub._base.secrets import mask_text
 from trackhub._contract.data import RecordId
@@ -210,12 +209,14 @@ class Instance:
         with self._open_file(version.file, replaceable=version.slot is not None) as path:
             if path:
                 self.call("on_artifact", artifact=version.as_artifact(path))
+                if version.file.modified and path.exists() and version.file.has_changed(path):
+                    self._reject(f"{path} changed while the tracker read it, so that version may be damaged")
 
     @contextlib.contextmanager
     def _open_file(self, file: StoredFile, *, replaceable: bool) -> Iterator[Path | None]:
         path = file.path_in(self._folder.path)
         if file.original and file.fingerprint != self._folder.fingerprint():
-            self._reject(f"{file.name} was logged with copy=False, so it did not move with the run")
+            self._reject(f"{file.name} was logged by reference, so it did not move with the run")
             yield None
             return
         pin = replaceable and not file.original
@@ -229,7 +230,7 @@ class Instance:
                 )
             elif not found and not pin:
                 self._reject(f"{path} is gone")
-            elif found and size(found) != file.size:
+            elif found and file.has_changed(found):
                 self._reject(f"{path} has changed since it was logged")
                 found = None
             yield found

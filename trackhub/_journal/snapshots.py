@@ -7,7 +7,7 @@ import os
 import shutil
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -29,6 +29,9 @@ class StoredFile(msgspec.Struct, frozen=True, kw_only=True):
     """The user's own path, when there is no snapshot."""
     fingerprint: str | None = None
     """The run folder's. Once the run has moved, `original` is a stranger's word and is not read."""
+    modified: int | None = None
+    """When `original` was last written, if it stands in for a snapshot for which there was no room. Its owner
+    has not promised to leave it alone, and a model's next checkpoint has the same size."""
     size: int
     name: str
     type: str
@@ -39,6 +42,11 @@ class StoredFile(msgspec.Struct, frozen=True, kw_only=True):
 
     def path_in(self, run_folder: Path) -> Path:
         return Path(self.original) if self.original else run_folder / "files" / self.token / self.filename
+
+    def has_changed(self, path: Path) -> bool:
+        return files.size(path) != self.size or (
+            self.modified is not None and files.modified(path) != self.modified
+        )
 
     def as_artifact(self, id: RecordId, path: Path, slot: str | None, order: tuple[float, int]) -> Artifact:
         return Artifact(
@@ -52,6 +60,7 @@ class StoredFile(msgspec.Struct, frozen=True, kw_only=True):
             metadata=self.metadata,
             slot=slot,
             order=order,
+            is_snapshot=not self.original,
         )
 
 
@@ -65,8 +74,12 @@ def store(
     step: int,
     aliases: Sequence[str] = (),
     metadata: dict[str, Any],
+    earlier: Mapping[int, Path] | None = None,
 ) -> StoredFile:
-    """Snapshot a file or folder into the run's folder, or without `copy` just point to it. Raises `OSError`."""
+    """Snapshot a file or folder into the run's folder, or without `copy` just point to it. Raises `OSError`.
+
+    `earlier` has snapshots by their size. One that has the same bytes is shared.
+    """
     path = Path(os.path.abspath(os.path.expanduser(source)))
     if not (path.is_file() or path.is_dir()):
         raise FileNotFoundError(f"there is no file or folder at {path}")
@@ -74,8 +87,9 @@ def store(
     snapshot = folder.path / "files" / token / filename if folder and copy else None
     if folder and snapshot:
         try:
-            # The folder may hold the journals, and with them every earlier snapshot.
-            files.copy_except(path, snapshot, folder.path.parent)
+            if not _share(path, (earlier or {}).get(path.stat().st_size), snapshot):
+                # The folder may hold the journals, and with them every earlier snapshot.
+                files.copy_except(path, snapshot, folder.path.parent)
         except BaseException:
             shutil.rmtree(snapshot.parent, ignore_errors=True)
             raise
@@ -92,6 +106,14 @@ def store(
         aliases=tuple(aliases),
         metadata=metadata,
     )
+
+
+def _share(path: Path, earlier: Path | None, snapshot: Path) -> bool:
+    with contextlib.suppress(OSError):  # The earlier snapshot has been discarded, or either is a folder.
+        if earlier and files.have_same_bytes(path, earlier):
+            files.copy(earlier, snapshot, share=True)
+            return True
+    return False
 
 
 def discard(file: StoredFile, run_folder: Path) -> threading.Thread | None:

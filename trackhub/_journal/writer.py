@@ -33,7 +33,7 @@ class Writer:
         self._fd = os.open(path, _FLAGS, 0o666)
         self._head = b""
         self._held: deque[bytes] = deque()
-        self._held_bytes = self._dropped = self._lost_files = 0
+        self._held_bytes = self._dropped = 0
         self._unwritten_status: Status | None = None
         self._note = LossNote(path)
 
@@ -45,7 +45,7 @@ class Writer:
     def loss(self) -> Loss:
         """What was logged and is not on the disk."""
         status = self._unwritten_status if self._held else None
-        return Loss(len(self._held) + self._dropped, self._lost_files, status)
+        return Loss(len(self._held) + self._dropped, status=status)
 
     def append(self, record: tuple[str, float, int, int | None, dict[str, Any]]) -> None:
         """Write a `Record`'s fields."""
@@ -69,10 +69,6 @@ class Writer:
         self._held.append(frame)
         self._held_bytes += len(frame)
         self._write_held()
-
-    def note_lost_file(self) -> None:
-        self._lost_files += 1
-        self._note.set(self.loss)
 
     def sync(self) -> None:
         if self._fd < 0:

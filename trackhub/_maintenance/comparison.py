@@ -11,7 +11,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from trackhub._base.files import digest, size
+from trackhub._base.files import digest
 from trackhub._base.messages import describe
 from trackhub._contract.names import flatten
 from trackhub._journal.folder import RunFolder
@@ -45,10 +45,10 @@ class Expected:
             return known
         path = file.path_in(self._folder.path)
         if file.original and file.fingerprint != self._folder.fingerprint():
-            raise OSError("it was logged with copy=False, so it did not move with the run")
+            raise OSError("it was logged by reference, so it did not move with the run")
         if not path.exists():
             raise OSError("its snapshot was cleaned" if file.token in self._freed else f"{path} is gone")
-        if size(path) != file.size or (file.original and path.stat().st_mtime > file.time):
+        if file.has_changed(path) or (file.original and path.stat().st_mtime > file.time):
             raise OSError(f"{path} has changed since it was logged")
         known = self.digests[file.token] = digest(path)
         return known

@@ -13,7 +13,9 @@ from typing import Any
 
 import msgspec
 
+from trackhub._base import files
 from trackhub._base.blame import unguarded
+from trackhub._base.errors import NoRoom
 from trackhub._base.messages import WarnOnce, describe
 from trackhub._journal import snapshots
 from trackhub._journal.records import Kind
@@ -25,7 +27,6 @@ from trackhub._values.params import text_of
 from trackhub._values.tensors import may_be_on_a_device
 
 StrPath = str | os.PathLike[str]
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class FileLog:
@@ -44,6 +45,7 @@ class FileLog:
         self._warn = warn
         self._used_scores: dict[str, tuple[float, set[str]]] = {}
         self._discards: list[threading.Thread] = []
+        self._newest_by_size: dict[int, Path] = {}
 
     def artifact(
         self,
@@ -108,6 +110,8 @@ class FileLog:
             before, best_before = ranking.slots(), ranking.summary()
             if ranks_anew:
                 ranking.top = []
+            if file.original and any(each.file and not each.file.original for each in ranking.top):
+                value = None  # The trainer may overwrite this file, so it must not displace a snapshot.
             ranking.add(file, value, keep)
             recorder.write(Kind.CHECKPOINT, ranking.as_record())
             if ranking.summary() != best_before:
@@ -153,17 +157,33 @@ class FileLog:
         recorder = self._recorder
         recorder.restore_folder()
         folder = None if recorder.closed else recorder.folder
+        store = partial(
+            snapshots.store, path, folder, name=name, type=type, step=step, aliases=aliases, metadata=metadata
+        )
         try:
-            file = snapshots.store(
-                path, folder, copy=copy, name=name, type=type, step=step, aliases=aliases, metadata=metadata
-            )
+            try:
+                file = store(copy=copy, earlier=self._newest_by_size)
+            except OSError as error:
+                if not _is_out_of_room(error):
+                    raise
+                file = store(copy=False)
+                file = msgspec.structs.replace(file, modified=files.modified(file.path_in(self._run_dir)))
+                self._warn(
+                    f"{file.filename} is not copied ({describe(error)}). Until there is room, files are logged "
+                    "by reference: one that changes before a tracker has it is left out.",
+                    key="no room",
+                )
         except (OSError, TypeError, ValueError) as error:
             # A rank that stores nothing often has saved nothing either.
             if recorder.folder:
                 self._warn(f"{text_of(path)[:200]} is not logged ({describe(error)}).")
-            if getattr(error, "errno", None) in _NO_ROOM:
-                recorder.note_file(was_lost=True)
             return None
         if not file.original:
-            recorder.note_file(was_lost=False)
+            recorder.note_snapshot()
+            if file.size >= files.SHARED_FROM_BYTES:
+                self._newest_by_size[file.size] = file.path_in(self._run_dir)
         return file
+
+
+def _is_out_of_room(error: OSError) -> bool:
+    return isinstance(error, NoRoom) or error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

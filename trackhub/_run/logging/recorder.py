@@ -83,11 +83,9 @@ class Recorder:
             if self.after_restoring:
                 self.after_restoring()
 
-    def note_file(self, *, was_lost: bool) -> None:
+    def note_snapshot(self) -> None:
         with self.lock:
-            if was_lost and (writer := self._writer or self._join()):
-                writer.note_lost_file()
-            elif self._restorer:
+            if self._restorer:
                 self._restorer.had_files = True
 
     def leader_of_copies(self) -> Leader | None:
