@@ -25,5 +25,5 @@ def gateway(mlflow_server):
 def mlflow_without_pauses(monkeypatch):
     """Inline, MLflow's own retries would take minutes."""
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
-    for module in ("_refusals", "_files"):
+    for module in ("_store.refusals", "_store.files"):
         monkeypatch.setattr(f"trackhub_mlflow.{module}.PAUSES", (0,) * 5)

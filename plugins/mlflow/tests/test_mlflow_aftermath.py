@@ -74,6 +74,16 @@ def test_an_edit_changes_only_what_is_ours(place):
     assert "mlflow.note.content" not in place.run.data.tags
 
 
+def test_a_tag_with_a_value_is_a_pair(place):
+    with place.start(tags=["stage=prod", "url=http://a/?b=c", "data=a", "data=b"]) as run:
+        pass
+    assert {"stage": "prod", "url": "http://a/?b=c", "data": "a"}.items() <= place.run.data.tags.items()
+    edit(run, tag=["stage=old"], untag=["stage=prod", "url=http://a/?b=c"])
+    assert place.run.data.tags["stage"] == "old"
+    assert "url" not in place.run.data.tags
+    assert sorted(read_back(run).tags) == ["data=a", "data=b", "stage=old"]
+
+
 def test_a_run_that_the_user_made_keeps_its_name_until_ours_is_changed(place):
     id = place.client.create_run(place.client.create_experiment(place.project), run_name="mine").info.run_id
     (run := place.start({"run_id": id})).finish()

@@ -28,8 +28,8 @@ def first_tags(run: StoredRun) -> dict[str, str]:
     info = run.info
     ours = _keys(run, info.tags)
     earlier = labels(run.tags) if names.ATTEMPT in run.tags else {}
-    tags = dict.fromkeys(ours, "true") | {names.ID: info.id, "mlflow.source.type": "LOCAL"}
-    tags[_DESCRIBED] = _record(run, info.name, earlier | ours)
+    tags = _values(ours) | {names.ID: info.id, "mlflow.source.type": "LOCAL"}
+    tags[_DESCRIBED] = _record(run, info.name, earlier | _labels(ours))
     if info.group:
         tags["trackhub.group"] = info.group
     for name, value in info.environment.items():
@@ -47,12 +47,12 @@ def edit(run: StoredRun, name: str, tags: Sequence[str], note: str | None) -> No
     ours = _keys(run, tags)
     for key in labels(run.tags).keys() - ours.keys():
         run.delete_tag(key)
-    changes = dict.fromkeys(ours, "true")
+    changes = _values(ours)
     # A run that the user made keeps its own name until ours is changed.
     before = json.loads(run.tags.get(_DESCRIBED, "{}")).get("name")
     if not run.is_given or before not in (None, names.short_hash(name)):
         changes["mlflow.runName"] = names.run_name(name)
-    run.set_tags(changes | {_DESCRIBED: _record(run, name, ours)})
+    run.set_tags(changes | {_DESCRIBED: _record(run, name, _labels(ours))})
 
 
 def labels(tags: Mapping[str, str]) -> dict[str, str]:
@@ -68,9 +68,26 @@ def labels(tags: Mapping[str, str]) -> dict[str, str]:
     return {key: name for key, name in listed.items() if key in tags}
 
 
-def _keys(run: StoredRun, tags: Sequence[str]) -> dict[str, str]:
+def _keys(run: StoredRun, tags: Sequence[str]) -> dict[str, tuple[str, str]]:
+    """Return the label and the value for each key. `stage=prod` is a pair, unless another label has its key."""
     key = run.keys("tag", [*run.tags, names.SUMMARY], reserved=names.RESERVED)
-    return {key(tag): tag for tag in tags}
+    found = {}
+    taken = set(tags)
+    for tag in tags:
+        name, _, value = tag.partition("=")
+        if not (name and value) or name in taken:
+            name, value = tag, "true"
+        taken.add(name)
+        found[key(name)] = tag, value
+    return found
+
+
+def _values(ours: Mapping[str, tuple[str, str]]) -> dict[str, str]:
+    return {key: value for key, (_, value) in ours.items()}
+
+
+def _labels(ours: Mapping[str, tuple[str, str]]) -> dict[str, str]:
+    return {key: label for key, (label, _) in ours.items()}
 
 
 def _record(run: StoredRun, name: str, tags: Mapping[str, str]) -> str:
