@@ -1,15 +1,13 @@
 """Pickles of format 1 load and work. An adapter's are tested with its framework, in tests/trainers."""
 
-import io
 import math
 import pickle
-import pickletools
 import pkgutil
 from pathlib import Path
 
 import pytest
 import tensorboard_store
-from pickles import PICKLES, load, pickled, restore_journals
+from pickles import FIXTURES, load, names_in, public_copy, restore_journals, users_run
 
 import trackhub
 from trackhub import ConfusionMatrix, Curve, Histogram, Image, Table, Text, plugin
@@ -30,21 +28,8 @@ def start(*plugins):
     return trackhub.start(trackers=[], plugins=plugins)
 
 
-def globals_in(data):
-    """Yield each (module, name) that a pickle of protocol 4 imports, without loading it."""
-    memo, pushed = [], []
-    for operation, argument, _ in pickletools.genops(io.BytesIO(data)):
-        if operation.name == "STACK_GLOBAL":
-            yield pushed[-2], pushed[-1]
-        if operation.name == "MEMOIZE":
-            memo.append(pushed[-1])
-        elif operation.name != "FRAME":
-            pushed.append(memo[argument] if operation.name.endswith("BINGET") else argument)
-
-
 def test_what_the_fixtures_import_from_the_core_exists():
-    found = {each for path in PICKLES.glob("*.pickle") for each in globals_in(pickled(path.stem))}
-    ours = {f"{module}:{name}" for module, name in found if module.split(".")[0] == "trackhub"}
+    ours = {name for path in FIXTURES.rglob("*.pickle") for name in names_in(path.read_bytes())}
     core = {each for each in ours if not each.startswith("trackhub.integrations")}
     resolved = [pkgutil.resolve_name(each) for each in sorted(core)]
     assert all(each in resolved for each in (Limit, Recorder, trackhub.SetupError, *KINDS.values()))
@@ -112,9 +97,18 @@ def stop_of(callback, losses):
     return run.global_step, trackhub.read(run.id).summary["stop_reason"]
 
 
-@pytest.mark.parametrize("when", ["fresh", "training", "used"])
-def test_callbacks_that_stop(when):
-    stopping, limit, guard, *_ = load(f"callbacks-{when}")
+@pytest.mark.parametrize(
+    "name",
+    [
+        "callbacks-fresh",
+        "callbacks-training",
+        "callbacks-used",
+        "2/callbacks-training",
+        "3/callbacks-training",
+    ],
+)
+def test_callbacks_that_stop(name):
+    stopping, limit, guard, *_ = load(name)
     assert (type(stopping), type(limit), type(guard)) == (EarlyStopping, Limit, NanGuard)
     assert stop_of(stopping, [2, 1, 3, 3, 0]) == (4, "loss did not improve on 1 in 2 checks")
     assert stop_of(limit, [1] * 5) == (4, "reached the limit of 4 steps")
@@ -178,3 +172,30 @@ def test_an_open_run_and_its_child_log_on_where_they_stood(warnings):
         later.step({"loss": 4.0})
     stored = {each.name: each.series for each in tensorboard_store.stored_runs(Path.cwd())}
     assert (stored["later"], warnings()) == ({"loss": [(1, 4.0)]}, [])
+
+
+@pytest.mark.parametrize("name", ["2/users-run", "3/users-run"])
+def test_a_later_pickle_of_an_open_run_logs_on_where_it_stood(name):
+    with users_run():
+        copy = load(name)
+        copy.step({"loss": 0.25})
+    assert trackhub.read("users").series("loss") == [(3, 0.25)]
+    assert copy.summary["best/loss"] == 0.5
+
+
+def test_a_pickle_from_the_middle_of_a_training_names_nothing_private():
+    callbacks = [
+        EarlyStopping("loss", mode="min"),
+        Limit(steps=4),
+        NanGuard(),
+        ProgressBar(),
+        SystemMetrics(),
+    ]
+    with start(*callbacks) as run:
+        Path("last.pt").write_text("weights", encoding="utf-8")
+        run.step({"loss": 1.0})
+        run.log_checkpoint("last.pt", metric="loss", mode="min")
+        *copies, same = public_copy([*callbacks, run])
+        assert names_in(pickle.dumps(run, protocol=4)) == {"trackhub:Run"}
+    assert same is run
+    assert stop_of(copies[2], [1, math.nan, 1]) == (2, "loss was nan at step 2")

@@ -2,8 +2,10 @@
 
 Each adapter was made with `"project", trackers=[], config={"seed": 7}, plugins=[Limit(steps=1000)]`, and
 pickled before (`-fresh`) and after (`-trained`) a short training. A `-users-run` holds the open run "users".
+A name such as "2/keras-trained" is in `pickles-2`: a later format, whose folder has a README.
 """
 
+import io
 import pickle
 import pickletools
 import shutil
@@ -11,12 +13,34 @@ from pathlib import Path
 
 import trackhub
 
-PICKLES = Path(__file__).parents[1] / "fixtures/format-1/pickles"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+PICKLES = FIXTURES / "format-1/pickles"
 _MADE_IN = "/tmp/trackhub-fixture"
 
 
 def pickled(name):
-    return (PICKLES / f"{name}.pickle").read_bytes()
+    path = FIXTURES / f"pickles-{name}" if "/" in name else PICKLES / name
+    return path.with_suffix(".pickle").read_bytes()
+
+
+def names_in(data):
+    """Return what a pickle of protocol 4 imports from trackhub, as "module:name", without loading it."""
+    memo, pushed, found = [], [], set()
+    for operation, argument, _ in pickletools.genops(io.BytesIO(data)):
+        if operation.name == "STACK_GLOBAL" and pushed[-2].split(".")[0] == "trackhub":
+            found.add(f"{pushed[-2]}:{pushed[-1]}")
+        if operation.name == "MEMOIZE":
+            memo.append(pushed[-1])
+        elif operation.name != "FRAME":
+            pushed.append(memo[argument] if operation.name.endswith("BINGET") else argument)
+    return found
+
+
+def public_copy(value):
+    """Return a copy through a pickle, which must name nothing private."""
+    data = pickle.dumps(value, protocol=4)
+    assert not {name for name in names_in(data) if "._" in name or ":_" in name}
+    return pickle.loads(data)
 
 
 def load(name):
@@ -53,4 +77,5 @@ def finished_steps(name, adapter, series, *, seed=7):
     recorded = trackhub.read(adapter.run.id)
     assert (recorded.status, recorded.project, recorded.params["seed"]) == ("finished", "project", seed)
     assert (recorded.id.encode() in pickled(name)) == name.endswith("-trained")
+    assert type(public_copy(adapter)) is type(adapter)
     return [step for step, _ in recorded.series(series)]

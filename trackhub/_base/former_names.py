@@ -1,7 +1,7 @@
 """The private names that released pickles refer to, and where each is today.
 
-Trainers pickle their callbacks with models and experiment state, so a private class that can be in a pickle
-must stay loadable under its old module. When you move or rename one, add it here.
+Trainers pickle their callbacks with models and experiment state. Today such a pickle names only public classes,
+but the early ones in tests/fixtures also name private ones. If you move one of those, say here where it went.
 """
 
 from __future__ import annotations
@@ -29,7 +29,8 @@ _MOVED = {
     "_run": {"_run.run": "Run _rejoin"},
     "_run.checkpoints": {"_run.logging.checkpoints": "Checkpoints Ranked Ranking"},
     "_run.clock": {"_run.logging.clock": "Clock"},
-    "_run.resume": {"_run.opening.resume": "Continuation History"},
+    "_run.guest": {"_run.logging.guest": "Leader"},
+    "_run.resume": {"_run.opening.resume": "Continuation Draft Edits History"},
     "_series": {"_reading.series": "Sketch"},
     "_targets": {"_setup.targets": "Choice"},
     "integrations._estimator_results": {"integrations.estimator._results": "Results"},

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
+from pathlib import Path
 from types import MappingProxyType, TracebackType
 from typing import Any, get_args
+
+import msgspec
 
 from trackhub._base.messages import WarnOnce, describe
 from trackhub._base.public import public
@@ -311,13 +315,21 @@ class Run(RunInfo):
                 so_far=recorder.so_far,
                 leader=recorder.leader_of_copies(),
             )
-            return _rejoin, (
-                self._identity,
-                self._parts.setup.portable(),
-                history,
-                recorder.folder,
-                recorder.attempt,
-            )
+            parts = {"identity": self._identity, "setup": self._parts.setup.portable(), "history": history}
+            saved = msgspec.to_builtins(parts, enc_hook=os.fspath)
+        folder = recorder.folder and str(recorder.folder.path)
+        return Run._from_pickle, (saved | {"folder": folder, "attempt": recorder.attempt},)
+
+    @classmethod
+    def _from_pickle(cls, saved: Mapping[str, Any]) -> Run:
+        """Pickles name this method and hold plain data, so that private classes are free to change."""
+        return _rejoin(
+            msgspec.convert(saved["identity"], Identity),
+            msgspec.convert(saved["setup"], Setup, dec_hook=lambda kind, path: kind(path)),
+            msgspec.convert(saved["history"], History),
+            saved["folder"] and RunFolder(Path(saved["folder"])),
+            saved["attempt"],
+        )
 
     def _repr_html_(self) -> str:
         return notebook.as_html(self, self.links)

@@ -58,6 +58,9 @@ class EarlyStopping:
         self._per = per
         self._attempts: dict[Run, _Attempt] = {}
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_attempts": {}}  # A copy belongs to no run.
+
     @hookimpl
     def on_open(self, run: Run) -> None:
         attempt = self._attempts[run] = _Attempt()

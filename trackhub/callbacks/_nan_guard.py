@@ -21,6 +21,9 @@ class NanGuard:
             raise SetupError("NanGuard needs at least one metric. Leave the list out to watch every loss.")
         self._logged: dict[Run, set[str]] = {}
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_logged": {}}  # A copy belongs to no run.
+
     @hookimpl
     def on_open(self, run: Run) -> None:
         self._logged[run] = set()

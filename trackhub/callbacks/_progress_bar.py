@@ -113,6 +113,9 @@ class ProgressBar:
         self._metrics = None if metrics is None else _checks.names(metrics, "metrics")
         self._meters: dict[Run, _Meter] = {}
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_meters": {}}  # A copy belongs to no run.
+
     @hookimpl
     def on_train_start(self, run: Run) -> None:
         self._meter(run).start_timing()

@@ -54,6 +54,9 @@ class SystemMetrics:
                 'SystemMetrics needs psutil. In your clone of trackhub-ml, run: pip install ".[system]"'
             ) from None
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_samplers": {}}  # A copy belongs to no run.
+
     @hookimpl
     def on_open(self, run: Run) -> None:
         self._samplers[run] = _Sampler()
