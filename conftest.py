@@ -31,6 +31,19 @@ def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture
+def sending_the_console(monkeypatch):
+    monkeypatch.setenv("TRACKHUB_SEND_CONSOLE", "true")
+
+
+@pytest.fixture(autouse=True)
+def _secrets_of_its_own(monkeypatch):
+    """A process remembers each secret, so one test's password would be masked in the next test's text."""
+    from trackhub._base import secrets
+
+    monkeypatch.setattr(secrets, "_known", secrets._KnownSecrets())
+
+
 @pytest.fixture(autouse=True)
 def _provenance_comes_last(request, monkeypatch):
     """Otherwise its record lands at a random point of a test that looks at a live run."""

@@ -144,7 +144,7 @@ def on_error(run: RunInfo, traceback: str, step: int, time: float) -> None:
 
 @_hookspec
 def on_console(run: RunInfo, text: str, new: str, position: int, since: float, time: float) -> None:
-    """Fires for trackers only, every 5 to 60 seconds while the run prints, and before `on_run_end`.
+    """Fires for the trackers of a run with `send_console=True`, every 5 to 60 seconds and before `on_run_end`.
 
     To overwrite a file, take `text`: the console of the attempts from the one that started at `since`, cut to
     its head and tail, about 1 MB at most. `since` is `run.created` unless the run began on another machine.

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from cli_support import cli, write
 from probe import Seen
+from released import unpack
 from scripts import eventually, install, running, script
 
 import trackhub
@@ -14,6 +15,8 @@ from trackhub._journal.edits import add_edit
 from trackhub._journal.folder import RunFolder
 from trackhub._journal.records import Edit
 from trackhub.testing import Recorder
+
+pytestmark = pytest.mark.usefixtures("sending_the_console")
 
 
 @pytest.fixture(autouse=True)
@@ -210,3 +213,20 @@ def test_a_journal_with_these_records_still_opens():
     provenance, edit = seen.of("provenance")[0], seen.of("edit")[0]
     assert list(provenance.values())[-3:] == [["numpy==2.0.0", "torch==2.5.1"], True, None]
     assert (edit["name"], edit["tags"], edit["note"]) == ("after", ["a", "b"], "Too high a rate.")
+
+
+def test_a_run_goes_on_sending_its_console_as_it_last_did(monkeypatch):
+    monkeypatch.delenv("TRACKHUB_SEND_CONSOLE")
+    for text, choice in [("a", None), ("b", True), ("c", None), ("d", False), ("e", None)]:
+        with start(send_console=choice):
+            print(text)
+    assert Seen().of("console")[-1]["text"] == "b\nc\n"
+    assert trackhub.read("job").console == "a\nb\nc\nd\ne\n"
+
+
+def test_a_run_of_the_release_that_sent_every_console_goes_on_sending(monkeypatch):
+    monkeypatch.delenv("TRACKHUB_SEND_CONSOLE")
+    unpack("killed")
+    with start():
+        print("resumed")
+    assert Seen().of("console")[-1]["text"].endswith("\nresumed\n")

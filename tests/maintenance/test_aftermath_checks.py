@@ -7,6 +7,8 @@ import pytest
 from cli_support import cli, start, tampering, write
 from scripts import install
 
+pytestmark = pytest.mark.usefixtures("sending_the_console")
+
 
 @pytest.fixture(autouse=True)
 def _stores(site):

@@ -88,7 +88,7 @@ def test_secrets_are_masked_however_they_are_written(monkeypatch):
         "got ***",
         "*** ***",
         "***",
-        """api_key=*** --password *** https://me:***@host {'secret': "***"}""",
+        """api_key=*** --password *** https://me:***@host {'secret': '***'}""",
         "wandb_api_key: ***, Authorization: ***",
         "eos_token: </s> tokens=5 key: value",
     ]

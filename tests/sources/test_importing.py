@@ -279,7 +279,6 @@ def test_console_packages_and_note_arrive_masked_and_once(offer):
     offer(found(*first, Console("more"), note="first try"))
     (run,) = imported("old")
     assert run.console.splitlines() == ["100%", "password=***", "more"] and run.series("x") == [(0, 1.0)]
-    assert [(each.body["packages"], each.body["diff"]) for each in records(run, Kind.PROVENANCE)] == [
-        (["a==1"], "+b")
-    ]
+    assert [each.body["packages"] for each in records(run, Kind.PROVENANCE)] == [["a==1"]]
+    assert "+b" in cli("show", run.id, "--all").out
     assert [each.body["note"] for each in records(run, Kind.EDIT)] == ["first try"]

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable
 from typing import IO
 
 from trackhub._base.errors import TrackhubError
-from trackhub._base.secrets import mask_message
+from trackhub._base.secrets import mask_text
 
 
 def printable(text: str) -> str:
@@ -31,7 +31,7 @@ def write_to(stream: IO[str], text: str) -> None:
 
 
 def say(message: str, *, end: str = "\n") -> None:
-    write_to(sys.stderr, f"trackhub: {printable(mask_message(message))}{end}")
+    write_to(sys.stderr, f"trackhub: {printable(mask_text(message))}{end}")
 
 
 def warn(message: str) -> None:
@@ -39,7 +39,7 @@ def warn(message: str) -> None:
     import logging
 
     with contextlib.suppress(OSError, ValueError):
-        logging.getLogger("trackhub").warning("trackhub: %s", printable(mask_message(message)))
+        logging.getLogger("trackhub").warning("trackhub: %s", printable(mask_text(message)))
 
 
 class WarnOnce:
@@ -59,7 +59,7 @@ class WarnOnce:
 
 def describe(error: BaseException) -> str:
     """One masked line for an exception."""
-    text = " ".join(mask_message(str(error)).split())[:500]
+    text = " ".join(mask_text(str(error)).split())[:500]
     if isinstance(error, TrackhubError):
         return text
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -1,161 +1,152 @@
-"""Masking secrets before they reach a journal or a message."""
+"""Masking secrets before they reach a journal or a message.
+
+A program can print a secret in any layout, so the mask works by value: what was recognised once in a variable, a
+param or a flag is remembered for the life of the process, and masked wherever it appears.
+"""
 
 from __future__ import annotations
 
-import functools
+import json
 import os
 import re
+import sys
 from collections.abc import Iterable
 from typing import Any
+from urllib.parse import quote
+
+from trackhub._base.secret_layouts import secret_spans
+from trackhub._base.secret_names import Secrecy, is_secret, secrecy
 
 MASK = "***"
-
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_SECRET_WORDS = frozenset(
-    {"apikey", "apitoken", "authorization", "authtoken", "credential", "credentials"}
-    | {"passphrase", "passwd", "password", "pwd", "secret"}
-)
-_SECRET_KEYS = frozenset(
-    {"access", "account", "api", "auth", "encryption", "license", "openai", "private", "secret", "wandb"}
-)
-# A language model's config is full of tokens that are no secret.
-_VOCABULARY_TOKENS = frozenset(
-    {"audio", "blank", "bos", "class", "cls", "delimiter", "end", "eod", "eos", "eot", "first", "image"}
-    | {"last", "mask", "next", "oov", "pad", "padding", "per", "placeholder", "prefix", "sep", "separator"}
-    | {"sos", "special", "start", "stop", "suffix", "unk", "unknown", "video", "vision"}
-)
-# A database's password may hold a slash, which must not make `host:8080/a@b` look like one.
-_URI_PASSWORD = re.compile(r"(://[^/\s:@]*:)(?:[^\s/]+|(?!\d*/)[^\s@]+)@")
-_URI_TOKEN = re.compile(r"(https?://)[\w-]{20,}@")
-_ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]+)=("[^"]*"|'[^']*'|[^\s&;,"'=?]+=*(?=$|[\s&;,"')]))""")
-_JSON_FIELD = re.compile(r"""(["']([\w.-]+)["']\s*:\s*)("[^"]*"|'[^']*')""")
-_FLAG = re.compile(r"(?<!\S)(--?[\w.-]+)\s+(?!-)(\S+)")
-# As in YAML and HTTP headers.
-_LABEL = re.compile(r"(?<![\w.-])([\w.-]+)(: +)(?:Bearer |Basic )?[^\s,]+")
-_NO_PART_OF_A_WORD = b"0123456789" + bytes(range(128, 256))
-# A word with which a secret's name can end, and the pattern of such an end before a value.
-_NAME_ENDS = [
-    (word, re.compile(rf"{word}{rest}[^a-z=:]{{0,20}}[=:]").search)
-    for word, rest in [
-        *((word, "") for word in ("key", "token", "pwd", "secret", "authorization")),
-        ("pass", "(?:phrase|word|wd)"),
-        ("credential", "s?"),
-        ("sig", "(?:nature)?"),
-    ]
-]
+# A shorter value would be found all over ordinary text.
+_SHORTEST_REMEMBERED = 6
 
 
-def is_secret(key: str) -> bool:
-    """Tell whether a param, flag or variable of this name holds a secret."""
-    before, last = ["", "", *(word.lower() for word in _WORD.findall(key))][-2:]
-    if last == "token":
-        return before not in _VOCABULARY_TOKENS
-    if last == "key":
-        return before in _SECRET_KEYS
-    return last in _SECRET_WORDS and key not in ("PWD", "pwd")
-
-
-def mask_text(text: str) -> str:
-    """Mask passwords in URIs, and the values of secret names in `a=b`, `--a b` and `"a": "b"`."""
-    if "://" in text:
-        text = _URI_TOKEN.sub(rf"\1{MASK}@", _URI_PASSWORD.sub(rf"\1{MASK}@", text))
-    if "=" in text:
-        text = _ASSIGNMENT.sub(_mask_assignment, text)
-    if ":" in text:
-        text = _JSON_FIELD.sub(lambda m: f'{m[1]}"{MASK}"' if is_secret(m[2]) else m[0], text)
-    return _FLAG.sub(lambda m: f"{m[1]} {MASK}" if "--" in m[1] and is_secret(m[1]) else m[0], text)
-
-
-def _mask_assignment(match: re.Match[str]) -> str:
-    signature = match[1].lower().endswith("-signature") or match[1] == "sig"
-    return f"{match[1]}={MASK}" if signature or is_secret(match[1]) else match[0]
-
-
-def mask_arguments(arguments: Iterable[str]) -> list[str]:
-    masked = []
-    after_secret_flag = False
-    for argument in arguments:
-        name, equals, _ = argument.partition("=")
-        if after_secret_flag and not argument.startswith("--"):
-            masked.append(MASK)
-        elif equals and is_secret(name):
-            masked.append(f"{name}={MASK}")
-        else:
-            masked.append(mask_text(argument))
-        after_secret_flag = argument.startswith("-") and not equals and is_secret(argument)
-    return masked
-
-
-def mask_message(text: str) -> str:
-    """`mask_text`, and also the values of secret variables, which an SDK may quote in an error."""
-    for name, value in list(os.environ.items()):
-        if len(value) >= 6 and value in text and is_secret(name):
-            text = text.replace(value, MASK)
-    return mask_text(text)
-
-
-class OutputMask:
-    """Masks whole lines of a program's output, quickly enough for every `print`."""
-
+class _KnownSecrets:
     def __init__(self) -> None:
-        self._names: list[Any] = []
-        self._seen: tuple[Any, ...] = ()
-        self._values: list[str] = []
+        self._values: set[str] = set()
+        self._longest_first: list[str] = []
+        self._watched_variables: list[Any] = []
+        self._last_glance: tuple[Any, ...] = ()
 
-    def lines(self, text: str) -> str:
+    def add(self, secret: str) -> None:
+        lines = {line.strip() for line in secret.splitlines()}
+        spellings = {
+            spelling
+            for line in lines
+            if len(line) >= _SHORTEST_REMEMBERED
+            for spelling in (
+                line,
+                repr(line)[1:-1],
+                json.dumps(line)[1:-1],
+                quote(line, "", errors="replace"),
+            )
+        }
+        if not spellings <= self._values:
+            self._values |= spellings
+            self._longest_first = sorted(self._values, key=len, reverse=True)
+
+    def values(self) -> list[str]:
         # `os.environ` decodes each entry that it is asked for, which takes 100 times as long.
         variables = getattr(os.environ, "_data", None) or dict(os.environ)
-        if self._glance(variables) != self._seen:
-            self._learn(variables.copy())
-        for value in self._values:
-            if value in text:
-                text = text.replace(value, MASK)
-        if not _may_name_a_secret(text):
-            return text
-        return "\n".join(_mask_line(line) if _may_name_a_secret(line) else line for line in text.split("\n"))
-
-    def unfinished(self, line: str) -> str:
-        """Also mask the start of a secret whose rest has yet to be written."""
-        line = self.lines(line)
-        for value in self._values:
-            start = line.find(value[:4], -len(value))
-            while start >= 0 and not value.startswith(line[start:]):
-                start = line.find(value[:4], start + 1)
-            if start >= 0:
-                return line[:start] + MASK
-        return line
+        if self._glance(variables) != self._last_glance:
+            self._read(variables.copy())
+        return self._longest_first
 
     def _glance(self, variables: dict[Any, Any]) -> tuple[Any, ...]:
         """Changes when a secret does, and when a variable is added, since that becomes the last."""
         try:
-            return len(variables), next(reversed(variables), None), *map(variables.get, self._names)
-        except RuntimeError:  # Another thread is adding one.
+            return (
+                len(variables),
+                next(reversed(variables), None),
+                *map(variables.get, self._watched_variables),
+            )
+        except RuntimeError:  # Another thread is adding a variable.
             return ()
 
-    def _learn(self, variables: dict[Any, Any]) -> None:
-        self._names = [name for name in variables if is_secret(os.fsdecode(name))]
-        parts = {line.strip() for name in self._names for line in os.fsdecode(variables[name]).splitlines()}
-        self._values = sorted((part for part in parts if len(part) >= 6), key=len, reverse=True)
-        self._seen = self._glance(variables)
+    def _read(self, variables: dict[Any, Any]) -> None:
+        for name, value in variables.items():
+            mask_named(os.fsdecode(name), os.fsdecode(value))
+        mask_arguments(sys.orig_argv)
+        self._watched_variables = [
+            name for name in variables if secrecy(os.fsdecode(name)) is not Secrecy.NONE
+        ]
+        self._last_glance = self._glance(variables)
 
 
-def _may_name_a_secret(text: str) -> bool:
-    # Without their digits and bars, a loop's lines are all the same.
-    shape = text.encode("utf-8", "surrogatepass").translate(None, _NO_PART_OF_A_WORD)
-    return _has_cue(shape) if len(shape) < 500 else _has_cue.__wrapped__(shape)
+_known = _KnownSecrets()
 
 
-@functools.lru_cache(maxsize=256)
-def _has_cue(shape: bytes) -> bool:
-    low = shape.decode().lower()
-    if "://" in low:
-        return True
-    # Each `in` is several times quicker than one search for all the words.
-    for word, search in _NAME_ENDS:  # noqa: SIM110
-        if word in low and ("--" in low or search(low)):
-            return True
-    return False
+def remember(secret: str) -> None:
+    _known.add(secret)
 
 
-def _mask_line(line: str) -> str:
-    return _LABEL.sub(lambda m: f"{m[1]}{m[2]}{MASK}" if is_secret(m[1]) else m[0], mask_text(line))
+def mask_text(text: str) -> str:
+    """Mask all that is known to be secret, and all that the text gives away by itself."""
+    return mask_location(mask_known(text))
+
+
+def mask_known(text: str) -> str:
+    for value in _known.values():
+        if value in text:
+            text = _masked_value(value, text)
+    return text
+
+
+def mask_location(text: str) -> str:
+    """Mask only what the text gives away by itself.
+
+    For a path or a URI that must lead to the same place later, even if a password such as "postgres" is part of it.
+    """
+    if not (spans := secret_spans(text)):
+        return text
+    pieces, position = [], 0
+    for start, end in spans:
+        if start >= position:
+            pieces += text[position:start], MASK
+        position = max(position, end)
+    return "".join(pieces) + text[position:]
+
+
+def mask_named(name: str, value: str) -> str:
+    """Mask the value of a param, flag or variable, and remember the secrets in it."""
+    if is_secret(name, value):
+        remember(value)
+        return MASK
+    for start, end in secret_spans(value):
+        remember(value[start:end])
+    return mask_location(value)
+
+
+def mask_arguments(arguments: Iterable[str]) -> list[str]:
+    """Mask the values of secret flags in a command, and remember them."""
+    masked, flag = [], ""
+    for argument in arguments:
+        name, equals, value = argument.partition("=")
+        if equals and not is_secret(flag, argument) and is_secret(name, value):
+            masked.append(f"{name}={mask_named(name, value)}")
+        else:
+            masked.append(mask_named("" if argument.startswith("--") else flag, argument))
+        flag = argument if argument.startswith("-") and not equals else ""
+    return masked
+
+
+def mask_unfinished(line: str) -> str:
+    """`mask_text`, and also the start of a known secret whose rest has yet to be written."""
+    line = mask_text(line)
+    for value in _known.values():
+        start = line.find(value[:4], -len(value))
+        while start >= 0 and not value.startswith(line[start:]):
+            start = line.find(value[:4], start + 1)
+        if start >= 0:
+            return line[:start] + MASK
+    return line
+
+
+def _masked_value(value: str, text: str) -> str:
+    # The password "postgres" is not in "postgresql", nor "123456" in "0.123456".
+    if value.isdigit():
+        return re.sub(rf"(?<![\d.]){value}(?!\.?\d)", MASK, text)
+    if value.isalpha() and len(value) < 12:
+        return re.sub(rf"(?:(?<![^\W\d_])|(?<=\\n)){value}(?![^\W\d_])", MASK, text)
+    return text.replace(value, MASK)

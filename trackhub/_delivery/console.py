@@ -24,7 +24,7 @@ class ConsolePace:
     def is_due(self, *, over: bool) -> bool:
         if not over and time.monotonic() < self._next_at:
             return False
-        now = signature(self._folder, self._attempt)
+        now = signature(self._folder, self._attempt, sent_only=True)
         if now is None or (now == self._sent and not over):
             self._next_at = time.monotonic() + 1
             return False

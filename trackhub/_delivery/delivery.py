@@ -13,7 +13,7 @@ import msgspec
 from trackhub._base.errors import AccessDenied, RunRefused, SetupError
 from trackhub._base.leases import Lease
 from trackhub._base.messages import describe, encodable
-from trackhub._base.secrets import mask_message
+from trackhub._base.secrets import mask_text
 from trackhub._contract.data import RecordId
 from trackhub._contract.info import Identity
 from trackhub._delivery.back_off import BackOff
@@ -375,7 +375,7 @@ class Delivery:
         try:
             with (self._target.folder_in(self._folder) / "worker.log").open("ab") as log:
                 text = f"{time.ctime()}\n{''.join(traceback.format_exception(error))}\n"
-                log.write(encodable(mask_message(text)).encode())
+                log.write(encodable(mask_text(text)).encode())
         except OSError:
             pass
 

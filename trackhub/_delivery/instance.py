@@ -12,7 +12,7 @@ from typing import Any
 
 from trackhub._base.errors import RecordRejected
 from trackhub._base.messages import describe
-from trackhub._base.secrets import mask_text
+from trackhub._base.secrets import mask_location
 from trackhub._contract.data import RecordId
 from trackhub._contract.hooks import Hooks
 from trackhub._contract.info import Identity, TrackerRun
@@ -107,7 +107,7 @@ class Instance:
 
     def open(self) -> None:
         link = self._hooks.call("on_open", run=self._run)
-        self.cursor.link = mask_text(str(link)) if link else self.cursor.link
+        self.cursor.link = mask_location(str(link)) if link else self.cursor.link
 
     def flush(self) -> bool:
         return self._hooks.call("on_flush", run=self._run) is not False
@@ -186,7 +186,7 @@ class Instance:
         first = next(filter(None, map(folder.identity_as_written, folder.segments())), None)
         self.call(
             "on_console",
-            text=console_of(folder, number),
+            text=console_of(folder, number, sent_only=True),
             new=own.since(attempt.console),
             position=own.end,
             since=first.started if first else self._run.started,

@@ -17,7 +17,7 @@ import msgspec
 from trackhub._base.errors import SetupError
 from trackhub._base.files import writable_folder
 from trackhub._base.locks import locked
-from trackhub._base.secrets import OutputMask, mask_text
+from trackhub._base.secrets import mask_text
 from trackhub._contract.info import Identity
 from trackhub._importing.attachments import new_files
 from trackhub._importing.draft import Draft, Stretch, is_time
@@ -25,6 +25,7 @@ from trackhub._importing.held import OUTPUT, PART, Held, changed
 from trackhub._importing.names import run_id
 from trackhub._importing.output import Output
 from trackhub._importing.search import Finding
+from trackhub._journal.diff import keep_diff
 from trackhub._journal.folder import RunFolder, make_root
 from trackhub._journal.frames import FORMAT, framed
 from trackhub._journal.records import Edit, Kind, Provenance, Record
@@ -111,6 +112,8 @@ class Importer:
         outcome.added = dict(+addition.added)
         if attempts and not self._dry_run:
             self._commit(folder, attempts, draft.output, held.output)
+            if addition.diff:
+                keep_diff(folder, max(folder.segments()), addition.diff)
 
     def _journal_for(self, draft: Draft, outcome: Outcome) -> tuple[RunFolder, Held]:
         """Formats without ids are known by how they begin, and two runs with one seed can begin alike."""
@@ -184,6 +187,7 @@ class _Addition:
     def __init__(self, draft: Draft, held: Held, identity: Identity, earlier: Identity | None) -> None:
         self.added: Counter[str] = Counter()
         self.status = draft.status(draft.stretches[-1])
+        self.diff: str | None = None
         self._draft = draft
         self._held = held
         self._identity = identity
@@ -245,9 +249,9 @@ class _Addition:
     def _facts(self) -> Iterator[tuple[Kind, dict[str, Any]]]:
         found, identity = self._draft.provenance, self._identity
         if found and not self._held.has_provenance:
-            diff = found.diff and OutputMask().lines(text_of(found.diff)[:MOST_DIFF_BYTES])
+            self.diff = found.diff and mask_text(text_of(found.diff)[:MOST_DIFF_BYTES])
             packages = tuple(mask_text(text_of(each)) for each in found.packages)
-            yield Kind.PROVENANCE, msgspec.to_builtins(Provenance(packages, True if diff else None, diff))
+            yield Kind.PROVENANCE, msgspec.to_builtins(Provenance(packages, True if self.diff else None))
         # Only once, so that a later import leaves what `trackhub edit` has written since.
         if self._draft.run.note and self._is_first:
             note = mask_text(text_of(self._draft.run.note))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from trackhub._base.messages import encodable
 from trackhub._base.screen import Screen
-from trackhub._base.secrets import OutputMask
+from trackhub._base.secrets import mask_text
 from trackhub._journal.console import ConsoleWriter
 from trackhub._journal.folder import RunFolder
 
@@ -19,7 +19,7 @@ class Output:
     def __init__(self, path: Path) -> None:
         self.size = 0
         self._path = path
-        self._screen, self._mask = Screen(), OutputMask()
+        self._screen = Screen()
 
     def add(self, text: str) -> None:
         finished = self._screen.write(text)
@@ -35,7 +35,8 @@ class Output:
         for leftover in folder.path.glob(f"journal/{attempt:04d}.console*"):  # Of an import that was killed.
             leftover.unlink()
         folder.own_segment(attempt).parent.mkdir(parents=True, exist_ok=True)
-        writer = ConsoleWriter(folder, attempt)
+        # This console was in a tracker already.
+        writer = ConsoleWriter(folder, attempt, is_sent=True)
         with self._path.open("rb") as file:
             file.seek(start)
             while lines := file.readlines(1 << 16):
@@ -45,4 +46,4 @@ class Output:
     def _store(self, lines: str) -> None:
         if lines:
             with self._path.open("ab") as file:
-                self.size += file.write(encodable(self._mask.lines(lines)).encode())
+                self.size += file.write(encodable(mask_text(lines)).encode())

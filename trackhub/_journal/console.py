@@ -2,6 +2,7 @@
 
 An attempt's finished lines are one stream of UTF-8, stored in pieces that are named after their position in it.
 The first piece and the last few are kept. Lines that may still change, such as a progress bar, are in another file.
+The names of the pieces also say whether trackers get them. Only the owner can read any of these files.
 """
 
 from __future__ import annotations
@@ -19,7 +20,8 @@ from trackhub._journal.folder import RunFolder
 HEAD_BYTES = 200_000
 TAIL_BYTES = 800_000
 _PIECE_BYTES = 200_000
-_PIECE = re.compile(r"(\d{4,})\.console-(\d{1,18})")
+_PIECE = re.compile(r"(\d{4,})\.console(-local)?-(\d{1,18})")
+_OWNER_ONLY = 0o600
 
 Span = tuple[int, bytes]
 """Some of a stream, and its position in it."""
@@ -59,11 +61,11 @@ def printed(folder: RunFolder, attempt: int) -> Printed:
     return result
 
 
-def console_of(folder: RunFolder, last_attempt: int | None = None) -> str:
-    """The console of all attempts: its head, a line on what is left out, and its tail."""
+def console_of(folder: RunFolder, last_attempt: int | None = None, *, sent_only: bool = False) -> str:
+    """The console of all attempts, or of those sent to trackers: its head, a line on the gap, and its tail."""
     spans: list[Span] = []
     start = 0
-    for attempt in sorted(_pieces(folder)):
+    for attempt in sorted(_pieces(folder, sent_only=sent_only)):
         if last_attempt is None or attempt <= last_attempt:
             own = printed(folder, attempt).finished()
             spans = _bounded([*spans, *((start + position, data) for position, data in own.spans)])
@@ -71,9 +73,14 @@ def console_of(folder: RunFolder, last_attempt: int | None = None) -> str:
     return _joined(spans, 0)
 
 
-def signature(folder: RunFolder, attempt: int) -> tuple[int, int] | None:
+def was_sent(folder: RunFolder) -> bool:
+    """Whether trackers got the console of the last attempt that printed anything."""
+    return max(_pieces(folder), default=None) in _pieces(folder, sent_only=True)
+
+
+def signature(folder: RunFolder, attempt: int, *, sent_only: bool = False) -> tuple[int, int] | None:
     """Changes whenever the console does, and is cheap. None if the attempt has printed nothing."""
-    if not (pieces := _pieces(folder).get(attempt)):
+    if not (pieces := _pieces(folder, sent_only=sent_only).get(attempt)):
         return None
     end = changed = 0
     with contextlib.suppress(OSError):
@@ -82,12 +89,13 @@ def signature(folder: RunFolder, attempt: int) -> tuple[int, int] | None:
     return end, changed
 
 
-def _pieces(folder: RunFolder) -> dict[int, list[tuple[int, Path]]]:
+def _pieces(folder: RunFolder, *, sent_only: bool = False) -> dict[int, list[tuple[int, Path]]]:
     found: dict[int, list[tuple[int, Path]]] = {}
     with contextlib.suppress(OSError):
         for file in list(os.scandir(folder.path / "journal")):
-            if (match := _PIECE.fullmatch(file.name)) and file.is_file(follow_symlinks=False):
-                found.setdefault(int(match[1]), []).append((int(match[2]), Path(file.path)))
+            match = _PIECE.fullmatch(file.name)
+            if match and not (sent_only and match[2]) and file.is_file(follow_symlinks=False):
+                found.setdefault(int(match[1]), []).append((int(match[3]), Path(file.path)))
     return {attempt: sorted(pieces) for attempt, pieces in found.items()}
 
 
@@ -129,7 +137,8 @@ class ConsoleWriter:
     What a full disk refuses is left out. No file is made until something is printed.
     """
 
-    def __init__(self, folder: RunFolder, attempt: int) -> None:
+    def __init__(self, folder: RunFolder, attempt: int, *, is_sent: bool) -> None:
+        self._suffix = ".console" if is_sent else ".console-local"
         self._folder = folder
         self._attempt = attempt
         self._fd = self._unfinished_fd = -1
@@ -156,7 +165,7 @@ class ConsoleWriter:
                 self._begin_piece()
             if self._unfinished_fd < 0:
                 path = _unfinished_path(self._folder, self._attempt)
-                self._unfinished_fd = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
+                self._unfinished_fd = os.open(path, os.O_WRONLY | os.O_CREAT, _OWNER_ONLY)
             os.pwrite(self._unfinished_fd, b"%d\n%s\0" % (self._position, lines), 0)
         except OSError:
             return
@@ -187,8 +196,8 @@ class ConsoleWriter:
         if self._fd >= 0 and not os.fstat(self._fd).st_size:
             self._pieces.pop().unlink(missing_ok=True)
         self.close()
-        path = self._folder.own_segment(self._attempt).with_suffix(f".console-{self._position}")
-        self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        path = self._folder.own_segment(self._attempt).with_suffix(f"{self._suffix}-{self._position}")
+        self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, _OWNER_ONLY)
         self._piece_end = self._position + _PIECE_BYTES
         pieces = self._pieces
         if path not in pieces:

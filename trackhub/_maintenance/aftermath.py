@@ -24,7 +24,7 @@ class Aftermath:
         provenance = outline.provenance(folder)
         parts: dict[Part, Any] = {
             "error": outline.error,
-            "console": console_of(folder, outline.attempt).strip(),
+            "console": console_of(folder, outline.attempt, sent_only=True).strip(),
             "packages": provenance and provenance.packages,
         }
         self.logged = {part: value for part, value in parts.items() if value}

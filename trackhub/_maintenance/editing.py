@@ -57,7 +57,7 @@ def _checked(option: str, given: str) -> str:
         raise SetupError(
             f"{option} takes up to {_LONGEST[option]:,} characters; got {len(text):,}. Shorten it."
         )
-    return mask_text(text) if option == "--note" else text
+    return text if option == "--untag" else mask_text(text)
 
 
 def apply(folder: RunFolder, outline: Outline, edit: Edit) -> None:

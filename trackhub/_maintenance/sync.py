@@ -11,7 +11,7 @@ import msgspec
 
 from trackhub._base.errors import SetupError
 from trackhub._base.messages import WarnOnce
-from trackhub._base.secrets import MASK, mask_text
+from trackhub._base.secrets import MASK, mask_location
 from trackhub._delivery.cursor import stored_state
 from trackhub._journal.folder import RunFolder
 from trackhub._setup.discovery import Installed
@@ -101,7 +101,7 @@ def _restore(stored: Any, local: Any) -> Any:
     if stored == MASK or not isinstance(stored, str):
         return MASK if local is None else local
     for candidate in (local, *os.environ.values()):
-        if isinstance(candidate, str) and mask_text(candidate) == stored:
+        if isinstance(candidate, str) and mask_location(candidate) == stored:
             return candidate
     # Without its password, a URI leaves the SDK to use its own credentials. A database still needs the user.
     return re.sub(rf"(https?://)[^/@]*{re.escape(MASK)}@", r"\1", stored).replace(f":{MASK}@", "@")

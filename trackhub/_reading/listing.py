@@ -15,7 +15,7 @@ import msgspec
 
 from trackhub._base.errors import SetupError
 from trackhub._base.messages import describe, suggest
-from trackhub._base.secrets import mask_text
+from trackhub._base.secrets import mask_location
 from trackhub._contract.names import flatten
 from trackhub._delivery.cursor import stored_state
 from trackhub._delivery.state import DeliveryState
@@ -36,7 +36,9 @@ class Listed(msgspec.Struct, dict=True):
         trackers = {}
         for target in saved_targets(folder, outline.damage.append):
             state = stored_state(folder, target)
-            trackers[target.name] = msgspec.structs.replace(state, link=state.link and mask_text(state.link))
+            trackers[target.name] = msgspec.structs.replace(
+                state, link=state.link and mask_location(state.link)
+            )
         return cls(folder, outline, trackers)
 
     @cached_property

@@ -15,6 +15,7 @@ from trackhub._base.files import write_atomically
 from trackhub._contract.data import Media, RecordId, Status
 from trackhub._contract.info import Identity
 from trackhub._contract.names import flatten
+from trackhub._journal.diff import kept_diff
 from trackhub._journal.folder import RunFolder, source_name
 from trackhub._journal.losses import Loss
 from trackhub._journal.records import ROWS, Edit, Kind, Provenance, Record
@@ -130,7 +131,8 @@ class Outline(msgspec.Struct, kw_only=True):
         for attempt, id in reversed(self.provenances):
             if folder.identity(attempt) == folder.identity_as_written(attempt):
                 record = folder.record(attempt, id)
-                return record.parsed(Provenance) if record else None
+                found = record.parsed(Provenance) if record else None
+                return found and msgspec.structs.replace(found, diff=found.diff or kept_diff(folder, attempt))
         return None
 
     def scalars(self, folder: RunFolder) -> Iterator[Chunk]:

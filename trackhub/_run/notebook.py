@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from trackhub._base.messages import describe, say, warn
-from trackhub._base.secrets import mask_text
+from trackhub._base.secrets import mask_location
 from trackhub._contract.data import Status
 from trackhub._contract.info import RunInfo
-from trackhub._run.context.witness import traceback_of
+from trackhub._run.context.run_context import traceback_of
 from trackhub._run.ending.exit import status_after
 from trackhub._run.parts import Parts
 
@@ -79,7 +79,7 @@ def make_way(run_dir: Path) -> None:
 def as_html(run: RunInfo, links: Mapping[str, str]) -> str:
     items = []
     for name, link in links.items():
-        shown = html.escape(mask_text(link))
+        shown = html.escape(mask_location(link))
         is_url = link.startswith(("http://", "https://"))
         items.append(
             f"<li>{name}: " + (f'<a href="{shown}">{shown}</a>' if is_url else f"<code>{shown}</code>")

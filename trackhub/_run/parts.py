@@ -13,7 +13,7 @@ from trackhub._base.messages import WarnOnce
 from trackhub._contract.data import Status
 from trackhub._contract.info import Identity
 from trackhub._journal.replay import RunSoFar
-from trackhub._run.context.witness import Witness
+from trackhub._run.context.run_context import RunContext
 from trackhub._run.ending.stop import Stop
 from trackhub._run.logging.file_log import FileLog
 from trackhub._run.logging.recorder import Recorder
@@ -38,6 +38,7 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     context: Context | None
     console: bool = True
     send_diff: bool = False
+    send_console: bool | None = None
 
     def portable(self) -> Setup:
         """Without the environment, whose secrets do not belong in a pickle, and without inline trackers' objects."""
@@ -58,7 +59,7 @@ class Parts:
         self.timeline = Timeline(recorder, history, warn)
         self.files = FileLog(recorder, self.dir, history.checkpoints, self.timeline, warn)
         self.stop = Stop(self.timeline)
-        self.witness = Witness(recorder)
+        self.context = RunContext(recorder)
         recorder.so_far = RunSoFar(history.so_far.params, history.so_far.summary)
         self.status: Status | None = None
         """As the journal has it, once the attempt has ended."""

@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from trackhub._base.errors import SetupError
 from trackhub._base.messages import suggest
+from trackhub._base.secrets import mask_text
 from trackhub._setup.home import lasting, launch_folder
 from trackhub._values.params import plain, text_of
 
@@ -33,6 +34,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     timeout: float = 30.0
     disabled: bool = False
     console: bool = True
+    send_console: bool | None = None
+    """None: as the run did before, and not for a new run."""
     send_diff: bool = False
 
 
@@ -100,11 +103,15 @@ def _text(value: Any) -> str:
     return text_of(value)
 
 
+def _label(value: Any) -> str:
+    return mask_text(_text(value))
+
+
 def _tags(value: Any) -> tuple[str, ...]:
     if isinstance(value, Mapping):
         raise TypeError
     items = value.split(",") if isinstance(value, str) else value
-    return tuple(dict.fromkeys(tag for item in items if (tag := text_of(item).strip())))
+    return tuple(dict.fromkeys(tag for item in items if (tag := mask_text(text_of(item)).strip())))
 
 
 def _trackers(value: Any) -> TrackerOptions:
@@ -141,8 +148,8 @@ def _rank(value: Any) -> int:
 
 _PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "project": (_text, "a name"),
-    "name": (_text, "a name"),
-    "group": (_text, "a name"),
+    "name": (_label, "a name"),
+    "group": (_label, "a name"),
     "tags": (_tags, "a list of words"),
     "trackers": (_trackers, "a list of names, or a dict from name to options (objects go in plugins=)"),
     "dir": (lambda value: Path(value).expanduser(), "a path"),
@@ -151,5 +158,6 @@ _PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "timeout": (_seconds, "a number of seconds"),
     "disabled": (_switch, "true or false"),
     "console": (_switch, "true or false"),
+    "send_console": (_switch, "true or false"),
     "send_diff": (_switch, "true or false"),
 }

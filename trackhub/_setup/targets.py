@@ -13,12 +13,12 @@ import msgspec
 from trackhub._base.errors import SetupError
 from trackhub._base.files import write_atomically
 from trackhub._base.messages import describe
-from trackhub._base.secrets import mask_text
+from trackhub._base.secrets import mask_location
 from trackhub._contract.data import Destination
 from trackhub._contract.info import Identity, RunInfo
 from trackhub._journal.folder import RunFolder
 from trackhub._setup.discovery import Installed
-from trackhub._values.params import plain
+from trackhub._values.params import plain_options
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,63}")
 
@@ -76,8 +76,10 @@ class Target(msgspec.Struct, frozen=True, kw_only=True):
         return (self.folder_in(run) / "target.json").exists()
 
     def save(self, run: RunFolder) -> None:
-        choice = msgspec.structs.replace(self.choice, options=plain(self.choice.options))
-        masked = msgspec.structs.replace(self.as_stored(), choice=choice, resolved=plain(self.resolved))
+        choice = msgspec.structs.replace(self.choice, options=plain_options(self.choice.options))
+        masked = msgspec.structs.replace(
+            self.as_stored(), choice=choice, resolved=plain_options(self.resolved)
+        )
         self.folder_in(run).mkdir(parents=True, exist_ok=True)
         write_atomically(self.folder_in(run) / "target.json", msgspec.json.encode(masked))
 
@@ -107,7 +109,7 @@ def configure(
         live_options = _for_worker(choice.name, live_options)
     return Target(
         choice=choice,
-        location=mask_text(os.fspath(destination.location)),
+        location=mask_location(os.fspath(destination.location)),
         resolved=(inherited or {}) | _for_worker(choice.name, destination.options),
         last_attempt=attempt,
         fingerprint=folder.fingerprint(),

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from trackhub._base.messages import encodable
+from trackhub._base.secrets import mask_text
 from trackhub._values.base import refuse_past
 
 MAX_BYTES = 220_000_000
@@ -31,6 +32,6 @@ def file_content(source: Any, what: str, too_big: str) -> bytes | None:
 def caption_text(caption: Any) -> str | None:
     if caption is None:
         return None
-    text = encodable(str(caption))
+    text = mask_text(encodable(str(caption)))
     refuse_past(_MAX_CAPTION, len(text), "characters of caption", "Log them as a Text.")
     return text

@@ -13,7 +13,8 @@ from typing import Any
 
 from trackhub._base import messages
 from trackhub._base.messages import encodable
-from trackhub._base.secrets import MASK, is_secret, mask_arguments, mask_text
+from trackhub._base.secret_names import Secrecy, is_secret, looks_random, secrecy
+from trackhub._base.secrets import MASK, mask_arguments, mask_known, mask_named, remember
 from trackhub._values.limits import Allowance, TooLarge, Warn, spare_name
 
 _MOST_ARRAY_ITEMS = 1000
@@ -49,6 +50,13 @@ def plain_params(config: Any, warn: Warn) -> dict[str, Any]:
 
 
 def plain(value: Any, warn: Warn = messages.warn) -> Any:
+    """Return JSON values, with their secrets masked."""
+    # In a pass of its own, since a secret's value can stand before the param that names it.
+    return _without_known_secrets(plain_options(value, warn))
+
+
+def plain_options(value: Any, warn: Warn = messages.warn) -> Any:
+    """`plain` for a tracker's options, whose paths and URIs must stay usable. See `mask_location`."""
     try:
         return _Converter(warn).plain(value, "", ())
     except TooLarge:
@@ -102,7 +110,7 @@ class _Converter:
 
     def _text(self, value: str | bytes) -> str:
         self._allowance.take_text(len(value))
-        return mask_text(text_of(value))
+        return mask_named("", text_of(value))
 
     def _dict(self, fields: Mapping[Any, Any], prefix: str, above: tuple[int, ...]) -> dict[str, Any]:
         allowance, depth = self._allowance, len(above) - 1
@@ -125,10 +133,30 @@ class _Converter:
 
 
 def _masked(key: str, value: Any) -> Any:
-    if not is_secret(key) or value in (None, "") or isinstance(value, bool):
+    if secrecy(key) is Secrecy.NONE:
         return value
-    # `loss_per_token=0.3` is a measure, while `password=1234` is a secret.
-    return value if isinstance(value, (int, float)) and key.lower().endswith("token") else MASK
+    if not isinstance(value, (dict, list)):
+        return mask_named(key, str(value)) if is_secret(key, str(value)) else value
+    secrets = [leaf for leaf in _leaves(value) if is_secret(key, leaf)]
+    for secret in secrets:
+        # A dict of credentials also has ordinary words, such as a region, which must stay readable elsewhere.
+        if isinstance(value, list) or looks_random(secret):
+            remember(secret)
+    return MASK if secrets else value
+
+
+def _leaves(value: Any) -> list[str]:
+    if not isinstance(value, (dict, list)):
+        return [str(value)]
+    return [leaf for item in (value.values() if isinstance(value, dict) else value) for leaf in _leaves(item)]
+
+
+def _without_known_secrets(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_known_secrets(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_known_secrets, value))
+    return mask_known(value) if isinstance(value, str) else value
 
 
 def _keep_names_apart(params: dict[str, Any], warn: Warn) -> None:

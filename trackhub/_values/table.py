@@ -9,6 +9,7 @@ from typing import Any
 
 from trackhub._base.messages import encodable
 from trackhub._base.public import public
+from trackhub._base.secrets import mask_text
 from trackhub._values.base import Content, Value, distinct, refuse_past
 from trackhub._values.image import Image, ImageContent, is_picture
 from trackhub._values.inputs import as_array, as_list, is_collection, plain
@@ -231,6 +232,10 @@ def _cells(items: list[Any], text_bytes: int) -> tuple[list[Cell], int]:
             if text_bytes > MAX_TEXT_BYTES:
                 refuse_past(MAX_TEXT_BYTES, text_bytes, "bytes of text", _TOO_BIG)
         cells.append(cell)
+    # One pass over the whole column costs far less than one per cell, and seldom finds anything.
+    text = "\n".join(cell for cell in cells if isinstance(cell, str))
+    if mask_text(text) != text:
+        cells = [mask_text(cell) if isinstance(cell, str) else cell for cell in cells]
     return cells, text_bytes
 
 

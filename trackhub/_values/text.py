@@ -6,6 +6,7 @@ from typing import Any
 
 from trackhub._base.messages import encodable
 from trackhub._base.public import public
+from trackhub._base.secrets import mask_text
 from trackhub._values.base import Content, Value, refuse_past
 
 MAX_CHARACTERS = 20_000_000
@@ -39,4 +40,4 @@ def _convert(text: Any) -> TextContent:
     if not isinstance(text, str):
         raise ValueError(f"its input is of type {type(text).__name__}. Pass a string, or use a Table.")
     refuse_past(MAX_CHARACTERS, len(text), "characters", "Write it to a file for run.log_artifact().")
-    return TextContent(text=encodable(text))
+    return TextContent(text=mask_text(encodable(text)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from trackhub._base.secrets import is_secret
+from trackhub._base.secret_names import is_secret
 
 
 def renewed(before: Mapping[str, str], now: Mapping[str, str]) -> dict[str, str]:
@@ -14,7 +14,7 @@ def renewed(before: Mapping[str, str], now: Mapping[str, str]) -> dict[str, str]
     return {
         name: now[name]
         for name in changed & now.keys()
-        if _is_credential(name) and _family(name) not in moved
+        if _is_credential(name, now[name]) and _family(name) not in moved
     }
 
 
@@ -22,5 +22,5 @@ def _family(name: str) -> str:
     return name.partition("_")[0]
 
 
-def _is_credential(name: str) -> bool:
-    return is_secret(name) or name.endswith(("_KEY_ID", "_USERNAME", "_TOKEN_FILE"))
+def _is_credential(name: str, value: str) -> bool:
+    return is_secret(name, value) or name.endswith(("_KEY_ID", "_USERNAME", "_TOKEN_FILE"))

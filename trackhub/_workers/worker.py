@@ -17,7 +17,7 @@ from pathlib import Path
 
 import msgspec
 
-from trackhub._base.secrets import mask_message
+from trackhub._base.secrets import mask_text
 from trackhub._delivery.delivery import Delivery
 from trackhub._delivery.progress import Progress
 from trackhub._journal.folder import RunFolder
@@ -211,7 +211,7 @@ class _MaskedOutput(io.TextIOWrapper):
 
     def write(self, text: str) -> int:
         with contextlib.suppress(OSError):
-            super().write(mask_message(text))
+            super().write(mask_text(text))
         return len(text)
 
 

@@ -98,6 +98,7 @@ class Bench:
             id=id,
             dir=journals,
             console=console,
+            send_console=console,
             rank=0,
             strict=False,
             disabled=False,

@@ -20,6 +20,7 @@ from dvclive_helpers import (
 from scripts import command, script
 from trackhub_dvclive import DVCLiveTracker
 
+pytestmark = pytest.mark.usefixtures("sending_the_console")
 FAILING = """
 with trackhub.start("digits", id="job", trackers={"dvclive": {"inline": True}}, send_diff=True) as run:
     print("loading", sys.argv[1])

@@ -27,6 +27,8 @@ from trackhub_mlflow._store import bulk
 import trackhub
 from trackhub.plugin import digest
 
+pytestmark = pytest.mark.usefixtures("sending_the_console")
+
 
 @pytest.fixture(scope="module")
 def database(tmp_path_factory):

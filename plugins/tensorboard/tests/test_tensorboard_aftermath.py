@@ -4,12 +4,15 @@ import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
 from cli_support import cli
 from scripts import script
 from tensorboard_store import notes, read_run, values_in
 from trackhub_tensorboard import TensorBoardTracker
 
 import trackhub
+
+pytestmark = pytest.mark.usefixtures("sending_the_console")
 
 FOLDER = Path("runs/p/n@job")
 

@@ -11,6 +11,7 @@ from wandb_store import STEP, contents, offline_runs
 from wandb_stub import Stub
 from wandb_support import cursor, environment, file, pointing_at
 
+pytestmark = pytest.mark.usefixtures("sending_the_console")
 SCRIPT = """
 import numpy as np, trackhub
 with trackhub.start("demo", id="job", name="one", tags=["old", "kept"], trackers=["wandb"], send_diff=True) as run:

@@ -16,7 +16,7 @@ from typing import Any
 
 from trackhub._base.messages import describe, warn
 from trackhub._base.screen import Screen
-from trackhub._base.secrets import OutputMask
+from trackhub._base.secrets import mask_text, mask_unfinished
 from trackhub._journal.console import ConsoleWriter
 
 _LONGEST_LINE = 16_000
@@ -86,7 +86,6 @@ class _Console:
         self._lock = threading.RLock()
         self._taps: list[_Tap] = []
         self._screens = Screen(), Screen()
-        self._mask = OutputMask()
         self._has_stored_unfinished = self._has_changed = self._is_taking = False
 
     def add(self, writer: ConsoleWriter) -> None:
@@ -160,7 +159,7 @@ class _Console:
         if lines := screen.write(text):
             self._store(other.settle() + lines if other.is_redrawing else lines)
         if len(row := screen.rows[screen.row]) > _LONGEST_LINE:
-            row = self._mask.lines(row)
+            row = mask_text(row)
             screen.replace_row(row[-_OVERLAP:])
             self._store(f"{row[:-_OVERLAP]}\n")
         if screen.is_redrawing or self._has_stored_unfinished:
@@ -172,7 +171,7 @@ class _Console:
         text = ""
         for screen in self._screens:
             if rows := "\n".join(screen.rows).rstrip():
-                text += f"{self._mask.unfinished(rows)}\n"
+                text += f"{mask_unfinished(rows)}\n"
         self._has_stored_unfinished, self._has_changed = bool(text), False
         data = text.encode("utf-8", "backslashreplace")
         for writer in self.writers:
@@ -180,7 +179,7 @@ class _Console:
 
     def _store(self, lines: str) -> None:
         if lines:
-            data = self._mask.lines(lines).encode("utf-8", "backslashreplace")
+            data = mask_text(lines).encode("utf-8", "backslashreplace")
             for writer in self.writers:
                 writer.append(data)
 

@@ -8,7 +8,7 @@ import shlex
 import subprocess
 import sys
 
-from trackhub._base.secrets import mask_arguments
+from trackhub._base.secrets import mask_arguments, mask_known
 from trackhub._setup.home import launch_folder
 from trackhub._values.params import text_of
 
@@ -16,7 +16,7 @@ from trackhub._values.params import text_of
 def describe_trainer() -> dict[str, str]:
     program = sys.argv[0] if sys.argv else ""
     facts = {
-        "command": shlex.join(mask_arguments(sys.orig_argv)),
+        "command": shlex.join(map(mask_known, mask_arguments(sys.orig_argv))),
         "program": program,
         "cwd": os.getcwd(),
         "python": sys.version.split()[0],

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 
-from trackhub._base.secrets import OutputMask
+from trackhub._base.secrets import mask_text
 from trackhub._journal.records import Provenance
 
 MOST_DIFF_BYTES = 500_000
@@ -85,7 +85,7 @@ class Survey:
             data = data[: data.rfind(b"\n") + 1] + b"[trackhub: the rest of the diff is left out]\n"
         elif git.returncode:
             return None
-        return OutputMask().lines(data.decode(errors="replace"))
+        return mask_text(data.decode(errors="replace"))
 
 
 def packages(path: Sequence[str]) -> tuple[str, ...]:

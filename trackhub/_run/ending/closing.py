@@ -9,7 +9,7 @@ from trackhub._contract.data import Status
 from trackhub._delivery.state import DeliveryState
 from trackhub._journal.records import Kind
 from trackhub._run import announcing, notebook
-from trackhub._run.context.witness import traceback_of
+from trackhub._run.context.run_context import traceback_of
 from trackhub._run.ending.exit import open_runs
 from trackhub._run.parts import Parts
 
@@ -22,7 +22,7 @@ def end_attempt(parts: Parts, status: Status) -> None:
             recorder.plugins.end(status, time.time())
     finally:
         try:
-            parts.witness.end()
+            parts.context.end()
         finally:
             parts.status = recorder.final_status(status)
             recorder.close(status)

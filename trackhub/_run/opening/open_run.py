@@ -94,7 +94,7 @@ class Opening:
         derived = hashlib.sha256(f"{identity.id}/{ordinal}/{name}".encode()).hexdigest()[:12]
         request = Request(settings, None if resume else derived, resume, identity)
         opening = cls(parent.setup, request, listed(plugins), Installed(rescan=False), WarnOnce())
-        opening.parts.witness.parent = parent.witness
+        opening.parts.context.parent = parent.context
         return opening
 
     def begin(self, run: RunInfo) -> None:
@@ -108,7 +108,12 @@ class Opening:
             recorder.trackers = Trackers(
                 recorder.folder, targets, parts.warn, context, setup.timeout, setup.strict
             )
-        parts.witness.begin(parts.identity, with_console=setup.console, send_diff=setup.send_diff)
+        parts.context.begin(
+            parts.identity,
+            with_console=setup.console,
+            send_console=setup.send_console,
+            send_diff=setup.send_diff,
+        )
         if request.state:
             parts.plugin_states = request.state.plugins
         if self._hooks:

@@ -25,7 +25,7 @@ from trackhub._setup.home import launch_folder
 from trackhub._setup.settings import Settings
 from trackhub._setup.targets import Choice
 from trackhub._setup.tracker_defaults import with_defaults
-from trackhub._values.params import text_of
+from trackhub._values.params import plain_params, text_of
 from trackhub._workers.pool import Context, reserve_standard_streams
 
 on_start: list[Callable[[], None]] = []
@@ -50,6 +50,7 @@ def start(
     timeout: float | None = None,
     disabled: bool | None = None,
     console: bool | None = None,
+    send_console: bool | None = None,
     send_diff: bool | None = None,
 ) -> Run:
     """Start a run. Use it in a `with`, or call `finish()`; otherwise it ends with the script.
@@ -68,6 +69,7 @@ def start(
         timeout: For how many seconds without progress `finish()` waits; by default 30.
         disabled: Store nothing and open no tracker. Callbacks still run.
         console: Record what Python prints; by default True.
+        send_console: Give the trackers what Python prints, which otherwise stays in the journal.
         send_diff: Give the trackers the uncommitted changes, which otherwise stay in the journal.
 
     Raises:
@@ -75,9 +77,12 @@ def start(
     """
     for listener in list(on_start):
         listener()
+    # First, so that its secrets are known when the name, the tags and the command are masked.
+    config = plain_params(config, WarnOnce())
     settings = _settings.load(
         project=project, name=name, group=group, tags=tags, trackers=trackers, dir=dir,
-        rank=rank, strict=strict, timeout=timeout, disabled=disabled, console=console, send_diff=send_diff,
+        rank=rank, strict=strict, timeout=timeout, disabled=disabled,
+        console=console, send_console=send_console, send_diff=send_diff,
     )  # fmt: skip
     return start_from(settings, config=config, plugins=plugins, resume=resume, id=id)
 
@@ -107,6 +112,7 @@ def start_from(
         timeout=settings.timeout,
         trackers=list(filter(keep, choices)),
         console=settings.console,
+        send_console=settings.send_console,
         send_diff=settings.send_diff,
         context=msgspec.structs.replace(Context.current(), cwd=str(launch_folder())),
     )

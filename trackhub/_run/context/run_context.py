@@ -8,9 +8,10 @@ import msgspec
 
 from trackhub._base.messages import encodable
 from trackhub._base.screen import Screen
-from trackhub._base.secrets import OutputMask
+from trackhub._base.secrets import mask_text
 from trackhub._contract.info import Identity
-from trackhub._journal.console import ConsoleWriter
+from trackhub._journal.console import ConsoleWriter, was_sent
+from trackhub._journal.diff import keep_diff
 from trackhub._journal.records import Kind, Provenance
 from trackhub._run.context.console import console
 from trackhub._run.context.environment import work_trees
@@ -22,19 +23,22 @@ _TRACEBACK_TAIL = 14_000
 _LONGEST_LINE = 4000
 
 
-class Witness:
+class RunContext:
     def __init__(self, recorder: Recorder) -> None:
-        self.parent: Witness | None = None
+        self.parent: RunContext | None = None
         self._recorder = recorder
         self._console: ConsoleWriter | None = None
         self._survey: Survey | None = None
 
-    def begin(self, identity: Identity, *, with_console: bool, send_diff: bool) -> None:
+    def begin(
+        self, identity: Identity, *, with_console: bool, send_console: bool | None, send_diff: bool
+    ) -> None:
         recorder = self._recorder
         if not recorder.folder:
             return
         if with_console:
-            writer = self._console = ConsoleWriter(recorder.folder, recorder.attempt)
+            is_sent = was_sent(recorder.folder) if send_console is None else send_console
+            writer = self._console = ConsoleWriter(recorder.folder, recorder.attempt, is_sent=is_sent)
             console.add(writer)
             recorder.after_restoring = lambda: console.reopen(writer)
         if self.parent and (survey := self.parent.survey) and survey.is_complete:
@@ -55,9 +59,13 @@ class Witness:
             self._survey.finish()
 
     def _store(self, provenance: Provenance) -> None:
-        if self.parent:  # It has the diff.
+        recorder = self._recorder
+        # A child's diff is with its parent.
+        if provenance.diff and recorder.folder and not (self.parent or provenance.send_diff):
+            keep_diff(recorder.folder, recorder.attempt, provenance.diff)
+        if self.parent or not provenance.send_diff:
             provenance = msgspec.structs.replace(provenance, diff=None)
-        self._recorder.write_for_trackers(Kind.PROVENANCE, msgspec.to_builtins(provenance))
+        recorder.write_for_trackers(Kind.PROVENANCE, msgspec.to_builtins(provenance))
 
 
 def traceback_of(error: BaseException | None) -> str | None:
@@ -66,7 +74,7 @@ def traceback_of(error: BaseException | None) -> str | None:
         return None
     screen = Screen()
     text = "".join(traceback.format_exception(error))
-    text = OutputMask().lines(screen.write(text) + screen.settle())
+    text = mask_text(screen.write(text) + screen.settle())
     # So that a huge message does not push out the name of its exception.
     lines = (
         line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}..." for line in text.split("\n")
