@@ -236,3 +236,19 @@ class Seen:
         return {
             (each["name"], each["slot"]): "".join(each["content"].values()) for each in self.of("artifact")
         }
+
+
+class AlwaysBehind:
+    """Like an SDK that sends in the background: each flush finds stored only what came before the last one."""
+
+    def __init__(self):
+        self.awaited = []
+        self.native = self
+        self._acknowledge = lambda: None
+
+    @trackhub.hookimpl
+    def on_flush(self, run):
+        self.awaited.append(run.is_awaited)
+        self._acknowledge()
+        self._acknowledge = run.acknowledge_later()
+        return False

@@ -124,6 +124,19 @@ class TrackerRun(RunInfo):
         """Whether `trackhub clean` has freed files of this run, so that a tracker may have the last copy of one."""
         raise NotImplementedError
 
+    @property
+    def is_awaited(self) -> bool:
+        """Whether somebody is waiting for this delivery, as `run.wait()`, `finish()` and `trackhub sync` do."""
+        raise NotImplementedError
+
+    def acknowledge_later(self) -> Callable[[], None]:
+        """In `on_flush`, return a function that acknowledges what the tracker has been given up to now.
+
+        Call the function in a later `on_flush`, once that much is stored. This is for an SDK that sends in the
+        background: under steady logging it never holds everything, so `on_flush` keeps returning False.
+        """
+        raise NotImplementedError
+
     def defer(self, label: str, work: Mapping[str, Any]) -> None:
         """Have `on_deferred` called with `work`, which is JSON values, once no file or rich value is pending.
 

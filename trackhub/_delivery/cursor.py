@@ -63,13 +63,16 @@ class Cursor(msgspec.Struct):
     def load(cls, run: RunFolder, target: Target) -> Cursor:
         """A cursor that is missing, damaged or about another place is no error: delivery starts over."""
         try:
-            data = (target.folder_in(run) / "cursor.json").read_bytes()
-            cursor = msgspec.convert(json.loads(data), cls, str_keys=True)
+            cursor = cls.decode((target.folder_in(run) / "cursor.json").read_bytes())
             if (cursor.location, cursor.fingerprint) == (target.location, target.fingerprint):
                 return cursor
         except (FileNotFoundError, ValueError, msgspec.ValidationError):
             pass
         return cls(target.location, target.fingerprint)
+
+    @classmethod
+    def decode(cls, data: bytes) -> Cursor:
+        return msgspec.convert(json.loads(data), cls, str_keys=True)
 
     def encode(self) -> bytes:
         # msgspec would write a NaN in the summary as null.

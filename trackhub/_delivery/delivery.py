@@ -66,6 +66,7 @@ class Delivery:
         self._back_off = BackOff()
         self._denied = False
         self._failed_at = 0
+        self._awaited_until = 0.0
 
     @property
     def native(self) -> object:
@@ -84,6 +85,7 @@ class Delivery:
         )
 
     def hurry(self) -> None:
+        self._awaited_until = time.monotonic() + _TURN_SECONDS
         self._back_off.hurry()
         self._uploads.hurry()
 
@@ -324,14 +326,16 @@ class Delivery:
         return False
 
     def _acknowledge(self, current: OpenAttempt) -> bool:
-        if not current.instance.flush():
+        """Return whether the tracker has acknowledged everything."""
+        awaited = not self._for_trainer or time.monotonic() < self._awaited_until
+        if (cursor := current.instance.flush(awaited=awaited)) is None:
             return False
-        self._acknowledged = current.cursor.encode()
+        self._acknowledged = cursor.encode()
         self._has_local_store = self._has_local_store or _is_on_disk(self._target.location)
         write_cursor(self._acknowledged, self._folder, self._target)
-        current.unacknowledged = False
-        self._note_acknowledged(current.cursor)
-        return True
+        current.unacknowledged = cursor is not current.cursor
+        self._note_acknowledged(cursor)
+        return not current.unacknowledged
 
     def _note(self, cursor: Cursor) -> None:
         self._note_acknowledged(cursor)

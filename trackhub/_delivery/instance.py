@@ -6,7 +6,7 @@ import contextlib
 import hashlib
 import json
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,8 @@ class _Run(TrackerRun):
         self._attempt = attempt
         self._folder = folder
         self._edit_only = folder.is_edit_only(attempt)
+        self.awaited = False
+        self.acknowledged: Cursor | None = None
 
     @property
     def name(self) -> str:
@@ -59,6 +61,18 @@ class _Run(TrackerRun):
     @property
     def files_freed(self) -> bool:
         return bool(freed(self._folder))
+
+    @property
+    def is_awaited(self) -> bool:
+        return self.awaited
+
+    def acknowledge_later(self) -> Callable[[], None]:
+        cursor = Cursor.decode(self._cursor.encode())
+
+        def acknowledge() -> None:
+            self.acknowledged = cursor
+
+        return acknowledge
 
     def _edited(self) -> Edit | Identity:
         attempt = self._cursor.attempts.get(self._attempt)
@@ -109,8 +123,11 @@ class Instance:
         link = self._hooks.call("on_open", run=self._run)
         self.cursor.link = mask_location(str(link)) if link else self.cursor.link
 
-    def flush(self) -> bool:
-        return self._hooks.call("on_flush", run=self._run) is not False
+    def flush(self, *, awaited: bool) -> Cursor | None:
+        """Return what the tracker acknowledges: this instance's cursor, an earlier state of it, or nothing."""
+        run = self._run
+        run.awaited, run.acknowledged = awaited, None
+        return run.acknowledged if self._hooks.call("on_flush", run=run) is False else self.cursor
 
     def close(self) -> None:
         try:
