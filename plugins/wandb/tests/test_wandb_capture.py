@@ -113,7 +113,7 @@ def test_steps_are_those_of_wandb_or_of_a_whole_axis(everything):
         "loss": [(0, 1), (1, 0.25), (10, 0.5)],
         "deep/x": [(0, 2)],
         "rate": [(1, 3), (10, 4)],
-        "epoch": [(20, 7), (21, 8)],
+        "epoch": [(20, 7), (21, 8), (22, 8)],
         "val/acc": [(7, 0.5), (8, 0.75)],
         "val/f1": [(8, 0.1)],
         "half": [(22, 1)],
@@ -199,7 +199,7 @@ def test_a_kill_loses_no_call_and_a_resume_goes_on_after_it():
     assert (run.series("loss"), run.summary, run.status) == ([(0, 1), (1, 2)], {"val": 0.5}, "killed")
     captured(script, env=environment(WANDB_MODE="disabled"))
     run = only_journal()
-    assert (run.series("loss"), run.series("val")) == ([(0, 1), (1, 2), (2, 1), (3, 2)], [(3, 0.5)])
+    assert (run.series("loss"), run.series("val")) == ([(0, 1), (1, 2), (2, 1), (3, 2)], [(0, 0.5)])
 
 
 @pytest.mark.slow

@@ -3,7 +3,9 @@
 import json
 import math
 import shutil
+import struct
 import zipfile
+import zlib
 from pathlib import Path
 
 import all_stores
@@ -16,7 +18,8 @@ from hypothesis import strategies as st
 from importing import identity, imported, media, report, snapshot, times
 from mlflow_support import new_database
 from trackhub_wandb._format import records as _source_records
-from trackhub_wandb._format.run_file import _framed, pb
+from trackhub_wandb._format import schema
+from wandb.proto import wandb_internal_pb2 as pb
 
 import trackhub
 from trackhub.sources import Damage
@@ -35,7 +38,16 @@ def row(step, **values):
 def framed(records):
     data, ends = b":W&B\xe1\xbe\x00", []
     for record in records:
-        data += _framed(record.SerializeToString(), len(data))
+        rest, is_first = record.SerializeToString(), True
+        while rest or is_first:
+            room = 32_768 - len(data) % 32_768 - 7
+            if room < 0:
+                data += bytes(room + 7)
+                continue
+            part, rest = rest[:room], rest[room:]
+            kind = (2 if is_first else 3) if rest else (1 if is_first else 4)
+            data += struct.pack("<IHB", zlib.crc32(bytes([kind]) + part), len(part), kind) + part
+            is_first = False
         ends.append(len(data))
     return data, ends
 
@@ -131,6 +143,19 @@ def test_it_arrives_in_the_other_trackers(written):
         assert (float(stored.params["opt/lr"]), stored.media["sample"]) == (0.1, [40])
         assert tracker == "tensorboard" or b"weights" in stored.files["model.pt"]
     assert cli("verify", run.id).status == 0
+
+
+def test_the_schema_has_the_sdks_numbers_and_types():
+    def compare(ours, theirs):
+        for field in ours.fields:
+            if own := theirs.fields_by_name.get(field.name):
+                yield field.full_name, (field.number, field.type) == (own.number, own.type)
+                if field.message_type:
+                    yield from compare(field.message_type, own.message_type)
+
+    compared = dict(compare(schema.Record.DESCRIPTOR, pb.Record.DESCRIPTOR))
+    assert [name for name, is_equal in compared.items() if not is_equal] == []
+    assert {"HistoryItem.value_json", "Member.local_path", "Time.nanos"} < set(compared)
 
 
 def test_a_run_of_wandb_0_12():
@@ -230,7 +255,8 @@ SEEDED = settings(
 def read(data):
     Path("run.wandb").write_bytes(data)
     found = list(_source_records.records(Path("run.wandb")))
-    return [each for each in found if not isinstance(each, Damage)], any(isinstance(e, Damage) for e in found)
+    sound = [pb.Record.FromString(each.SerializeToString()) for each in found if not isinstance(each, Damage)]
+    return sound, len(sound) < len(found)
 
 
 @SEEDED
@@ -247,3 +273,12 @@ def test_an_altered_byte_costs_only_its_record(at, bits):
     data[at] ^= bits
     hit = next(index for index, end in enumerate(ENDS) if at < end)
     assert read(data) == (RECORDS[:hit] + RECORDS[hit + 1 :], True)
+
+
+def test_a_growing_file_is_followed_from_the_end_of_any_record():
+    path = Path("run.wandb")
+    path.write_bytes(DATA)
+    whole = list(_source_records.entries(path))
+    assert [entry.end for entry in whole] == ENDS
+    for count, end in enumerate(ENDS, 1):
+        assert list(_source_records.entries(path, end)) == whole[count:]

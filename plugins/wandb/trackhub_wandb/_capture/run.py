@@ -12,7 +12,8 @@ from typing import Any
 from trackhub.sources import File, LeftOut, Params, Stream, Summary
 from trackhub_wandb._capture.rows import Rows
 from trackhub_wandb._capture.values import Converter
-from trackhub_wandb._format.decoder import assemble, is_sdks_own, status_of
+from trackhub_wandb._format.fold import status_of
+from trackhub_wandb._format.values import assemble, is_sdks_own
 
 # What the SDK itself puts into a run's folder.
 _SDKS_FILES = (
@@ -29,22 +30,21 @@ _SDKS_FOLDERS = ("media", "code", "logs")
 class Recording:
     def __init__(self, run: Any, stream: Stream, converter: Converter) -> None:
         self.run = run
+        self.run_config = run.config
         self.rows = Rows(stream, converter)
         self._stream = stream
         self._converter = converter
         self._config: dict[str, Any] = {}
-        self._labels: dict[str, Any] = {"name": run.name, "tags": tuple(run.tags), "note": None}
+        self._labels: dict[str, Any] = {"name": run.name, "tags": tuple(run.tags), "note": run.notes}
         self._last_defined: str | None = None
         self._patterns: dict[str, Path] = {}  # given to `save()`, each with the folder that names start at
         self._saved: dict[str, tuple[int, int]] = {}  # the time and size of each file when it was taken
 
-    def begin(self) -> None:
+    def begin(self, note: str | None) -> None:
         if self.run.settings.sync_tensorboard:
-            # W&B then ignores `step=`, and this column has the steps of the event files.
-            self.rows.define("*", "global_step", None)
-            self.rows.unawaited.add("global_step")
+            self.rows.follow_tensorboard()
         self.config()
-        self.relabel()
+        self._stream.describe(note=note or None)
 
     def define(
         self,
@@ -58,12 +58,13 @@ class Recording:
     ) -> None:
         # A disabled run's `define_metric()` returns a metric that has lost its name.
         axis = getattr(step_metric, "name", step_metric)
-        self.rows.define(name, self._last_defined if axis == "dummy" and self.run.disabled else axis, summary)
+        axis = self._last_defined if axis == "dummy" and self.run.disabled else axis
+        self.rows.define(name, axis, summary, repeats_axis=step_sync is not False)
         if step_metric is None:
             self._last_defined = name
 
     def config(self) -> None:
-        now = {key: value for key, value in self.run.config._as_dict().items() if key != "_wandb"}  # noqa: SLF001
+        now = {key: self.run_config[key] for key in self.run_config if key != "_wandb"}
         before, self._config = self._config, now
         changed = {key: value for key, value in now.items() if key not in before or before[key] is not value}
         self._stream.add(Params(changed))
@@ -133,9 +134,10 @@ class Recording:
         """Like W&B at a run's end, take the saved files as they are now, and what was put into `run.dir`."""
         self.rows.flush()
         folder = Path(self.run.dir)
+        found = _matches(f"{globbing.escape(str(folder))}/**", folder) if has_own_folder(self.run) else ()
         files = {
             name: file
-            for name, file in _matches(f"{globbing.escape(str(folder))}/**", folder)
+            for name, file in found
             if name.partition("/")[0] not in _SDKS_FOLDERS
             and "tfevents" not in name
             and not (file.parent == folder and any(map(file.match, _SDKS_FILES)))
@@ -156,6 +158,11 @@ class Recording:
         if self._saved.get(name) != (stamp := (stat.st_mtime_ns, stat.st_size)):
             self._saved[name] = stamp
             self._stream.add(File(name=name, content=file))
+
+
+def has_own_folder(run: Any) -> bool:
+    """Whether all that lies in `run.dir` is this run's. A setting can point it at any folder."""
+    return Path(run.dir).parent.name.endswith(f"-{run.id}")
 
 
 def _matches(pattern: str, base: Path) -> Iterator[tuple[str, Path]]:

@@ -11,6 +11,7 @@ from typing import Any
 
 from trackhub import Histogram, Image, Table
 from trackhub.sources import Damage, Item, LeftOut, Values
+from trackhub_wandb._capture import _sdk
 from trackhub_wandb._format.values import DEEPEST, INTERNAL, RichValues
 
 NUMBERS = frozenset({float, int, bool})
@@ -101,8 +102,7 @@ class Converter:
         if isinstance(value, self._wandb.Table):
             rows = [[self._cell(each) for each in row] for row in value.data]
             return {"_type": "table", "columns": value.columns, "data": rows}
-        facts = {key: getattr(value, f"_{key}", None) for key in ("path", "caption", "masks", "boxes")}
-        return {"_type": value._log_type, **{key: fact for key, fact in facts.items() if fact}}  # noqa: SLF001
+        return _sdk.media_facts(value)
 
 
 def _shape(value: Any) -> tuple[int, ...] | None:

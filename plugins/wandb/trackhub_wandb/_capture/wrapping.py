@@ -1,9 +1,8 @@
-"""Wraps the SDK in a captured script. A disabled run has methods of its own, which are wrapped in the same way."""
+"""Wraps the SDK in a captured script."""
 
 from __future__ import annotations
 
 import functools
-import importlib
 import os
 import sys
 import threading
@@ -14,8 +13,10 @@ from typing import Any
 
 from trackhub.sources import Capture, Restart
 from trackhub_wandb import _destination
-from trackhub_wandb._capture.run import Recording
+from trackhub_wandb._capture import _sdk
+from trackhub_wandb._capture.run import Recording, has_own_folder
 from trackhub_wandb._capture.values import Converter
+from trackhub_wandb._format.names import given_project
 
 _LEFT_OUT = ("alert", "link_artifact", "mark_preempting", "use_artifact", "write_logs")
 # In a run that is not disabled, these go through the calls that are wrapped or counted.
@@ -27,7 +28,15 @@ _LEFT_OUT_WHEN_DISABLED = (
     "use_model",
     "watch",
 )
-_MADE_UP_PROJECTS = ("uncategorized", "dummy")
+# A disabled run of an old SDK forgets these arguments of `init()`. Each has a variable too.
+_LABELS = {
+    "id": "RUN_ID",
+    "name": "NAME",
+    "project": "PROJECT",
+    "group": "RUN_GROUP",
+    "tags": "TAGS",
+    "notes": "NOTES",
+}
 
 
 class Wrappers:
@@ -37,26 +46,25 @@ class Wrappers:
         self._converter = Converter(wandb)
         self._recordings: dict[int, Recording] = {}  # by the id() of the SDK's run, while that is open
         self._thread = threading.local()
+        self._has_disabled_run = False
 
     def install(self) -> None:
-        wandb, sdk = self._wandb, self._wandb.sdk
+        wandb = self._wandb
         self._wrap(wandb, "init", self._opened)
         self._wrap(wandb, "teardown", self._torn_down)
         self._wrap(wandb.util, "ensure_matplotlib_figure", self._converter.note_figure)
         for name in ("update", "__setitem__", "__setattr__", "setdefaults", "update_locked", "merge_locked"):
-            self._wrap(sdk.Config, name, self._configured)
+            self._wrap(wandb.Config, name, self._configured)
 
-        run_class = sdk.wandb_run.Run
-        self._capture.wrap(run_class, "_log", self._logged)  # `watch()` does not go through `log()`.
-        # Once an artifact is sent, the SDK may delete its copies of the files.
-        own = {"_summary_update_callback": Recording.summary_record}
-        self._wrap_run(run_class, own | {"_prepare_artifact": Recording.artifact}, _LEFT_OUT)
+        run_class = _sdk.run_class(wandb)
+        self._capture.wrap(run_class, _sdk.LOG, self._logged)
+        own = {_sdk.SET_SUMMARY: Recording.summary_record, _sdk.PREPARE_ARTIFACT: Recording.artifact}
+        for name, after in self._followers(own, _LEFT_OUT).items():
+            self._wrap(run_class, name, after)
         for name in ("name", "tags", "notes"):
             setter = SimpleNamespace(fset=getattr(run_class, name).fset)
             self._wrap(setter, "fset", self._for_run(Recording.relabel))
             setattr(run_class, name, getattr(run_class, name).setter(setter.fset))
-        with self._capture.guard("A disabled W&B run"):
-            self._wrap_disabled(importlib.import_module("wandb.sdk.lib.noop_run"))
 
         # A wrapper acts only while capture is on, which ends when the script starts a trackhub run itself.
         probe = SimpleNamespace(call=lambda answer: None)
@@ -70,35 +78,45 @@ class Wrappers:
         if hasattr(owner, name):
             self._capture.wrap(owner, name, after)
 
-    def _wrap_run(self, kind: type, own: Mapping[str, Any], left_out: tuple[str, ...]) -> None:
-        common: dict[str, Any] = {"define_metric": Recording.define, "save": Recording.save}
-        for name, method in {**common, **own}.items():
-            with self._capture.guard(f"W&B's {name}()"):
-                self._capture.wrap(kind, name, self._for_run(method))
-        self._wrap(kind, "_finish", self._finished)
-        for name in left_out:
-            self._wrap(kind, name, functools.partial(self._leave_out, f"calls of W&B's {name}()"))
+    def _followers(self, own: Mapping[str, Any], left_out: tuple[str, ...]) -> dict[str, Callable[..., None]]:
+        """By the name of a run's method, what to call after it."""
+        methods: dict[str, Any] = {"define_metric": Recording.define, "save": Recording.save, **own}
+        return {
+            _sdk.FINISH: self._finished,
+            **{name: self._for_run(method) for name, method in methods.items()},
+            **{name: functools.partial(self._leave_out, f"calls of W&B's {name}()") for name in left_out},
+        }
 
-    def _wrap_disabled(self, module: Any) -> None:
-        kind, log = module.NoopRun, module.NoopRun.log
-
-        @functools.wraps(log)
-        def flagged_log(*args: Any, **kwargs: Any) -> Any:
-            """It only copies the row into the summary, which must not be taken for the script's own doing."""
-            self._thread.is_logging = True
-            try:
-                return log(*args, **kwargs)
-            finally:
-                self._thread.is_logging = False
-
-        kind.log = flagged_log
-        self._capture.wrap(kind, "log", self._logged)
+    def _wrap_disabled(self, run: Any) -> None:
+        """A disabled run has empty methods of its own, in a subclass or on the object, so wrap the object."""
         own = {"log_artifact": Recording.artifact, "log_model": Recording.model}
-        self._wrap_run(kind, own, _LEFT_OUT + _LEFT_OUT_WHEN_DISABLED)
-        self._wrap(kind, "finish", self._finished)
-        self._wrap(module.SummaryDisabled, "update", self._summarised)
-        for name in ("__setitem__", "__setattr__"):
-            self._wrap(module.SummaryDisabled, name, self._summarised_one)
+        followers = self._followers(own, _LEFT_OUT + _LEFT_OUT_WHEN_DISABLED)
+        for name, after in (followers | {"log": self._logged, "finish": self._finished}).items():
+            if method := getattr(run, name, None):
+                holder = SimpleNamespace(call=self._unheard(method))
+                self._capture.wrap(holder, "call", after)
+                setattr(run, name, wrapped := functools.partial(holder.call, run))
+                if getattr(self._wandb, name, None) == method:
+                    setattr(self._wandb, name, wrapped)
+        if not has_own_folder(run):
+            _sdk.give_own_folder(run)
+        if not self._has_disabled_run:
+            self._has_disabled_run = True
+            self._wrap(type(run.summary), "update", self._summarised)
+            for name in ("__setitem__", "__setattr__"):
+                self._wrap(type(run.summary), name, self._summarised_one)
+
+    def _unheard(self, method: Callable[..., Any]) -> Callable[..., Any]:
+        """A disabled `log()` copies its row into the summary, which must not be taken for the script's own doing."""
+
+        def call(_run: object, /, *args: Any, **kwargs: Any) -> Any:
+            self._thread.is_in_sdk = True
+            try:
+                return method(*args, **kwargs)
+            finally:
+                self._thread.is_in_sdk = False
+
+        return call
 
     def _for_run(self, method: Callable[..., None]) -> Callable[..., None]:
         def after(_: object, run: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -119,7 +137,7 @@ class Wrappers:
             self._pass_over(run)
 
     def _pass_over(self, run: Any) -> None:
-        if vars(run).get("_is_attached") or vars(run).get("_init_pid") != os.getpid():
+        if _sdk.is_from_another_process(run):
             self._capture.leave_out("calls on a W&B run that was handed to another process")
 
     def _leave_out(self, kind: str, /, *_: object, **__: object) -> None:
@@ -131,35 +149,38 @@ class Wrappers:
         settings, disabled = run.settings, run.disabled
         if disabled and settings.reinit in (True, "finish_previous"):
             self._torn_down(None)
+        labels = _labels(run, arguments)
         stream = self._capture.open(
             tracker="wandb",
-            id=run.id,
-            name=run.id if run.name in (None, f"dummy-{run.id}") else run.name,
-            project=None if run.project in _MADE_UP_PROJECTS else run.project,
-            group=run.group or run.sweep_id,
-            tags=run.tags,
-            points_elsewhere=functools.partial(_points_elsewhere, settings),
+            id=labels["id"],
+            name=labels["name"] or labels["id"],
+            project=given_project(labels["project"]),
+            group=labels["group"] or run.sweep_id,
+            tags=labels["tags"] or (),
+            points_elsewhere=functools.partial(_points_elsewhere, run),
             flush=lambda: recording.flush(),
         )
         recording = self._recordings[id(run)] = Recording(run, stream, self._converter)
+        if disabled:
+            self._wrap_disabled(run)
         if moment := settings.resume_from or settings.fork_from:
             recording.rows.step = int(moment.value) + 1
             if settings.resume_from:
-                stream.add(Restart(int(moment.value), run._start_time))  # noqa: SLF001
+                stream.add(Restart(int(moment.value), run.start_time))
         elif run.resumed and isinstance(last := run.summary.get("_step"), int):
             recording.rows.step = last + 1
         elif settings.resume or arguments.get("id") or os.environ.get("WANDB_RUN_ID"):
             # Offline, a resumed run counts from 0 again. Like `wandb sync`, put its rows after the earlier ones.
             recording.rows.step = stream.last_step + 1
-        recording.begin()
+        recording.begin(labels["notes"])
 
     def _configured(self, _: object, config: Any, /, *__: object, **___: object) -> None:
         for recording in list(self._recordings.values()):
-            if vars(recording.run).get("_config") is config:
+            if recording.run_config is config:
                 recording.config()
 
     def _summarised(self, _: object, summary: Any, /, *args: Any, **kwargs: Any) -> None:
-        if not getattr(self._thread, "is_logging", False):
+        if not getattr(self._thread, "is_in_sdk", False):
             for recording in list(self._recordings.values()):
                 if recording.run.summary is summary:
                     recording.summary(dict(*args, **kwargs))
@@ -181,8 +202,20 @@ class Wrappers:
             self._finished(None, recording.run, exit_code)
 
 
-def _points_elsewhere(settings: Any, options: Mapping[str, Any]) -> bool:
-    mode = "disabled" if settings._noop else "offline" if settings._offline else "online"  # noqa: SLF001
+def _labels(run: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    labels = {key: getattr(run, key) for key in _LABELS}
+    if labels["name"] == f"dummy-{run.id}":
+        labels["name"] = None
+        for key, variable in _LABELS.items():
+            text = os.environ.get(f"WANDB_{variable}")
+            labels[key] = (
+                arguments.get(key) or (text.split(",") if text and key == "tags" else text) or labels[key]
+            )
+    return labels
+
+
+def _points_elsewhere(run: Any, options: Mapping[str, Any]) -> bool:
+    settings, mode = run.settings, "disabled" if run.disabled else "offline" if run.offline else "online"
     own = {
         "mode": mode,
         "project": settings.project,

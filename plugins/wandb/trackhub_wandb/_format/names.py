@@ -22,6 +22,16 @@ DIFF = "diff.patch"
 RESERVED = frozenset({STEP, EPOCH, OWN, LEDGER, RECEIPT, "_step", "_timestamp", "_runtime", "_wandb"})
 
 
+def given_project(project: str | None) -> str | None:
+    """None for the project that the SDK makes up when a script names none."""
+    return None if project in ("", "uncategorized", "dummy") else project
+
+
+def qualified_id(project: str | None, wandb_id: str) -> str:
+    """A run's id is unique only within its project."""
+    return f"{given_project(project) or ''}/{wandb_id}"
+
+
 def repair_key(name: str) -> str:
     # define_metric() reads "*" as a wildcard.
     return name.lstrip("_") + "_" if name in RESERVED else name.replace("*", "_")

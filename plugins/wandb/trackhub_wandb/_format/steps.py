@@ -1,16 +1,15 @@
-"""Which column of a run's rows is each series' step. W&B's own `_step` often just counts the calls of `log()`."""
+"""The step of each value in a run's rows, for capture and import alike.
+
+W&B's own `_step` often just counts the calls of `log()`, so a series takes its steps from an axis where it has one.
+"""
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Mapping
 from typing import Any
 
-from trackhub_wandb._format.values import FAULTS, key_of, value_of
-
 # Those of Lightning, Transformers and `sync_tensorboard`, and the one that scripts use most.
 _COLUMNS = ("trainer/global_step", "train/global_step", "global_step", "step")
-_MOST_KEYS = 100_000
 
 
 def whole(value: Any) -> int | None:
@@ -20,7 +19,7 @@ def whole(value: Any) -> int | None:
 
 
 class Definitions:
-    """What `define_metric()` has said of names and of their beginnings. It joins nested keys with a dot."""
+    """What `define_metric()` has said of names and of their beginnings."""
 
     def __init__(self) -> None:
         self._names: dict[str, str] = {}
@@ -32,64 +31,75 @@ class Definitions:
     def add(self, pattern: str, said: str) -> None:
         (self._starts if pattern.endswith("*") else self._names)[pattern.removesuffix("*")] = said
 
-    def get(self, *spellings: str) -> str | None:
+    def get(self, name: str) -> str | None:
+        spellings = name, name.replace("/", ".")  # W&B joins nested keys with a dot.
         if exact := next(filter(None, map(self._names.get, spellings)), None):
             return exact
-        starts = [start for start in self._starts if any(name.startswith(start) for name in spellings)]
+        starts = [start for start in self._starts if any(each.startswith(start) for each in spellings)]
         return self._starts[max(starts, key=len)] if starts else None
 
 
 class Steps:
-    """Learns from the records that it follows. A column serves a key only if it does so in each of the key's rows."""
+    """A series' first row decides its axis: the declared one, else a usual column of that row, else `_step`."""
 
     def __init__(self) -> None:
-        self.first: int | None = None
-        self.last = -1
-        """The first and the highest `_step`."""
-        self._axes = Definitions()
-        self._defined: set[str] = set()
-        self._usable: dict[str, dict[str, int]] = {}
-        """For each key, the columns that can still be its step, the best first, with their latest values."""
+        self.latest: dict[str, int | None] = {}
+        """The value of each declared axis, which a row without the axis inherits. None stands for `_step`."""
+        self.plain: set[str] = set()
+        """The series that go by `_step`."""
+        self._definitions = Definitions()
+        self._declared: dict[str, str | None] = {}  # by series
+        self._undeclared: dict[str, tuple[str | None, int, int]] = {}  # column, last step, last `_step`
+        self._fractional_axes: set[str] = set()
+        self._strayed_series: set[str] = set()
 
-    def follow(self, record: Any) -> None:
-        kind = record.WhichOneof("record_type")
-        if kind == "metric" and (metric := record.metric).step_metric:
-            self._axes.add(metric.glob_name or metric.name, metric.step_metric)
-        elif kind == "history":
-            self._follow_row({"/".join(key_of(item)): item for item in record.history.item}, record.history)
+    def with_hindsight(self) -> Steps:
+        """For reading the same rows again: an axis that failed a series halfway is not used for it at all."""
+        again = Steps()
+        again._fractional_axes, again._strayed_series = self._fractional_axes, self._strayed_series
+        return again
 
-    def column(self, key: tuple[str, ...]) -> str | None:
-        """None stands for `_step`. A rich value is known by its `_type`, and an old file's dict by its top key."""
-        name = "/".join(key)
-        for known in (name, f"{name}/_type", key[0]):
-            if known in self._usable:
-                return next(iter(self._usable[known]), None)
-        return None
+    def define(self, pattern: str, axis: str, *, start: int | None = 0) -> None:
+        """`start` is the step of the rows that come before the axis has a value."""
+        self._definitions.add(pattern, axis)
+        self.latest.setdefault(axis, None if axis in self._fractional_axes else start)
 
-    def _follow_row(self, items: Mapping[str, Any], row: Any) -> None:
-        steps: dict[str, int | None] = {}
+    def follow(self, row: Mapping[str, Any]) -> None:
+        """Take the values of the declared axes. Call it before `step()` for the same row."""
+        for axis in self.latest.keys() & row.keys():
+            if (step := whole(row[axis])) is None:
+                self._fractional_axes.add(axis)
+            self.latest[axis] = None if axis in self._fractional_axes else step
 
-        def step_in(column: str) -> int | None:
-            if column not in steps:
-                steps[column] = None
-                with contextlib.suppress(*FAULTS):
-                    steps[column] = whole(value_of(items[column])) if column in items else None
-            return steps[column]
+    def declared_axis(self, name: str) -> str | None:
+        if name not in self._declared:
+            self._declared[name] = self._definitions.get(name)
+        return self._declared[name]
 
-        own = step_in("_step")
-        own = (row.step.num if row.HasField("step") else self.last + 1) if own is None else own
-        self.first, self.last = own if self.first is None else self.first, max(self.last, own)
-        for name, item in items.items():
-            if (usable := self._usable.get(name)) is None:
-                if len(self._usable) >= _MOST_KEYS:
-                    continue
-                if defined := self._axes.get(".".join(key := key_of(item)), key[0]):
-                    self._defined.add(name)
-                usable = self._usable[name] = dict.fromkeys([defined] if defined else _COLUMNS, 0)
-            for column, before in list(usable.items()):
-                step = step_in(column)
-                # A column that nobody declared, and that falls, may count the batches of each epoch.
-                if step is None or (step < before and name not in self._defined):
-                    del usable[column]
-                else:
-                    usable[column] = step
+    def step(self, name: str, row: Mapping[str, Any], own: int) -> int:
+        """`own` is the row's `_step`."""
+        if name in self.plain:
+            return own
+        if axis := self.declared_axis(name):
+            return own if (step := self.latest[axis]) is None else step
+        if name not in self._undeclared:
+            if name in self._strayed_series or not (column := _usual_column(row)):
+                self.plain.add(name)
+                return own
+            self._undeclared[name] = column, -1, -1
+        column, last, last_own = self._undeclared[name]
+        if own == last_own:
+            return last
+        step = whole(row.get(column)) if column else None
+        # A column that nobody declared counts steps only if it rises. The series must not go back on leaving it.
+        if step is None or step <= last:
+            self._strayed_series.add(name)
+            column, step = None, max(own, last + 1)
+        self._undeclared[name] = column, step, own
+        return step
+
+
+def _usual_column(row: Mapping[str, Any]) -> str | None:
+    column = next((each for each in _COLUMNS if whole(row.get(each)) is not None), None)
+    # Beside `epoch`, a bare `step` often counts the batches of each epoch.
+    return None if column == "step" and "epoch" in row else column

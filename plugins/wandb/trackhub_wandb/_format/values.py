@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from trackhub import Audio, Histogram, Image, Table, Video
+from trackhub.plugin import copy
 from trackhub.sources import Damage, File, Item, LeftOut, Values
 
 MOST_BYTES = 64_000_000
@@ -31,10 +32,11 @@ def read_text(path: Path) -> str:
 
 def key_of(item: Any) -> list[str]:
     """Old releases put a nested value whole under `key`. New ones give each leaf a `nested_key`."""
-    return list(item.nested_key) or [item.key]
+    return item.nested_key[:] or [item.key]
 
 
 def value_of(item: Any) -> Any:
+    """New releases give a row's plain values a field for each type."""
     if item.value_json:
         return json.loads(item.value_json)
     fields = {field.name: value for field, value in item.ListFields()}
@@ -43,20 +45,20 @@ def value_of(item: Any) -> Any:
     return next((fields[name] for name in ("number", "integer", "boolean", "text") if name in fields), None)
 
 
-def put(tree: dict[str, Any], key: list[str], value: Any) -> None:
-    if len(key) > DEEPEST:
-        raise ValueError(f"it is nested more than {DEEPEST} deep")
+def put(tree: dict[str, Any], key: Sequence[str], value: Any, *, keep_statistics: bool = False) -> None:
+    """`keep_statistics` leaves a summary's dict of the minimum or the like, which `define_metric()` asked for."""
     for part in key[:-1]:
         if not isinstance(tree.get(part), dict):
             tree[part] = {}
         tree = tree[part]
-    tree[key[-1]] = value
+    if not (keep_statistics and isinstance(old := tree.get(key[-1]), dict) and "_type" not in old):
+        tree[key[-1]] = value
 
 
-def drop(tree: Any, key: list[str], *, keep_dicts: bool = False) -> None:
+def drop(tree: Any, key: Sequence[str]) -> None:
     for part in key[:-1]:
         tree = tree.get(part) if isinstance(tree, dict) else None
-    if isinstance(tree, dict) and not (keep_dicts and isinstance(tree.get(key[-1]), dict)):
+    if isinstance(tree, dict):
         tree.pop(key[-1], None)
 
 
@@ -67,6 +69,26 @@ def leaves(tree: Mapping[str, Any], above: tuple[str, ...] = ()) -> Iterator[tup
             yield from leaves(value, (*above, key))
         else:
             yield (*above, key), value
+
+
+def is_same(first: Any, second: Any) -> bool:
+    return bool(first == second or (first != first and second != second))
+
+
+def time_of(row: Mapping[str, Any]) -> float | None:
+    time = row.get("_timestamp")
+    return time if isinstance(time, (int, float)) and 0 < time < 1e11 else None
+
+
+def is_sdks_own(artifact_type: str) -> bool:
+    """Among these is a table's artifact, since the table is also in the history."""
+    return artifact_type in ("run_table", "job") or artifact_type.startswith("wandb-")
+
+
+def assemble(members: dict[str, Path], target: Path) -> None:
+    for name, path in members.items():
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        copy(path, target / name)
 
 
 class RichValues:

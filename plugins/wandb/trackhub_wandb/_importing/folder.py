@@ -11,18 +11,19 @@ from pathlib import Path
 from typing import Any
 
 from trackhub.sources import Console, Damage, File, FoundRun, Item, LeftOut, Provenance, read_yaml
-from trackhub_wandb._format.decoder import Decoder, seconds
-from trackhub_wandb._format.names import DIFF, LEDGER, OWN, REQUIREMENTS
-from trackhub_wandb._format.records import records
+from trackhub_wandb._format.fold import RunContents
+from trackhub_wandb._format.names import DIFF, LEDGER, OWN, REQUIREMENTS, given_project, qualified_id
+from trackhub_wandb._format.records import records, sound_records
 from trackhub_wandb._format.steps import Steps
-from trackhub_wandb._format.values import FAULTS, key_of, read_json, read_text
+from trackhub_wandb._format.values import FAULTS, read_json, read_text
+from trackhub_wandb._importing.decoder import Decoder, Placer
 
 _DECODED = ("media", "config.yaml", "wandb-summary.json", "wandb-metadata.json", REQUIREMENTS, DIFF)
 _CONSOLE = re.compile(r"output\.log|logs/output_.*\.log")
 
 
 class RunFolder:
-    """`parts` has the folders found so far for each id, by their start. This one adds itself."""
+    """`parts` has the folders found so far for each run, by their start. This one adds itself."""
 
     def __init__(
         self, path: Path, inside: Callable[[Path], bool], parts: dict[str, dict[float, RunFolder]]
@@ -31,91 +32,79 @@ class RunFolder:
         self._files = path.parent / "files"
         self._inside = inside
         self._parts = parts
-        self._id = path.stem.removeprefix("run-")
+        self._key = ""
         self._started = 0.0
 
     def find(self) -> FoundRun | LeftOut:
-        # A later record can rename the run, or change its tags.
-        fields: dict[str, Any] = {}
-        for record in records(self._path):
-            kind = None if isinstance(record, Damage) else record.WhichOneof("record_type")
-            if kind == "run":
-                fields |= {field.name: value for field, value in record.run.ListFields()}
-                self._started = self._started or seconds(record.run.start_time)
-            if kind in ("run", "config", "summary"):
-                items = (record.run.config if kind == "run" else getattr(record, kind)).update
-                if any(key_of(item)[0] in (OWN, LEDGER) for item in items):
+        contents = RunContents()
+        for record in sound_records(self._path):
+            if record.WhichOneof("record_type") in ("run", "config", "summary"):
+                contents.add(record)
+                if any(key in tree for key in (OWN, LEDGER) for tree in (contents.config, contents.summary)):
                     return LeftOut("runs that trackhub wrote")
-        self._id = fields.get("run_id", self._id)
-        self._parts.setdefault(self._id, {}).setdefault(self._started, self)
+        wandb_id = contents.id or self._path.stem.removeprefix("run-")
+        self._key, self._started = f"wandb:{qualified_id(contents.project, wandb_id)}", contents.started
+        self._parts.setdefault(self._key, {}).setdefault(self._started, self)
         return FoundRun(
-            key=f"wandb:{self._id}",
+            key=f"wandb:{wandb_id}",
             part=repr(self._started),
             read=self._read,
             format="W&B",
             origin=self._path.parent,
-            name=fields.get("display_name", self._id),
-            project=fields.get("project"),
-            group=fields.get("run_group") or fields.get("sweep_id"),
-            tags=list(fields.get("tags", ())),
-            note=fields.get("notes"),
+            name=contents.name or wandb_id,
+            project=given_project(contents.project),
+            group=contents.group or None,
+            tags=contents.tags,
+            note=contents.notes or None,
             created=self._started or None,
-            environment=self._environment(fields),
+            environment=self._metadata() | contents.environment,
         )
 
-    def _environment(self, fields: dict[str, Any]) -> dict[str, str]:
-        facts = {
-            "host": fields.get("host"),
-            "git_commit": fields["git"].commit if "git" in fields else None,
-            "python": fields["telemetry"].python_version if "telemetry" in fields else None,
-            "job_type": fields.get("job_type"),
-        }
+    def _metadata(self) -> dict[str, str]:
+        facts = {}
         with contextlib.suppress(*FAULTS):  # Reading reports it.
             known = self._json("wandb-metadata.json")
-            facts |= {"program": known.get("program"), "user": known.get("username")}
-            facts["git_commit"] = facts["git_commit"] or known.get("git", {}).get("commit")
+            facts = {"program": known.get("program"), "user": known.get("username")}
+            facts["git_commit"] = known.get("git", {}).get("commit")
             facts["command"] = shlex.join([known["program"], *known.get("args", ())])
         return {key: str(value) for key, value in facts.items() if value}
 
     def _json(self, name: str) -> dict[str, Any]:
         return dict(read_json(self._files / name)) if self._inside(self._files / name) else {}
 
-    def _steps(self) -> Steps:
-        steps = Steps()
-        for record in records(self._path):
-            if not isinstance(record, Damage):
-                steps.follow(record)
-        return steps
+    def _survey(self) -> Placer:
+        """Go through the rows once, to learn which axes hold to the end."""
+        placer = Placer(Steps())
+        for record in sound_records(self._path):
+            if record.WhichOneof("record_type") in ("history", "metric"):
+                placer.place(record)
+        return placer
 
-    def _shift(self, steps: Steps) -> int:
+    def _shift(self, survey: Placer) -> int:
         """Offline, a resumed run counts from 0 again. Like `wandb sync`, put its rows after the earlier ones."""
-        earlier = [part for started, part in self._parts[self._id].items() if 0 < started < self._started]
-        return max((part.next_step for part in earlier), default=0) if steps.first == 0 else 0
+        earlier = [part for started, part in self._parts[self._key].items() if 0 < started < self._started]
+        return max((part.next_step for part in earlier), default=0) if survey.first_row == 0 else 0
 
     @functools.cached_property
     def next_step(self) -> int:
-        steps = self._steps()
-        return self._shift(steps) + steps.last + 1
+        survey = self._survey()
+        return self._shift(survey) + survey.last_row + 1
 
     def _read(self) -> Iterator[Item]:
-        steps = self._steps()
-        decoder = Decoder(self._path.parent, self._inside, steps, self._shift(steps))
+        survey = self._survey()
+        placer = Placer(survey.steps.with_hindsight(), self._shift(survey))
+        contents, decoder = placer.contents, Decoder(self._path.parent, self._inside, placer)
         # Only config.yaml has what the server added, such as a resumed run's earlier config.
-        yield from self._beside("config.yaml", lambda name: decoder.config.update(self._config(name)))
+        yield from self._beside("config.yaml", lambda name: contents.config.update(self._config(name)))
         yield from self._beside("wandb-metadata.json", self._json)
-        if steps.first is None:
+        if survey.first_row is None:
             yield from self._beside(
-                "wandb-summary.json", lambda name: decoder.summary.update(self._json(name))
+                "wandb-summary.json", lambda name: contents.summary.update(self._json(name))
             )
         consoles = self._consoles()
         for record in records(self._path):
-            if isinstance(record, Damage):
-                yield record
-            elif (kind := record.WhichOneof("record_type")) in ("output", "output_raw", "output_logger"):
-                if not consoles:
-                    yield Console(getattr(record, kind).line)
-            else:
-                yield from decoder.decode(record)
+            items = [record] if isinstance(record, Damage) else decoder.decode(record)
+            yield from (item for item in items if not (consoles and isinstance(item, Console)))
         for path in consoles:
             with path.open(encoding="utf-8", errors="replace", newline="") as file:
                 yield from map(Console, iter(functools.partial(file.read, 1 << 20), ""))
