@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import functools
 import os
 import sys
 import threading
@@ -14,11 +13,12 @@ from typing import Any
 
 from trackhub._base.messages import describe
 from trackhub._base.public import public
+from trackhub._capture import wrapping
 from trackhub._capture.captured_run import CapturedRun, Origin, Shared
 from trackhub._capture.sources import installed_sources
 from trackhub._capture.stream import Stream
 from trackhub._capture.tally import Tally, new_notes_folder, say_last_line
-from trackhub._capture.watch import ImportWatch, notes_folder
+from trackhub._capture.watch import notes_folder, watch_imports
 from trackhub._contract.data import Status
 from trackhub._run.ending.exit import open_runs
 from trackhub._run.opening import start
@@ -48,7 +48,7 @@ def capture(project: str | os.PathLike[str] | None = None, **start_arguments: An
         _session = Session(notes := new_notes_folder())
         atexit.register(_say_last_line, notes, os.getpid())
     _session.begin(arguments)
-    ImportWatch([name for source in installed_sources() for name in source.modules], _session.wrap_module)
+    watch_imports([name for source in installed_sources() for name in source.modules], _session.wrap_module)
 
 
 def launched() -> Session:
@@ -131,20 +131,20 @@ class Session:
         return self.join(origin, parent.captured if isinstance(parent, Stream) else None, flush)
 
     def wrap(self, owner: object, name: str, after: Callable[..., object]) -> None:
-        original, shared = getattr(owner, name), self.shared
-        what = getattr(original, "__qualname__", name)
+        shared, what = self.shared, getattr(getattr(owner, name), "__qualname__", name)
 
-        @functools.wraps(original)
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            result = original(*args, **kwargs)
+        def wrapper(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            result = wrapped(*args, **kwargs)
             try:
-                if shared.is_on:
+                if shared.is_on and instance is None:
                     after(result, *args, **kwargs)
+                elif shared.is_on:
+                    after(result, instance, *args, **kwargs)
             except Exception as error:
                 self.excuse(f"A call of {what}", error)
             return result
 
-        setattr(owner, name, wrapper)
+        wrapping.wrap(owner, name, wrapper)
 
     def guard(self, what: str) -> _Guard:
         return _Guard(self, what)
