@@ -107,6 +107,10 @@ class Draft:
     def is_empty(self) -> bool:
         return not (self.scalars or self.media or self.params or self.summary or self.files)
 
+    def records(self) -> Iterator[Record]:
+        for stretch in self.stretches:
+            yield from stretch.records()
+
     def status(self, stretch: Stretch) -> Status:
         return (
             stretch.end.status if stretch.end else "finished" if stretch is self.stretches[-1] else "killed"

@@ -31,6 +31,8 @@ class Held:
         self.files: set[tuple[str, str]] = set()
         self.restarts = self.output = 0
         self.has_provenance = False
+        self.has_all = False
+        """The journal is known to have the whole run, though in a form that cannot be compared any further."""
         self.status: Status | None = None
         self._folder = folder
         self._attempts = [

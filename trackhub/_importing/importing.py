@@ -21,6 +21,7 @@ from trackhub._base.secrets import mask_text
 from trackhub._contract.info import Identity
 from trackhub._importing.attachments import new_files
 from trackhub._importing.draft import Draft, Stretch, is_time
+from trackhub._importing.earlier_rules import RULES, imported_earlier
 from trackhub._importing.held import OUTPUT, PART, Held, changed
 from trackhub._importing.names import run_id
 from trackhub._importing.output import Output
@@ -28,7 +29,7 @@ from trackhub._importing.search import Finding
 from trackhub._journal.diff import keep_diff
 from trackhub._journal.folder import RunFolder, make_root
 from trackhub._journal.frames import FORMAT, framed
-from trackhub._journal.records import Edit, Kind, Provenance, Record
+from trackhub._journal.records import Edit, Kind, Provenance
 from trackhub._run.context.provenance import MOST_DIFF_BYTES
 from trackhub._run.logging.clock import Clock
 from trackhub._setup.settings import Settings
@@ -78,6 +79,8 @@ class Importer:
         self._dry_run = dry_run
         self._names: dict[str, str] = {}
         """By id, the name of each run without times that has been taken."""
+        self._earlier: dict[str, RunFolder] = {}
+        """By key, the journal of each run that was imported under earlier rules. Its new parts go there too."""
 
     def take(self, finding: Finding, show: Callable[[int], None] = lambda _: None) -> Outcome:
         run = finding.run
@@ -105,7 +108,7 @@ class Importer:
         if self._project not in (None, identity.project):
             outcome.notes.append(f"It stays in its project, {identity.project!r}.")
         addition = _Addition(draft, held, identity, earlier)
-        attempts = list(addition.attempts(root, copy=not self._dry_run))
+        attempts = [] if held.has_all else list(addition.attempts(root, copy=not self._dry_run))
         outcome.id, outcome.project, outcome.name = identity.id, identity.project, identity.name
         outcome.status = addition.status
         outcome.outcome = "new" if not exists else "grown" if attempts else "unchanged"
@@ -117,11 +120,12 @@ class Importer:
 
     def _journal_for(self, draft: Draft, outcome: Outcome) -> tuple[RunFolder, Held]:
         """Formats without ids are known by how they begin, and two runs with one seed can begin alike."""
-
-        def records() -> Iterator[Record]:
-            return itertools.chain.from_iterable(stretch.records() for stretch in draft.stretches)
-
         run = draft.run
+        if earlier := imported_earlier(self._settings.dir, draft):
+            self._earlier[run.key] = earlier[0]
+            return earlier
+        if run.part and run.key in self._earlier:
+            return self._earlier[run.key], Held(self._earlier[run.key], text_of(run.part))
         for ordinal in itertools.count():
             folder = RunFolder(self._settings.dir / run_id(run.key, ordinal))
             # Without times, the same values under another name are a rerun with the same seed, and not a copy.
@@ -129,7 +133,7 @@ class Importer:
                 continue
             folder.refuse_links()
             held = Held(folder, text_of(run.part))
-            if held.agrees_with(records):
+            if held.agrees_with(draft.records):
                 break
         self._names[folder.path.name] = run.name
         if ordinal and not folder.segments():
@@ -141,6 +145,7 @@ class Importer:
         created = next(float(time) for time in times if time is not None and is_time(time))
         project = self._project or run.project or self._settings.project
         facts = {**run.environment, "imported_from": _origin(run), "imported_format": run.format}
+        facts[RULES] = "2"
         if run.part:
             facts[PART] = run.part
         if not run.has_times:

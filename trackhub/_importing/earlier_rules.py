@@ -1,0 +1,79 @@
+"""Recognising a run that was imported under earlier rules, which gave it another key, other names or other steps."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from trackhub._importing.draft import Draft
+from trackhub._importing.held import Held
+from trackhub._importing.names import run_id
+from trackhub._journal.folder import RunFolder
+from trackhub._journal.records import Kind, Record
+from trackhub._values.params import text_of
+
+RULES = "imported_rules"
+"""The key in an attempt's environment that marks today's rules. Journals of the first rules lack it."""
+
+
+def imported_earlier(root: Path, draft: Draft) -> tuple[RunFolder, Held] | None:
+    """Find the journal that has the run's points. None leaves the decision to today's rules."""
+    run, part = draft.run, text_of(draft.run.part)
+    own = list(_journals(root, run.key))
+    others = [each for key in set(run.former_keys) - {run.key} for each in _journals(root, key)]
+    if not all(map(_is_earlier, own[:1])):
+        return None
+    folders = [each for each in own + sorted(others, key=lambda each: each.path) if _is_earlier(each)]
+    if not folders or (own and not others and Held(own[0], part).agrees_with(draft.records)):
+        return None
+    found = {folder.path: _shared_points(folder, draft) for folder in folders}
+    folder = max(folders, key=lambda each: found[each.path].total())
+    held = Held(folder, part)
+    is_same = found[folder.path] if draft.scalars else held.status and not held.points
+    if not is_same:
+        return None
+    held.points, held.restarts = Counter(), 0
+    for points in found.values():
+        held.points |= points
+    held.status = held.status or "finished"
+    held.has_all = held.points.total() >= draft.scalars
+    return folder, held
+
+
+def _journals(root: Path, key: str) -> Iterator[RunFolder]:
+    folders = (RunFolder(root / run_id(key, ordinal)) for ordinal in itertools.count())
+    return itertools.takewhile(RunFolder.segments, folders)
+
+
+def _is_earlier(folder: RunFolder) -> bool:
+    folder.refuse_links()
+    identity = folder.identity(min(folder.segments()))
+    return identity is not None and RULES not in identity.environment
+
+
+def _shared_points(folder: RunFolder, draft: Draft) -> Counter[str]:
+    """Count, for each of the draft's series, the points that the journal has too."""
+    has_times = draft.run.has_times
+    records = (each for sizes in folder.segments().values() for each in folder.records(sizes, lambda _: None))
+    stored: Counter[int] = Counter()
+    lengths: Counter[str] = Counter()
+    for name, mark in _marks(records, has_times):
+        stored[mark] += 1
+        lengths[name] += 1
+    shared: Counter[str] = Counter()
+    for name, mark in _marks(draft.records(), has_times):
+        if stored[mark]:
+            stored[mark] -= 1
+            shared[name] += 1
+        elif not has_times and shared[name] < lengths[name]:
+            return Counter()  # Two trainings with one seed begin alike, so the whole series must agree.
+    return shared
+
+
+def _marks(records: Iterable[Record], has_times: bool) -> Iterator[tuple[str, int]]:
+    """Yield each point's name, and a hash of what no rule changes. Values are text, since NaN equals nothing."""
+    for record in records:
+        for name, value in record.body.items() if record.kind is Kind.LOG else ():
+            yield name, hash((record.time if has_times else name, repr(float(value))))
