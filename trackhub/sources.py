@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import pluggy
 from msgspec import Struct
@@ -33,11 +33,16 @@ __all__ = [
     "Params",
     "Provenance",
     "Restart",
+    "StepWas",
     "Stream",
     "Summary",
     "Values",
     "read_yaml",
 ]
+
+
+StepWas = Literal["given", "counted", "missing"]
+"""Where a captured step comes from: the script, the SDK's own count of rows, or nowhere, so that it is 0."""
 
 
 class Values(Struct, frozen=True):
@@ -73,6 +78,8 @@ class File(Struct, frozen=True, kw_only=True):
     metadata: Mapping[str, Any] = {}
     step: int | None = None
     time: float | None = None
+    replaces: bool = False
+    """The SDK keeps one file under this name, so capture too keeps only the newest, in the slot "newest"."""
 
 
 class Restart(Struct, frozen=True):
@@ -123,6 +130,8 @@ class FoundRun(Struct, frozen=True, kw_only=True):
 
     key: str
     """The run's id follows from it. It begins with the source's name, and stays when the run moves or grows."""
+    former_keys: Sequence[str] = ()
+    """The keys under which earlier releases of the source found its values, so that those are not imported again."""
     part: str = ""
     """Tells apart the pieces of one key, such as a resumed run's folders. They are joined in order of `created`."""
     read: Callable[[], Iterable[Item]]
@@ -152,8 +161,13 @@ class Stream(Protocol):
     def last_step(self) -> int:
         """The highest step that the run holds, or -1. It reads the journal, so ask only at a resume."""
 
-    def log(self, values: Mapping[str, Any], step: int, time: float | None = None) -> None:
-        """The quick way to add `Values`. Without `time`, they are from now."""
+    def log(
+        self, values: Mapping[str, Any], step: int, time: float | None = None, *, step_was: StepWas = "given"
+    ) -> None:
+        """The quick way to add `Values`. Without `time`, they are from now.
+
+        A point that goes through two SDKs gets the better of its two steps, by `step_was`.
+        """
 
     def add(self, item: Item) -> None:
         """A `File` is copied before this returns. `End` closes the stream, and `Damage` is a warning."""
@@ -201,7 +215,10 @@ class Capture(Protocol):
         """
 
     def wrap(self, owner: object, name: str, after: Callable[..., object]) -> None:
-        """Have `after(result, *args, **kwargs)` called, guarded, whenever this function or method has returned."""
+        """Have `after(result, *args, **kwargs)` called, guarded, whenever this function or method has returned.
+
+        `args` begin with the instance for a method, and with the class for a class method.
+        """
 
     def guard(self, what: str) -> AbstractContextManager[None]:
         """Turn an exception in the `with` into one warning that `what` is not captured."""

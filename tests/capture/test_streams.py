@@ -283,3 +283,35 @@ def test_capture_does_the_same_for_the_rest_of_a_process():
 def test_capture_refuses_a_mistyped_argument_at_once(arguments):
     with pytest.raises(trackhub.SetupError, match="Did you mean"):
         trackhub.capture(**arguments)
+
+
+def test_a_file_that_is_saved_again_replaces_its_snapshot_also_after_a_resume():
+    source = """
+        writer = Writer(id="job")
+        for epoch in range(3):
+            Path("last.pt").write_text(f"{sys.argv[1]} {epoch}")
+            writer.send(File(name="last.pt", content=Path("last.pt"), replaces=True))
+    """
+    for attempt in ("first", "second"):
+        toy(source, arguments=[attempt])
+    run = only_journal()
+    assert [path.read_text() for path in run.dir.glob("files/*/*")] == ["second 2"]
+    assert [(each.name, each.path.read_text()) for each in run.artifacts] == [("last.pt", "second 2")]
+
+
+def test_a_point_that_goes_through_two_sdks_gets_the_better_step_in_either_order():
+    toy("""
+        one, other = Writer().stream, Writer(tracker="board", is_run=False).stream
+        for row in range(3):
+            for name, step, was in (("given", 1000 * row, "given"), ("missing", 0, "missing")):
+                one.log({f"{name} last": row / 2}, row + 5, step_was="counted")
+                other.log({f"{name} last": row / 2, f"{name} first": row / 2}, step, step_was=was)
+                one.log({f"{name} first": row / 2}, row + 5, step_was="counted")
+            one.log({"alone": row / 2}, row + 5, step_was="counted")
+    """)
+    run = only_journal()
+    given, counted = [(0, 0), (1000, 0.5), (2000, 1)], [(5, 0), (6, 0.5), (7, 1)]
+    assert {name: run.series(name) for name in run.series_names} == {
+        **dict.fromkeys(["given first", "given last"], given),
+        **dict.fromkeys(["missing first", "missing last", "alone"], counted),
+    }

@@ -139,6 +139,7 @@ class CapturedRun:
                 self.run.warn(f"The script began writing to {origin.tracker} late, so it has this run twice.")
 
     def leave(self, stream: Member, ending: Ending) -> None:
+        self._store_waiting()
         if stream in self.streams:
             self.streams.remove(stream)
         if ending[0] != "finished" and not (self._ending and self._ending[0] != "finished"):
@@ -172,6 +173,17 @@ class CapturedRun:
             self.relay.stand_at(self.last_step)
         return self.relay
 
+    def store(self, values: Mapping[str, Any], step: int, time: float | None) -> None:
+        relay = self.relay or self.placed()
+        relay.log(values, step, time)
+        if relay.records:
+            counts = self.shared.tally.captured
+            counts["value"] = counts.get("value", 0) + len(values)
+        if type(step) is int and step > self.last_step:
+            self.last_step = step
+        if self.held:
+            self.reach(step)
+
     def reach(self, step: int) -> None:
         if self._first_step is None:
             self._first_step = step
@@ -187,6 +199,7 @@ class CapturedRun:
     def end(self, of_script: Ending | None = None) -> None:
         with self.shared.lock:
             try:
+                self._store_waiting()
                 for child in self._children():
                     child.end(of_script)
                 if self.run or (not self._has_ended and any(each.is_run for each in self._origins)):
@@ -208,6 +221,10 @@ class CapturedRun:
         if not self._parent:
             self.shared.ended[run.id] = relay
         self.shared.tally.save()
+
+    def _store_waiting(self) -> None:
+        for call in self.echoes.release():
+            self.store(*call)
 
     def _be_unended(self) -> None:
         if self not in self._unended:

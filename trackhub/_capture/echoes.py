@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import math
+import time as clock
 from collections import defaultdict, deque
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from trackhub._values.scalars import number
+from trackhub.sources import StepWas
 
 _REMEMBERED = 1000
 # Event files hold float32.
 _TOLERANCE = 1e-6
+_TRUST = {"missing": 0, "counted": 1, "given": 2}
+
+Call = tuple[dict[str, Any], int, float | None]
+"""Values to store, with their step and time."""
 
 
 class _Point:
@@ -21,10 +27,20 @@ class _Point:
         self.senders, self.step, self.value = {sender}, step, value
 
 
+class _Waiting(NamedTuple):
+    point: _Point
+    value: Any
+    time: float
+    trust: int
+
+
 class Echoes:
     """A point is an echo if another SDK has sent its value at that step, or as the latest under that name.
 
     The second case is for SDKs that count steps by themselves. Rich values go by their kind and step.
+
+    A number whose step the script did not give waits for its echo, which may have the script's own step. It waits
+    until its SDK begins the next row, and a name whose echo has once failed to come does not wait again.
     """
 
     def __init__(self) -> None:
@@ -32,27 +48,57 @@ class Echoes:
         """The latest calls while only one SDK is in use. They are looked at if a second one joins."""
         self._points: dict[str, deque[_Point]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
         self._by_step: dict[tuple[str, int], _Point] = {}
+        self._waiting: dict[str, _Waiting] = {}
+        self._unechoed: set[str] = set()
+        self._row: set[tuple[str, str]] = set()
+        """Each sender and name since the oldest point began to wait."""
 
-    def new_in(self, sender: str, values: Mapping[str, Any], step: int) -> dict[str, Any]:
+    def take(
+        self, sender: str, values: Mapping[str, Any], step: int, time: float | None, step_was: StepWas
+    ) -> list[Call]:
+        """Return what is to be stored now."""
         while self.calls:
-            self._take(*self.calls.popleft())
-        return self._take(sender, values, step)
+            earlier, its_values, its_step = self.calls.popleft()
+            for name, value in its_values.items():
+                self._point_of(earlier, name, value, its_step)
+        row = {(sender, name) for name in values}
+        due = [] if self._row.isdisjoint(row) else self.release()
+        new, trust = {}, _TRUST[step_was]
+        for name, value in values.items():
+            point = self._point_of(sender, name, value, step)
+            waiting = self._waiting.get(name)
+            if len(point.senders) > 1:
+                if waiting and waiting.point is point:
+                    del self._waiting[name]
+                    due.append(
+                        ({name: waiting.value}, step if trust > waiting.trust else point.step, waiting.time)
+                    )
+            elif step_was == "given" or waiting or name in self._unechoed or type(point.value) is not float:
+                new[name] = value
+            else:
+                # The script may go on to change a tensor in place.
+                self._waiting[name] = _Waiting(point, number(value), time or clock.time(), trust)
+        self._row = self._row | row if self._waiting else set()
+        return [*due, (new, step, time)] if new else due
 
-    def _take(self, sender: str, values: Mapping[str, Any], step: int) -> dict[str, Any]:
-        return {name: value for name, value in values.items() if self._is_new(sender, name, value, step)}
+    def release(self) -> list[Call]:
+        """Return the points that wait, each at its own step."""
+        waiting, self._waiting, self._row = self._waiting, {}, set()
+        self._unechoed.update(waiting)
+        return [({name: each.value}, each.point.step, each.time) for name, each in waiting.items()]
 
-    def _is_new(self, sender: str, name: str, value: object, step: int) -> bool:
+    def _point_of(self, sender: str, name: str, value: object, step: int) -> _Point:
         points, value = self._points[name], _comparable(value)
         latest = points[-1] if points and isinstance(value, float) else None
         for point in self._by_step.get((name, step)), latest:
             if point and sender not in point.senders and _is_same(point.value, value):
                 point.senders.add(sender)
-                return False
+                return point
         if len(points) == _REMEMBERED:
             self._by_step.pop((name, points[0].step), None)
         points.append(point := _Point(sender, step, value))
         self._by_step[name, step] = point
-        return True
+        return point
 
 
 def _comparable(value: object) -> object:

@@ -13,7 +13,7 @@ from trackhub._capture.captured_run import CapturedRun, Ending, Origin
 from trackhub._contract.data import Status
 from trackhub._importing.names import file_name
 from trackhub._run.ending.exit import status_after
-from trackhub.sources import Damage, End, File, Item, LeftOut, Params, Restart, Summary, Values
+from trackhub.sources import Damage, End, File, Item, LeftOut, Params, Restart, StepWas, Summary, Values
 
 
 class Stream:
@@ -31,30 +31,24 @@ class Stream:
         self.captured.last_step = max(self.captured.last_step, step)
         return step
 
-    def log(self, values: Mapping[str, Any], step: int, time: float | None = None) -> None:
+    def log(
+        self, values: Mapping[str, Any], step: int, time: float | None = None, *, step_was: StepWas = "given"
+    ) -> None:
         captured, shared = self.captured, self._shared
         if shared.is_muted or not shared.is_on:
             return
         if captured.postponed is not None:
-            captured.postponed.append(partial(self.log, values, step, time))
+            captured.postponed.append(partial(self.log, values, step, time, step_was=step_was))
             return
         if captured.claimed:
             values = {name: value for name, value in values.items() if name not in captured.claimed}
         if captured.has_several_sdks:
-            values = captured.echoes.new_in(self.origin.tracker, values, step)
-        else:
+            with shared.lock:
+                for call in captured.echoes.take(self.origin.tracker, values, step, time, step_was):
+                    captured.store(*call)
+        elif values:
             captured.echoes.calls.append((self.origin.tracker, values, step))
-        if not values:
-            return
-        relay = captured.relay or captured.placed()
-        relay.log(values, step, time)
-        if relay.records:
-            counts = shared.tally.captured
-            counts["value"] = counts.get("value", 0) + len(values)
-        if type(step) is int and step > captured.last_step:
-            captured.last_step = step
-        if captured.held:
-            captured.reach(step)
+            captured.store(values, step, time)
 
     def add(self, item: Item) -> None:
         captured, shared = self.captured, self._shared
@@ -117,7 +111,10 @@ class Stream:
                 path.write_bytes(file.content)
             elif callable(file.content):
                 file.content(path)
-            relay.log_file(path, file.name, file.type, file.aliases, file.metadata, file.step)
+            if file.replaces:
+                relay.replace_file(path, file.name, file.type, file.step)
+            else:
+                relay.log_file(path, file.name, file.type, file.aliases, file.metadata, file.step)
         self.count("file", 1)
 
     def count(self, kind: str, count: int) -> None:

@@ -68,7 +68,8 @@ class Artifact(Struct, frozen=True, kw_only=True):
     """An alias belongs to one version of `name` at a time: the last that arrived with it."""
     metadata: Mapping[str, Any] = {}
     slot: str | None = None
-    """For checkpoints only: "best", "last", or "top-2", "top-3"... It is among the aliases too."""
+    """A new version replaces the one in its slot. Checkpoints have "best", "last", "top-2", "top-3"..., and a file
+    that a captured script can overwrite has "newest". The slot is among the aliases too."""
     order: tuple[float, int] = (0.0, 0)
     """Higher for a newer version: its attempt's `started`, and a number that rises within the attempt. Compare
     this and not `time`, since a machine's clock can step back."""

@@ -136,7 +136,7 @@ class Replay:
         elif kind is Kind.ARTIFACT:
             self._attempt.file_records += 1
             if file := self._parse(body, StoredFile):
-                self._send_file(id, file, None)
+                self._send_file(id, file, self._parse(body.get("slot"), str | None))
         elif kind is Kind.CHECKPOINT:
             self._attempt.file_records += 1
             self._take_checkpoint(body)

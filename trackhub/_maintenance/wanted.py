@@ -40,7 +40,7 @@ def named(outline: Outline, name: str) -> LoggedFile | list[LoggedValue]:
     short_forms: list[_Test] = [
         lambda each: each.slot == name,
         lambda each: name in _versions(each),
-        lambda each: each.file.filename == name and not each.slot,
+        lambda each: each.file.filename == name and each.slot in (None, "newest"),
     ]
     files, doubt = list(outline.files.values()), f"{name!r} can mean several files"
     found = (

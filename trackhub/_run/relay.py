@@ -63,6 +63,9 @@ class Relay:
             path, text_of(name), text_of(type), aliases, plain, True, whole_number(step)
         )
 
+    def replace_file(self, path: Path, name: str, type: str, step: Any) -> None:
+        self._parts.files.replace(path, text_of(name), text_of(type), whole_number(step))
+
     def edit(self, name: str | None, tags: Sequence[str] | None, note: str | None) -> None:
         """None leaves a thing as it is."""
         parts, old = self._parts, self._parts.identity

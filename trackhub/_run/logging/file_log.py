@@ -7,7 +7,7 @@ import math
 import os
 import threading
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ from trackhub._values.params import text_of
 from trackhub._values.tensors import may_be_on_a_device
 
 StrPath = str | os.PathLike[str]
+_NEWEST = "newest"
 
 
 class FileLog:
@@ -60,6 +61,37 @@ class FileLog:
         step = self._recorder.position() if step is None else step
         if file := self._store(path, name, type, step, metadata, aliases, copy):
             self._recorder.emit(Kind.ARTIFACT, msgspec.to_builtins(file))
+
+    def replace(self, path: StrPath, name: str, type: str, step: int | None) -> None:
+        """Log a file of which only the newest version is kept, here and in the trackers."""
+        recorder = self._recorder
+        self.wait_for_discards()  # So that disk use stays bounded.
+        if not (file := self._store(path, name, type, recorder.position() if step is None else step, {})):
+            return
+        with recorder.lock:
+            older, self._replaceable[name] = self._replaceable.get(name), file
+            recorder.write(Kind.ARTIFACT, {**msgspec.to_builtins(file), "slot": _NEWEST})
+            if older:
+                recorder.sync()
+            if older and not recorder.closed and (thread := snapshots.discard(older, self._run_dir)):
+                self._discards.append(thread)
+        recorder.settle(wait=False)
+
+    @cached_property
+    def _replaceable(self) -> dict[str, StoredFile]:
+        """By name, the newest of the files given to `replace()`, in earlier attempts too."""
+        folder, found = self._recorder.folder, {}
+        for attempt, sizes in folder.segments().items() if folder else ():
+            for record in (
+                folder.records(sizes, self._warn) if folder and attempt < self._recorder.attempt else ()
+            ):
+                if (
+                    record.kind is Kind.ARTIFACT
+                    and "slot" in record.body
+                    and (file := record.parsed(StoredFile))
+                ):
+                    found[file.name] = file
+        return found
 
     def promise(
         self,

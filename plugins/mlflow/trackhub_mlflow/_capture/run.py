@@ -100,7 +100,7 @@ class CapturedRun:
         elif name.startswith(decoder.CELLS):
             self._keep_cell(path, name)
         else:
-            self.stream.add(File(name=name, content=path))
+            self.stream.add(File(name=name, content=path, replaces=True))
             self._show(path, name)
 
     def add_contents(self, local_dir: str, folder: str | None) -> None:
