@@ -13,13 +13,13 @@ import wrapt
 # wrapt's own wrappers refuse to be copied or pickled, and a script may keep a method in an object that is.
 class _BoundWrapper(wrapt.BoundFunctionWrapper):  # type: ignore[type-arg]
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        owner = self._self_instance
+        owner = getattr(self.__wrapped__, "__self__", None)
         return (
             self._self_parent.__reduce_ex__(protocol) if owner is None else (getattr, (owner, self.__name__))
         )
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        owner = self._self_instance
+        owner = getattr(self.__wrapped__, "__self__", None)
         return self if owner is None else getattr(copy.deepcopy(owner, memo), self.__name__)
 
 
