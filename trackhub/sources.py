@@ -152,6 +152,8 @@ class FoundRun(Struct, frozen=True, kw_only=True):
     """False if the format has no times, so that a file's own time stands in."""
     environment: Mapping[str, str] = {}
     """What is known of the trainer, under the keys of `RunInfo.environment`."""
+    remarks: Sequence[str] = ()
+    """Sentences for the import's report, such as what the source had to assume."""
 
 
 class Stream(Protocol):

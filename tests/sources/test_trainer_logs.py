@@ -6,6 +6,7 @@ import os
 import shutil
 from pathlib import Path
 
+import pytest
 from cli_support import write
 from importing import all_series, identity, imported, media, report, sample, times
 from PIL import Image
@@ -118,3 +119,31 @@ def test_ultralytics_of_2025_after_a_spreadsheet_and_a_resume():
     [resumed] = imported("train/results.csv")
     assert (resumed.id, resumed.status) == (run.id, "finished")
     assert resumed.series("train/box_loss") == [(1, 1.5), (2, 1), (3, 0.5)]
+
+
+def checkpoint(losses, planned, saved):
+    history = [{"step": step, "loss": loss} for step, loss in enumerate(losses, 1)]
+    path = f"out/checkpoint-{len(losses)}/trainer_state.json"
+    write(path, json.dumps({"log_history": history, "max_steps": planned}))
+    os.utime(path, (saved, saved))
+
+
+@pytest.mark.parametrize(("second", "planned"), [([3, 1.5], 3), ([3, 2], 2)])
+def test_a_transformers_folder_with_a_longer_checkpoint_of_an_earlier_training_has_both(second, planned):
+    checkpoint([3, 2, 1], planned=3, saved=1e9)
+    checkpoint(second[:1], planned, saved=1e9 + 1)
+    checkpoint(second, planned, saved=1e9 + 2)
+    assert [
+        ([loss for _, loss in run.series("loss")], run.params["max_steps"]) for run in imported("out")
+    ] == [
+        ([3, 2, 1], 3),
+        (second, planned),
+    ]
+    assert [each["outcome"] for each in report("out")["runs"]] == ["unchanged"] * 2
+
+
+def test_a_transformers_training_that_was_resumed_with_more_steps_is_one_run():
+    checkpoint([3, 2], planned=2, saved=1e9)
+    checkpoint([3, 2, 1], planned=3, saved=1e9 + 1)
+    [run] = imported("out")
+    assert run.series("loss") == [(1, 3), (2, 2), (3, 1)]

@@ -71,7 +71,7 @@ def import_(
     if not any(each.id for each in outcomes):
         raise SetupError(
             f"Found no run to import. Looked for: {', '.join(search.formats)}. "
-            "Any other CSV, TSV or JSON Lines file is read when you give it by name."
+            "Any other table, in CSV, TSV or JSON Lines, is read when you give it by name."
         )
 
 

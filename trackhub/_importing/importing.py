@@ -88,6 +88,7 @@ class Importer:
         self._scratch.mkdir()
         draft = Draft(run, self._scratch, show)
         outcome = Outcome(name=text_of(run.name), format=run.format, origin=_origin(run), outcome="empty")
+        outcome.notes += run.remarks
         try:
             # A run that its format dates, such as the parent of a sweep, is a run even with nothing in it.
             if not draft.is_empty or (run.created is not None and not draft.damage):

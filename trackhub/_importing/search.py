@@ -21,6 +21,9 @@ from trackhub.sources import Damage, FoundRun, LeftOut
 _URI = re.compile(r"[a-zA-Z][\w+.-]+:.*|databricks", re.DOTALL)
 # A folder of such a name says nothing of its run, so the one above it becomes part of the name.
 _VAGUE = re.compile(r"logs?|tb|tb_logs|tensorboard|summaries|events|version_\d+")
+_VAGUE_FILE = re.compile(
+    r"(train(ing)?[-_.]?)?(|logs?|progress|metrics|history|results?|scalars)", re.IGNORECASE
+)
 # These are large, and what looks like a run in them is a library's sample, or trackhub's own.
 _NOT_SEARCHED = {".git", ".trackhub", "node_modules", "site-packages", "__pycache__"}
 
@@ -45,6 +48,8 @@ class Search:
         self.damage: list[str] = []
         self._step_column = step_column
         self._searched: set[Path] = set()
+        self._files: set[Path] = set()
+        """Those given by name."""
         self._manager = load_sources()
         self._manager.register(TrainerLogs())
         self._sources = [source for _, source in self._manager.list_name_plugin()]
@@ -59,6 +64,7 @@ class Search:
         if os.path.isdir(path):
             return self._walk(path)
         if os.path.isfile(path):
+            self._files.add(path)
             return self._file(path)
         if _URI.fullmatch(argument):
             return (Finding(run, None) for run in self._ask("find_at_uri", argument, uri=argument))
@@ -71,7 +77,21 @@ class Search:
         yield from self._in_folder(path.parent, path.parent, names, only_trackers=only_trackers)
         if names:
             found = self._guarded(path, lambda: tables.find(path, self._step_column))
-            yield from (Finding(run, path.parent) for run in found)
+            yield from (Finding(self._named_apart(run, path), path.parent) for run in found)
+
+    def _named_apart(self, run: FoundRun, path: Path) -> FoundRun:
+        """A table is called after its file, unless that says nothing or another of the arguments has that name."""
+        if run.name != path.stem or path.parent == Path.cwd():
+            return run
+        folder = path.parent.name
+        if _VAGUE.fullmatch(folder) and path.parent.parent != Path.cwd():
+            folder = f"{path.parent.parent.name}/{folder}"
+        others = [each for each in self._files if each != path]
+        if _VAGUE_FILE.fullmatch(path.stem) and all(each.parent != path.parent for each in others):
+            return msgspec.structs.replace(run, name=folder)
+        if _VAGUE_FILE.fullmatch(path.stem) or any(each.stem == path.stem for each in others):
+            return msgspec.structs.replace(run, name=f"{folder}/{path.stem}")
+        return run
 
     def _walk(self, root: Path) -> Iterator[Finding]:
         ahead = [root]

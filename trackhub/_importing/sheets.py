@@ -18,6 +18,25 @@ _LONGEST_LINE = 1_000_000
 _MOST_COLUMNS = 10_000
 _HEADER_WITHIN = 50
 _AXES = ("step", "epoch")
+STEP_COLUMNS = (
+    "step",
+    "global_step",
+    "trainer/global_step",  # Lightning, in W&B
+    "train/global_step",  # Transformers, in W&B
+    "time/total_timesteps",  # Stable-Baselines3
+    "total_timesteps",
+    "misc/total_timesteps",  # OpenAI's baselines
+    "timesteps_total",  # RLlib
+    "totalenvinteracts",  # Spinning Up
+    "num_updates",  # fairseq
+    "iteration",  # Detectron2
+    "iter",
+    "training_iteration",  # Ray Tune
+    "steps",
+    "epoch",
+    "_step",
+)
+"""The usual trainers' names for the step, the best first."""
 _NOT_UTF8 = re.compile("[\udc80-\udcff\0]")
 
 
@@ -186,7 +205,7 @@ def _headers(head: list[str], delimiter: str) -> Iterator[_Header]:
         while not row[-1]:
             row = row[:-1]
         filled = sum(map(bool, row))
-        has_axis = any(cell.lower() in _AXES for cell in row)
+        has_axis = any(cell.lower() in STEP_COLUMNS for cell in row)
         below = next((each for _, each, has_numbers in rows[position + 1 :] if has_numbers), None)
         is_last = position == len(rows) - 1
         # Text below rows of numbers is a remark, or a second table.

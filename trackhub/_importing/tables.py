@@ -1,47 +1,156 @@
-"""A CSV, TSV or JSON Lines file that the user has named, as a run."""
+"""A table that the user has named, as a run. Its content tells its format, whatever its suffix."""
 
 from __future__ import annotations
 
 import hashlib
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator
-from datetime import datetime
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import msgspec
 
 from trackhub._base.messages import suggest
-from trackhub._importing.sheets import Line, Sheet, Unreadable, column_called, lines_of
+from trackhub._importing import dates
+from trackhub._importing.cells import Ambiguous
+from trackhub._importing.chart_export import runs_in_export
+from trackhub._importing.json_tables import DOWNLOAD_COLUMNS, download_lines, json_keys, json_lines
+from trackhub._importing.sheets import STEP_COLUMNS, Line, Sheet, Unreadable, column_called
 from trackhub._values.scalars import whole_number
 from trackhub.sources import Damage, FoundRun, Item, LeftOut, Values
 
 Lines = Iterable[Line | Damage | LeftOut]
 
-_TIMES = ("timestamp", "_timestamp", "wall_time", "wall time", "time")
-_MOST_KEYS = 10_000
+_TIMES = ("timestamp", "_timestamp", "wall_time", "wall time", "time", "datetime", "date")
+_DOWNLOAD_NAME = re.compile(r"run[-_].*?-tag-(.+)")
+
+
+class _Table(NamedTuple):
+    path: Path
+    format: str
+    names: list[str]
+    lines: Callable[[], Lines]
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        return (line.values for line in self.lines() if isinstance(line, Line))
 
 
 def find(path: Path, step: str | None) -> Iterator[FoundRun]:
-    lines: Callable[[], Lines]
-    if path.suffix.lower() in (".csv", ".tsv", ".tab", ".txt"):
-        sheet = Sheet(path)
-        format, lines, names = "table", sheet.lines, [name for name in sheet.names if name]
-    elif path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
-        format, lines, names = "JSON Lines", lambda: _json_lines(path), _keys(path)
-    else:
-        return
-    axis = column_called(names, step) if step else column_called(names, "step", "epoch")
-    if step and not axis:
-        raise Unreadable(f"it has no column {step!r}. {suggest(step, names)}")
-    first = first_values(lines())
-    clock = column_called([name for name in first if _time(first[name])], *_TIMES)
-    yield FoundRun(
+    table = _opened(path)
+    if step and not column_called(table.names, step):
+        raise Unreadable(f"it has no column {step!r}. {suggest(step, table.names)}")
+    # The first release knew only these step columns, and took a chart's export for one run.
+    former_axis = column_called(table.names, *([step] if step else ["step", "epoch"]))
+    former_keys = [key_of("table", former_axis, first_values(table.lines()))]
+    if not (runs := runs_in_export(path, table.names, table.lines)):
+        yield msgspec.structs.replace(_run(table, step), former_keys=former_keys)
+    for name, (columns, lines) in runs.items():
+        part = _Table(path, "W&B chart", columns, partial(iter, lines))
+        run = _run(part, step or (columns[0] if _survey(part, columns[:1]) else None))
+        yield msgspec.structs.replace(run, key=f"{run.key}:{name}", former_keys=former_keys, name=name)
+
+
+def _opened(path: Path) -> _Table:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        beginning = "".join(file.read(4096).split())
+    if beginning.startswith("[["):
+        return _Table(path, "TensorBoard chart", DOWNLOAD_COLUMNS, partial(iter, download_lines(path)))
+    if beginning.startswith(("{", "[{")) or path.suffix.lower() in (".jsonl", ".ndjson"):
+        return _Table(path, "JSON Lines", json_keys(path), partial(json_lines, path))
+    sheet = Sheet(path)
+    return _Table(path, "table", [name for name in sheet.names if name], sheet.lines)
+
+
+def _run(table: _Table, step: str | None) -> FoundRun:
+    path, first = table.path, first_values(table.lines())
+    axis = column_called(table.names, step or "step") or _usual_axis(table)
+    clock, day_first, remarks = _clock(table, first)
+    if not axis:
+        remarks.append(_row_numbers_remark(table))
+    is_download = [name.lower() for name in table.names] == DOWNLOAD_COLUMNS
+    tag = _DOWNLOAD_NAME.fullmatch(path.stem) if is_download else None
+
+    def read() -> Iterator[Item]:
+        for item in rows(path, table.lines(), axis, clock, day_first=day_first):
+            if tag and isinstance(item, Values) and "value" in item.values:
+                item = Values(item.step, item.time, {tag[1]: item.values["value"]})
+            yield item
+
+    return FoundRun(
         key=key_of("table", axis, first),
-        read=lambda: rows(path, lines(), axis, clock),
-        format=format,
+        read=read,
+        format=table.format,
         origin=path,
         name=path.stem,
         has_times=bool(clock),
+        remarks=remarks,
     )
+
+
+def _clock(table: _Table, first: dict[str, Any]) -> tuple[str | None, bool, list[str]]:
+    """Return the column of the times, whether its dates begin with the day, and what the report must say."""
+    clock = column_called([name for name in first if dates.seconds(first[name])], *_TIMES)
+    text = column_called([name for name in first if isinstance(first[name], str)], *_TIMES)
+    if not text or clock not in (None, text):
+        return clock, False, []
+    problem = f"{first[text]!r:.40} under {text!r} is no date"
+    if clock:
+        try:
+            return clock, dates.is_day_first(row.get(clock) for row in table.rows()), []
+        except Ambiguous as doubt:
+            problem = f"In {str(doubt)!r:.40} under {clock!r}, either of the first two numbers may be the day"
+    return (
+        None,
+        False,
+        [f"{problem}, so the file's own time stands in. Dates such as 2026-12-31 23:59 are read."],
+    )
+
+
+def _usual_axis(table: _Table) -> str | None:
+    """`iteration` may count the batches of each epoch, so a column that falls serves only where there is no `epoch`."""
+    usual = [name for each in STEP_COLUMNS if (name := column_called(table.names, each))]
+    epoch = column_called(usual, "epoch")
+    counters = _survey(table, usual[: usual.index(epoch)] if epoch else usual)
+    rising = (name for name, counter in counters.items() if not counter.falls)
+    return next(rising, epoch or next(iter(counters), None))
+
+
+def _row_numbers_remark(table: _Table) -> str:
+    counters = _survey(table, table.names)
+    likely = [name for name, each in counters.items() if not each.falls and not dates.seconds(each.last)]
+    advice = (
+        f"If {likely[0]!r} has the steps, give --step {likely[0]!r}." if likely else "Name one with --step."
+    )
+    return f"It has no known step column, so the rows' numbers stand in. {advice}"
+
+
+class _Counter(NamedTuple):
+    first: int
+    last: int
+    falls: bool = False
+    rows: int = 1
+
+
+def _survey(table: _Table, names: list[str]) -> dict[str, _Counter]:
+    """Find those of the columns that count something: they have whole numbers, which change from row to row."""
+    found: dict[str, _Counter | None] = dict.fromkeys(names)
+    for row in table.rows() if names else ():
+        for name in found.keys() & row.keys():
+            if (value := whole_number(row[name])) is None:
+                del found[name]
+            elif before := found[name]:
+                found[name] = _Counter(
+                    before.first, value, before.falls or value < before.last, before.rows + 1
+                )
+            else:
+                found[name] = _Counter(value, value)
+    return {
+        name: each
+        for name, each in found.items()
+        if each and (each.rows == 1 or each.falls or each.last > each.first)
+    }
 
 
 def first_values(lines: Lines) -> dict[str, Any]:
@@ -59,7 +168,9 @@ def _rounded(number: str) -> str:
     return f"{float(number):.12g}"
 
 
-def rows(path: Path, lines: Lines, axis: str | None, clock: str | None = None) -> Iterator[Item]:
+def rows(
+    path: Path, lines: Lines, axis: str | None, clock: str | None = None, *, day_first: bool = False
+) -> Iterator[Item]:
     time, count = path.stat().st_mtime, 0
     for line in lines:
         if not isinstance(line, Line):
@@ -67,8 +178,10 @@ def rows(path: Path, lines: Lines, axis: str | None, clock: str | None = None) -
             continue
         values, count = dict(line.values), count + 1
         given = values.pop(axis, None) if axis else count
-        if clock and (own := _time(values.pop(clock, None))):
-            time = own
+        if clock and clock in values:
+            if not (own := dates.seconds(date := values.pop(clock), day_first=day_first)):
+                yield Damage(f"{path}, line {line.number}: {date!r:.40} under {clock!r} is no time.")
+            time = own or time
         if given is None:
             yield Damage(f"{path}, line {line.number}: it has no {axis}, and is left out.")
         elif (step := whole_number(given)) is None:
@@ -78,50 +191,3 @@ def rows(path: Path, lines: Lines, axis: str | None, clock: str | None = None) -
             )
         else:
             yield Values(step, time, values)
-
-
-def _time(value: Any) -> float | None:
-    """Unix seconds or milliseconds since 2001, or an ISO date with a time of day. Anything else is a measure."""
-    if isinstance(value, str) and ":" in value:
-        try:
-            return datetime.fromisoformat(value.replace("Z", "+00:00")).timestamp()
-        except (ValueError, OverflowError, OSError):
-            return None
-    if isinstance(value, (int, float)):
-        return float(value) if 1e9 < value < 1e10 else value / 1000 if 1e12 < value < 1e13 else None
-    return None
-
-
-def _json_lines(path: Path) -> Iterator[Line | Damage]:
-    for number, line in enumerate(lines_of(path), 1):
-        if not line.strip():
-            continue
-        try:
-            line.encode()
-            values = json.loads(line)
-            problem = None if isinstance(values, dict) else "it is not a JSON object"
-        except UnicodeError:
-            problem = "it is not UTF-8"
-        except RecursionError:
-            problem = "it is nested too deeply"
-        except ValueError as error:
-            problem = f"it is not JSON ({getattr(error, 'msg', error)})"
-        if problem:
-            yield Damage(f"{path}, line {number}: {problem}.")
-        elif given := {name: value for name, value in values.items() if value is not None}:
-            yield Line(number, given)
-
-
-def _keys(path: Path) -> list[str]:
-    keys: dict[str, Any] = {}
-    problem = "it is empty."
-    for line in _json_lines(path):
-        if isinstance(line, Line):
-            keys |= dict.fromkeys(line.values)
-        elif problem == "it is empty.":
-            problem = f"it needs a JSON object on each line. See{line.message.removeprefix(f'{path},')}"
-        if len(keys) > _MOST_KEYS:
-            raise Unreadable(f"it has more than {_MOST_KEYS:,} keys.")
-    if not keys:
-        raise Unreadable(problem)
-    return list(keys)

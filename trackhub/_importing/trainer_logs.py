@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -156,28 +158,50 @@ def _transformers(folder: Path, names: list[str], inside: Inside) -> Iterator[Fo
     saved = [name for name in names if _CHECKPOINT.fullmatch(name) and inside(folder / name / _STATE)]
     paths = [folder / name / _STATE for name in saved] + [folder / _STATE] * (_STATE in names)
     names[:] = [name for name in names if name not in (*saved, _STATE)]
-    # Each checkpoint repeats the history. One that begins otherwise is left from another training.
-    longest: dict[str, tuple[int, Path]] = {}
-    counts: dict[str, int] = {}
+    states = []
     for path in paths:
         try:
-            history = _state(path)["log_history"]
+            states.append(_SavedState(path))
         except (OSError, ValueError, RecursionError) as error:
             yield Damage(f"{path} cannot be read: {error}")
-            continue
-        key = key_of("transformers", history[:1])
-        counts[key] = counts.get(key, 0) + (path.parent != folder)
-        if (history or len(paths) == 1) and len(history) >= longest.get(key, (0,))[0]:
-            longest[key] = len(history), path
-    for key, (_, path) in longest.items():
+    # Each checkpoint repeats the history, so a training is read from its longest. The others are counted.
+    trainings: dict[_SavedState, int] = {}
+    for state in sorted(states, key=lambda each: (len(each.trained), each.length), reverse=True):
+        if state.length or len(paths) == 1:
+            longest = next((each for each in trainings if state.leads_to(each)), state)
+            trainings[longest] = trainings.get(longest, 0) + (state.path.parent != folder)
+    for state in sorted(trainings, key=lambda each: each.saved):
+        # With the same seed, two trainings that differ only in their length can have the same history.
+        is_rerun = any(state.begins(each) for each in trainings if each is not state)
         yield FoundRun(
-            key=key,
-            read=lambda path=path, count=counts[key]: _history(path, count),  # type: ignore[misc]
+            key=key_of("transformers", state.first, *[state.plan] * is_rerun),
+            read=partial(_history, state.path, trainings[state]),
             format=TRANSFORMERS,
             origin=folder,
             name=folder.parent.name if _CHECKPOINT.fullmatch(folder.name) else folder.name,
             has_times=False,
         )
+
+
+class _SavedState:
+    """What tells which training a trainer_state.json is from."""
+
+    def __init__(self, path: Path) -> None:
+        state = _state(path)
+        history = state["log_history"]
+        self.path, self.saved = path, path.stat().st_mtime
+        self.first, self.length = history[:1], len(history)
+        self.plan = [state.get(key) for key in _STATE_PARAMS]
+        # A training that is extended from its last checkpoint lacks the final figures of its first part.
+        entries = takewhile(lambda entry: not (isinstance(entry, dict) and "train_runtime" in entry), history)
+        self.trained = [hash(repr(entry)) for entry in entries]
+
+    def begins(self, longer: _SavedState) -> bool:
+        return longer.trained[: len(self.trained)] == self.trained
+
+    def leads_to(self, longer: _SavedState) -> bool:
+        """A resume can change the plan too, but then the longer history is the later one."""
+        return self.begins(longer) and (self.plan == longer.plan or self.saved <= longer.saved)
 
 
 def _state(path: Path) -> dict[str, Any]:
