@@ -128,7 +128,7 @@ def floors(session: nox.Session, pins: str) -> None:
     parallel = ["-n", "2", "--dist", "loadscope"]
     tests = ["tests/testing/test_conformance.py", str(EXTRAS)]
     session.run("python", "-m", "pytest", "-q", *parallel, "-k", selected, *tests)
-    session.install("numpy", "scikit-learn")  # For the captured scripts.
+    session.install("scikit-learn")  # For the captured scripts.
     # Capture of TensorBoard wraps PyTorch's and TensorFlow's writers, which the floor does not pin.
     capture = [f"plugins/{name}/tests/test_{name}_capture.py" for name in trackers if name != "tensorboard"]
     session.run("python", "-m", "pytest", "-q", *parallel, "-m", "not slow", *capture)
@@ -137,7 +137,7 @@ def floors(session: nox.Session, pins: str) -> None:
 @nox.session(default=False)
 def servers(session: nox.Session) -> None:
     """Today's mlflow-skinny against older MLflow servers, each in an environment of its own."""
-    session.install("--editable", ".", "mlflow-skinny", "pillow", "psutil", "pytest", "pytest-timeout")
+    session.install("--editable", ".", "mlflow-skinny", "psutil", "pytest", "pytest-timeout")
     whole_run, gateway = (f"plugins/mlflow/tests/test_mlflow_{name}.py" for name in ("whole_run", "gateway"))
     for version, tests in {"2.13.2": [whole_run, gateway], "2.22.2": [whole_run, "tests/servers"]}.items():
         folder = Path(session.virtualenv.location, f"server-{version}").absolute()

@@ -21,13 +21,12 @@ def random():
     return np.random.default_rng(0)
 
 
-def test_plain_lists_need_no_other_library():
+def test_array_libraries_are_imported_only_once_a_value_needs_them():
     script = """
 import sys
 from trackhub import ConfusionMatrix, Curve, Histogram, Table, Text
 from trackhub._values.codec import decode, encode
 assert not {"numpy", "PIL", "pandas", "torch", "matplotlib"} & set(sys.modules)
-sys.modules.update(numpy=None, PIL=None)
 values = [Text("a"), Table([[1]]), Curve([1], [2]), Curve.pr([0, 1], [0, 1]), Curve.roc([0, 1], [0, 1]),
           Histogram([1, 2]), Histogram.from_counts([1], [0, 1]), ConfusionMatrix([0], [1]),
           ConfusionMatrix.from_counts([[1]])]

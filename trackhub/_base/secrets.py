@@ -100,7 +100,8 @@ def mask_location(text: str) -> str:
     """
     if not (spans := secret_spans(text)):
         return text
-    pieces, position = [], 0
+    pieces: list[str] = []
+    position = 0
     for start, end in spans:
         if start >= position:
             pieces += text[position:start], MASK

@@ -80,7 +80,7 @@ class ConfusionMatrix(Value):
 
 
 def _convert(y_true: Any, y_pred: Any, labels: Labels, normalize: Any) -> ConfusionContent:
-    true, predicted = vector(y_true, "y_true", _ONE_CLASS_EACH), vector(y_pred, "y_pred", _ONE_CLASS_EACH)
+    true, predicted = _samples(y_true, "y_true"), _samples(y_pred, "y_pred")
     same_length(true, predicted, "y_true and y_pred")
     seen = _classes_in(true, "y_true") | _classes_in(predicted, "y_pred")
     if len({isinstance(each, str) for each in seen}) > 1:
@@ -97,13 +97,19 @@ def _convert(y_true: Any, y_pred: Any, labels: Labels, normalize: Any) -> Confus
     return ConfusionContent(labels=_texts(names), counts=counts, normalize=bool(normalize))
 
 
-def _classes_in(samples: Any, name: str) -> set[Any]:
-    if not isinstance(samples, list):
-        import numpy as np
+def _samples(data: Any, name: str) -> Any:
+    import numpy as np
 
-        samples = np.unique(samples)[: MAX_CLASSES + 1].tolist()
+    samples = vector(data, name, _ONE_CLASS_EACH)
+    # As objects, or NumPy would make text of the numbers in a mixed list.
+    return np.array(samples, dtype=object) if isinstance(samples, list) else samples
+
+
+def _classes_in(samples: Any, name: str) -> set[Any]:
+    import numpy as np
+
     classes = set()
-    for each in set(samples):
+    for each in set(samples) if samples.dtype == object else np.unique(samples)[: MAX_CLASSES + 1].tolist():
         if isinstance(each, float) and each.is_integer():
             each = int(each)
         if not isinstance(each, (int, str)):
@@ -135,19 +141,14 @@ def _texts(names: list[Any]) -> list[str]:
 
 def _count(true: Any, predicted: Any, index: dict[Any, int], size: int) -> list[list[float]]:
     """`index` has the position of each class that occurs, in rising order of the classes."""
-    if isinstance(true, list) or isinstance(predicted, list):
-        counts: list[list[float]] = [[0] * size for _ in range(size)]
-        for actual, guess in zip(as_list(true, "y_true"), as_list(predicted, "y_pred"), strict=True):
-            counts[index[actual]][index[guess]] += 1
-        return counts
     import numpy as np
 
-    classes, positions = np.array(list(index), dtype=np.int64), np.array(list(index.values()))
+    classes, positions = np.array(list(index)), np.array(list(index.values()))
     flat = np.zeros(size * size, dtype=np.int64)
     chunk = 1 << 22
     for start in range(0, len(true), chunk):
         rows, columns = (
-            positions[np.searchsorted(classes, each[start : start + chunk].astype(np.int64, copy=False))]
+            positions[np.searchsorted(classes, each[start : start + chunk].astype(classes.dtype, copy=False))]
             for each in (true, predicted)
         )
         flat += np.bincount(rows * size + columns, minlength=size * size)

@@ -75,14 +75,9 @@ class Curve(Value):
 
 
 def _pair(first: Any, second: Any, names: tuple[str, str], fix: str) -> tuple[Any, Any]:
-    """Return two lists of floats, or two arrays."""
     first, second = numbers(first, names[0], fix), numbers(second, names[1], fix)
     same_length(first, second, " and ".join(names))
-    if isinstance(first, list) and isinstance(second, list):
-        return first, second
-    import numpy as np
-
-    return np.asarray(first), np.asarray(second)
+    return first, second
 
 
 def _picked(x: Any, y: Any, kept: Any, x_label: Any, y_label: Any) -> CurveContent:
@@ -95,15 +90,11 @@ def _picked(x: Any, y: Any, kept: Any, x_label: Any, y_label: Any) -> CurveConte
 
 
 def _convert(x: Any, y: Any, x_label: Any, y_label: Any) -> CurveContent:
-    x, y = _pair(x, y, ("x", "y"), _ONE_LINE)
-    if isinstance(x, list):
-        finite = [index for index in range(len(x)) if math.isfinite(x[index]) and math.isfinite(y[index])]
-        x, y = [x[index] for index in finite], [y[index] for index in finite]
-    else:
-        import numpy as np
+    import numpy as np
 
-        mask = np.isfinite(x) & np.isfinite(y)
-        x, y = x[mask], y[mask]
+    x, y = _pair(x, y, ("x", "y"), _ONE_LINE)
+    finite = np.isfinite(x) & np.isfinite(y)
+    x, y = x[finite], y[finite]
     if not len(x):
         raise ValueError("it has no finite point. Pass at least one that is neither NaN nor infinite.")
     return _picked(x, y, range(len(x)) if len(x) <= MAX_POINTS else _extremes(y), x_label, y_label)
@@ -115,10 +106,7 @@ def _extremes(y: Any) -> list[int]:
     stretches = MAX_POINTS // 2 - 1
     for start, end in pairwise(len(y) * index // stretches for index in range(stretches + 1)):
         part = y[start:end]
-        if isinstance(part, list):
-            kept.update((start + part.index(min(part)), start + part.index(max(part))))
-        else:
-            kept.update((start + int(part.argmin()), start + int(part.argmax())))
+        kept.update((start + int(part.argmin()), start + int(part.argmax())))
     return sorted(kept)
 
 
@@ -141,40 +129,21 @@ def _roc(y_true: Any, scores: Any) -> CurveContent:
 
 def _ranked(y_true: Any, scores: Any) -> tuple[list[int], list[int]]:
     """Count the true and the false positives at falling thresholds, from one that nothing reaches."""
-    y_true, scores = _pair(y_true, scores, ("y_true", "scores"), _ONE_CLASS)
-    hits, misses = (_rank_lists if isinstance(scores, list) else _rank_arrays)(y_true, scores)
-    kept = range(len(hits)) if len(hits) <= _MAX_THRESHOLDS else _spread(hits, misses)
-    return [int(hits[index]) for index in kept], [int(misses[index]) for index in kept]
-
-
-def _check_samples(classes: set[float], any_nan: bool) -> None:
-    if not (classes <= {0, 1} or classes <= {-1, 1}):
-        raise ValueError(f"y_true holds other values than 0 and 1. {_ONE_CLASS}")
-    if any_nan:
-        raise ValueError("scores holds NaN, which cannot be ranked. Leave those samples out.")
-
-
-def _rank_lists(y_true: list[float], scores: list[float]) -> tuple[Any, Any]:
-    _check_samples(set(y_true), any(map(math.isnan, scores)))
-    hits, misses, threshold = [0], [0], None
-    for score, truth in sorted(zip(scores, y_true, strict=True), reverse=True):
-        if score != threshold:
-            hits.append(hits[-1])
-            misses.append(misses[-1])
-            threshold = score
-        (hits if truth == 1 else misses)[-1] += 1
-    return hits, misses
-
-
-def _rank_arrays(y_true: Any, scores: Any) -> tuple[Any, Any]:
     import numpy as np
 
-    _check_samples(set(np.unique(y_true)[:3].tolist()), bool(np.isnan(scores).any()))
+    y_true, scores = _pair(y_true, scores, ("y_true", "scores"), _ONE_CLASS)
+    classes = set(np.unique(y_true)[:3].tolist())
+    if not (classes <= {0, 1} or classes <= {-1, 1}):
+        raise ValueError(f"y_true holds other values than 0 and 1. {_ONE_CLASS}")
+    if np.isnan(scores).any():
+        raise ValueError("scores holds NaN, which cannot be ranked. Leave those samples out.")
     order = np.argsort(scores)[::-1]
     scores = scores[order]
     ends = np.flatnonzero(np.append(scores[1:] != scores[:-1], True))
-    hits = np.cumsum((y_true == 1)[order])[ends]
-    return np.append(0, hits), np.append(0, ends + 1 - hits)
+    positives = np.cumsum((y_true == 1)[order])[ends]
+    hits, misses = np.append(0, positives), np.append(0, ends + 1 - positives)
+    kept = slice(None) if len(hits) <= _MAX_THRESHOLDS else _spread(hits, misses)
+    return hits[kept].tolist(), misses[kept].tolist()
 
 
 def _spread(hits: Any, misses: Any) -> list[int]:

@@ -15,7 +15,6 @@ from trackhub._values.confusion import ConfusionMatrix
 from trackhub._values.curve import Curve
 from trackhub._values.histogram import Histogram
 from trackhub._values.image import Image
-from trackhub._values.image_files import write_indexed_png
 from trackhub._values.table import Table
 
 _INK, _GRID, _BLUE, _DARK_BLUE = "#202428", "#e2e5e9", "#2b6cb8", "#0b3a75"
@@ -33,7 +32,7 @@ _SHEET_IMAGES, _SHEET_SIDE = 64, 192
 
 @public("trackhub.plugin")
 def as_image(value: Value) -> Image:
-    """Return an Image as it is, and draw a Histogram, ConfusionMatrix or Curve as a PNG. Needs Pillow.
+    """Return an Image as it is, and draw a Histogram, ConfusionMatrix or Curve as a PNG.
 
     A Table that has images gives a sheet of the first 64, each above its column's name and its row's index.
     """
@@ -111,9 +110,9 @@ class _Canvas:
         self.picture.paste(self.color(_INK), (round(x) + above, round(top)), mask.rotate(90, expand=True))
 
     def image(self) -> Image:
-        if not self._indexed:
-            return Image(self.picture)
-        return Image(write_indexed_png(self.picture.tobytes(), self.picture.width, _PALETTE))
+        if self._indexed:
+            self.picture.putpalette(_PALETTE)
+        return Image(self.picture)
 
 
 class _Axis:

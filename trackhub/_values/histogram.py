@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import operator
 import sys
-from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
@@ -95,7 +94,7 @@ def _convert(values: Any, bins: Any) -> HistogramContent:
     if not hasattr(bins, "__index__") or not 1 <= plain(bins) <= MAX_BINS:
         raise ValueError(f"bins is {bins!r:.40}. Pass a whole number from 1 to {MAX_BINS}.")
     parts = list(_parts(values))
-    ranges = [_range(chunk) for chunk in _finite_chunks(parts)]
+    ranges = [(float(chunk.min()), float(chunk.max())) for chunk in _finite_chunks(parts)]
     if not ranges:
         raise ValueError(_NOTHING_FINITE)
     low, high = min(low for low, _ in ranges), max(high for _, high in ranges)
@@ -103,7 +102,7 @@ def _convert(values: Any, bins: Any) -> HistogramContent:
     counts: list[float] = [0] * (len(edges) - 1)
     total = squares = 0.0
     for chunk in _finite_chunks(parts):
-        more, chunk_total, chunk_squares = (_count_list if isinstance(chunk, list) else _count)(chunk, edges)
+        more, chunk_total, chunk_squares = _count(chunk, edges)
         counts = list(map(operator.add, counts, more))
         total += chunk_total
         squares += chunk_squares
@@ -111,7 +110,9 @@ def _convert(values: Any, bins: Any) -> HistogramContent:
 
 
 def _parts(values: Any) -> Iterator[Any]:
-    """Yield the flat arrays and lists within nested input, such as `model.parameters()`."""
+    """Yield the flat arrays within nested input, such as `model.parameters()`."""
+    import numpy as np
+
     array = as_array(values)
     if array is not None and array.dtype.kind in "biuf":
         yield array.reshape(-1)
@@ -123,27 +124,19 @@ def _parts(values: Any) -> Iterator[Any]:
             yield from _parts(item)
         else:
             loose.append(item)
-    yield floats(loose, "values")
+    yield np.array(floats(loose, "values"))
 
 
 def _finite_chunks(parts: list[Any]) -> Iterator[Any]:
     """Work in pieces, so that a big tensor is never copied whole."""
+    import numpy as np
+
     for part in parts:
         for start in range(0, len(part), _CHUNK):
             chunk = part[start : start + _CHUNK]
-            if isinstance(chunk, list):
-                chunk = list(filter(math.isfinite, chunk))
-            else:
-                import numpy as np
-
-                finite = np.isfinite(chunk)
-                chunk = chunk if finite.all() else chunk[finite]
-            if len(chunk):
-                yield chunk
-
-
-def _range(chunk: Any) -> tuple[float, float]:
-    return (min(chunk), max(chunk)) if isinstance(chunk, list) else (float(chunk.min()), float(chunk.max()))
+            finite = np.isfinite(chunk)
+            if finite.any():
+                yield chunk if finite.all() else chunk[finite]
 
 
 def _edges(low: float, high: float, bins: int) -> list[float]:
@@ -154,13 +147,6 @@ def _edges(low: float, high: float, bins: int) -> list[float]:
     width = (high / 2 - low / 2) / bins
     inner = {2 * (low / 2 + width * index) for index in range(1, bins)}
     return [low, *sorted(edge for edge in inner if low < edge < high), high]
-
-
-def _count_list(chunk: list[float], edges: list[float]) -> tuple[list[int], float, float]:
-    counts, inner = [0] * (len(edges) - 1), edges[1:-1]
-    for value in chunk:
-        counts[bisect_right(inner, value)] += 1
-    return counts, sum(chunk), sum(value * value for value in chunk)
 
 
 def _count(chunk: Any, edges: list[float]) -> tuple[list[int], float, float]:

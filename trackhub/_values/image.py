@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import io
+import zlib
 from typing import Any
 
 from trackhub._base.public import public
 from trackhub._values.base import Content, Value, refuse_past
 from trackhub._values.files import MAX_BYTES, caption_text, file_content
-from trackhub._values.image_files import Format, identify, write_png
+from trackhub._values.image_files import Format, identify
 from trackhub._values.inputs import as_stacked_array
 from trackhub._values.pixels import MAX_FRAMES, MAX_MOVING_PIXELS, channels_last, grid, grid_size, to_bytes
 
@@ -105,14 +106,15 @@ def _file_content(image: Any) -> bytes:
             f"its input is of type {type(image).__name__}. "
             "Pass a path, a Pillow image, an array, a tensor or a matplotlib figure."
         )
-    return write_png(grid(to_bytes(_batch(array))))
+    from PIL import Image as Pillow
+
+    pixels = grid(to_bytes(_batch(array)))
+    return _from_pillow(Pillow.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
 
 
 def _open_with_pillow(data: bytes) -> Any:
-    try:
-        from PIL import Image as Pillow
-    except ImportError:
-        raise ValueError("its file is neither PNG nor JPEG. For other formats, install Pillow.") from None
+    from PIL import Image as Pillow
+
     try:
         return Pillow.open(io.BytesIO(data), formats=("BMP", "GIF", "PPM", "TIFF", "WEBP"))
     except OSError:
@@ -131,7 +133,8 @@ def _from_pillow(image: Any) -> bytes:
     if image.mode not in ("1", "L", "LA", "P", "RGB", "RGBA"):
         image = image.convert("RGBA" if image.mode in ("PA", "RGBa") else "RGB")
     buffer = io.BytesIO()
-    image.save(buffer, "PNG", compress_level=1)
+    # This runs in the trainer, so speed comes first.
+    image.save(buffer, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
     return buffer.getvalue()
 
 

@@ -1,10 +1,8 @@
-"""Reading lists, arrays and tensors. numpy is imported only for input that is an array already."""
+"""Reading lists, arrays and tensors. NumPy is imported late, so that a run of scalars never pays for it."""
 
 from __future__ import annotations
 
-import importlib.util
 import math
-import sys
 from collections.abc import Iterable, Mapping, Sized
 from itertools import islice
 from typing import Any
@@ -17,7 +15,7 @@ _PLAIN = {bool, int, float, str}
 
 def as_array(data: Any) -> Any:
     """Return an array or tensor as a numpy array, which may share its memory. Otherwise return None."""
-    if not hasattr(data, "__array__") or not ("numpy" in sys.modules or importlib.util.find_spec("numpy")):
+    if not hasattr(data, "__array__"):
         return None
     import numpy as np
 
@@ -95,9 +93,11 @@ def floats(items: Iterable[Any], name: str) -> list[float]:
 
 
 def numbers(data: Any, name: str, fix: str) -> Any:
-    """Like `vector`, for input that must be numbers."""
+    """Return one number per sample, as an array."""
+    import numpy as np
+
     values = vector(data, name, fix)
-    return floats(values, name) if isinstance(values, list) else values
+    return np.array(floats(values, name)) if isinstance(values, list) else values
 
 
 def same_length(first: Sized, second: Sized, names: str) -> None:

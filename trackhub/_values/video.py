@@ -138,10 +138,7 @@ def _frames(source: Any) -> Any:
 
 
 def _gif(frames: Any, fps: float) -> bytes:
-    try:
-        from PIL import Image as Pillow
-    except ImportError:
-        raise ValueError("frames need Pillow to become a GIF. Install it, or pass a file.") from None
+    from PIL import Image as Pillow
 
     pictures = (
         Pillow.fromarray(frame[..., 0])
