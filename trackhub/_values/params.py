@@ -49,6 +49,10 @@ def plain_params(config: Any, warn: Warn) -> dict[str, Any]:
     return {}
 
 
+def remember_secrets(config: Any) -> None:
+    plain_params(config, lambda _: None)
+
+
 def plain(value: Any, warn: Warn = messages.warn) -> Any:
     """Return JSON values, with their secrets masked."""
     # In a pass of its own, since a secret's value can stand before the param that names it.

@@ -25,7 +25,7 @@ from trackhub._setup.home import launch_folder
 from trackhub._setup.settings import Settings
 from trackhub._setup.targets import Choice
 from trackhub._setup.tracker_defaults import with_defaults
-from trackhub._values.params import plain_params, text_of
+from trackhub._values.params import remember_secrets, text_of
 from trackhub._workers.pool import Context, reserve_standard_streams
 
 on_start: list[Callable[[], None]] = []
@@ -78,7 +78,7 @@ def start(
     for listener in list(on_start):
         listener()
     # First, so that its secrets are known when the name, the tags and the command are masked.
-    config = plain_params(config, WarnOnce())
+    remember_secrets(config)
     settings = _settings.load(
         project=project, name=name, group=group, tags=tags, trackers=trackers, dir=dir,
         rank=rank, strict=strict, timeout=timeout, disabled=disabled,
