@@ -88,6 +88,15 @@ def on_run_end(run: RunInfo, status: Status, time: float, uploading: bool) -> No
     """
 
 
+@_hookspec
+def on_early_status(run: RunInfo, status: Status, time: float) -> None:
+    """For trackers: tells how an attempt has ended, while many of its records are still to come.
+
+    It fires if the attempt failed or was killed, or the worker is about to be. Store the status at once, since
+    `on_run_end` follows only if the worker lives to deliver the rest.
+    """
+
+
 # The data
 
 

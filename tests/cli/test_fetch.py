@@ -4,8 +4,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cli_support import cli, files_in, start, write
+from scripts import script
 
 import trackhub
+from trackhub._maintenance.leftovers import draft_folder
 
 
 def fetched(*arguments):
@@ -126,3 +128,19 @@ def test_no_name_leads_out_of_the_folder(name):
     for wanted in (name, f"{name}/f"):
         assert Path(cli("fetch", "one", wanted, "--out", "a/b").out.strip()).parent == Path("a/b").absolute()
     assert sorted(files_in("a").values()) == [b"file", b"value"]
+
+
+def test_the_next_fetch_removes_what_a_killed_one_left_and_spares_one_under_way():
+    train()
+    killed = """
+        from trackhub._cli import main
+        from trackhub._maintenance import fetching
+        fetching._put = lambda *_: os.kill(os.getpid(), 9)
+        main()
+    """
+    script(killed, "fetch", "one", "--out", "out", status=-9)
+    assert list(Path("out").rglob("last.pt"))
+    with draft_folder(Path("out")) as under_way:
+        assert cli("fetch", "one", "notes.txt", "--out", "out").status == 0
+        assert under_way.exists()
+    assert os.listdir("out") == ["notes.txt"]

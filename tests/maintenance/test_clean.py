@@ -1,3 +1,5 @@
+import json
+import os
 import shutil
 import time
 from pathlib import Path
@@ -139,6 +141,12 @@ def tracker_was_switched_off():
         held.update(series=None, params=None, status=None, artifacts=None, summary=None, media=None)
 
 
+def tracker_has_only_an_outbox():
+    record()
+    with tampering() as held:
+        held["limits"] = ["outbox"]
+
+
 def tracker_joined_only_earlier():
     start(trackers=["write-only"]).finish()
     record(trackers=[])
@@ -166,6 +174,7 @@ def run_has_moved():
         (tracker_lost_the_run, "not found in any tracker"),
         (tracker_is_down, "store: ConnectionError"),
         (tracker_was_switched_off, "not found in any tracker"),
+        (tracker_has_only_an_outbox, "store: its copy only waits to be uploaded"),
         (tracker_joined_only_earlier, "not found in any tracker"),
         (journal_is_damaged, "is damaged"),
         (run_has_moved, "not found in any tracker"),
@@ -285,3 +294,65 @@ def test_a_run_that_cannot_be_read_is_reported_and_the_others_are_cleaned():
 @pytest.mark.parametrize("age", ["30", "-1d", "soon", ""])
 def test_an_age_needs_a_unit(age):
     assert cli("clean", f"--older-than={age}").is_refusal("as in 30d")
+
+
+def test_a_run_without_files_stays_while_its_only_copy_is_in_an_outbox():
+    with start(trackers=["store"]) as run:
+        run.step({"loss": 1})
+    with tampering() as held:
+        held["limits"] = ["outbox"]
+    assert "its copy only waits to be uploaded" in cli(*EVERYTHING).out
+    assert run.dir.exists()
+
+
+def import_old_log(steps):
+    log = write("log.csv", "step,loss\n" + "".join(f"{step},{1 / step}\n" for step in range(1, steps + 1)))
+    os.utime(log, (1e9 + steps, 1e9 + steps))
+    assert cli("import", log, "--to", "store").status == 0
+
+
+def test_an_old_log_that_is_imported_cleaned_and_imported_again_arrives_once():
+    import_old_log(3)
+    assert cli("clean", "--older-than", "30d", "--force").lines == ["Freed nothing."]
+    assert "from sending it twice" in cli(*EVERYTHING).out
+    import_old_log(5)
+    [stored] = Path("store").iterdir()
+    assert [step for step, _ in json.loads(stored.read_bytes())["series"]["loss"]] == [1, 2, 3, 4, 5]
+    os.remove("log.csv")
+    assert "removed the run" in cli(*EVERYTHING).out
+
+
+@pytest.mark.parametrize("command", [("clean",), EVERYTHING])
+def test_the_next_clean_removes_what_a_killed_one_left(command, monkeypatch):
+    record()
+    with monkeypatch.context() as patch:
+        patch.setattr(cleaning.shutil, "rmtree", killed_at_once)
+        cli(*command)
+    assert list(Path(".trackhub").rglob("*.discarded"))
+    cli("clean")
+    assert not list(Path(".trackhub").rglob("*.discarded"))
+    if command == EVERYTHING:
+        assert os.listdir(".trackhub") == [".gitignore"]
+    else:
+        assert cli("verify", "one", "--strict").status == 0
+
+
+def killed_at_once(path, *arguments, **options):
+    raise SystemExit(137)
+
+
+def test_what_other_killed_processes_left_goes_too():
+    run = record(trackers=["write-only"])
+    write(run.dir / "trackers/write-only/uploading/last.pt", "y")
+    write(run.dir / ".0123456789ab.tmp", "{")
+    write(".trackhub/older/journal.discarded/0001.journal", "")
+    cli("clean")
+    assert not (run.dir / "trackers/write-only/uploading").exists()
+    assert not list(run.dir.glob(".*.tmp"))
+    assert not Path(".trackhub/older").exists()
+
+
+def test_bytes_that_a_tracker_shares_do_not_count_as_freed():
+    run = record()
+    os.link(next(run.dir.glob("files/*/last.pt")), "store/last.pt")
+    assert cli("clean").lines[-1] == "Freed 1 kB."

@@ -191,6 +191,19 @@ class ReleasedSubclass(Uploader):
         self._note(run, "artifact", order=artifact.order)
 
 
+class Laggard(Probe):
+    """Needs more time for a long backlog than a scheduler grants."""
+
+    @trackhub.hookimpl
+    def on_scalars(self, run, rows):
+        time.sleep(0.4)
+        self._note(run, "rows", count=len(rows))
+
+    @trackhub.hookimpl
+    def on_early_status(self, run, status):
+        self._note(run, "early_status", status=status)
+
+
 class Copier(Probe):
     """Keeps files as a local tracker does, in the folder `store`."""
 

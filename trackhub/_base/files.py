@@ -8,12 +8,14 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
 
 from trackhub._base.disk import require_reserve, require_room
 from trackhub._base.errors import SetupError
 from trackhub._base.public import public
 
+_waits_for_disk = ContextVar("waits_for_disk", default=True)
 _FICLONE = 0x40049409
 SHARED_FROM_BYTES = 1_000_000
 """Smaller files save little room, and are the ones that people edit in place."""
@@ -143,14 +145,28 @@ def digest(path: Path) -> str:
 
 @public("trackhub.plugin")
 def write_atomically(path: Path, data: bytes) -> None:
-    """Replace a file, so that a reader or a crash finds either the old content or the new."""
+    """Replace a file, so that a reader, a crash or a power cut finds either the old content or the new."""
     draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
     try:
-        draft.write_bytes(data)
+        with draft.open("wb") as file:
+            file.write(data)
+            if _waits_for_disk.get():
+                file.flush()
+                os.fsync(file.fileno())
         os.replace(draft, path)
     except BaseException:
         draft.unlink(missing_ok=True)
         raise
+
+
+@contextlib.contextmanager
+def without_fsync() -> Iterator[None]:
+    """Spare `write_atomically` the milliseconds of waiting for the disk, as a logging call must."""
+    token = _waits_for_disk.set(False)
+    try:
+        yield
+    finally:
+        _waits_for_disk.reset(token)
 
 
 @public("trackhub.plugin")

@@ -38,6 +38,7 @@ def clean(
     """Free the snapshots and old runs that a tracker holds."""
     from trackhub._cli._screen import Screen, amount, counted
     from trackhub._maintenance.cleaning import Cleaner
+    from trackhub._maintenance.leftovers import remove_discarded_runs
     from trackhub._maintenance.read_back import Readers
     from trackhub._maintenance.verification import Verifier
 
@@ -48,6 +49,8 @@ def clean(
     remove, free, keep = (
         ("would remove", "would free", "would keep") if dry_run else ("removed", "freed", "kept")
     )
+    if not dry_run:
+        remove_discarded_runs(settings.dir)
     with Readers(timeout) as readers:
         cleaner = Cleaner(Verifier(settings, readers), older_than=age, force=force, dry_run=dry_run)
         for folder, outcome in cleaner.clean(folders):

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from trackhub._base.files import write_atomically
+from trackhub._base.files import without_fsync, write_atomically
 from trackhub._base.locks import locked
 from trackhub._contract.data import RecordId, Status
 from trackhub._delivery.state import DeliveryState
@@ -114,7 +114,9 @@ class Cursor(msgspec.Struct):
 
 
 def write_cursor(data: bytes, run: RunFolder, target: Target) -> None:
-    write_atomically(target.folder_in(run) / "cursor.json", data)
+    # A cursor that is lost only makes delivery start over. One that outlasted the tracker's data would hide a gap.
+    with without_fsync():
+        write_atomically(target.folder_in(run) / "cursor.json", data)
 
 
 def stored_state(run: RunFolder, target: Target) -> DeliveryState:

@@ -20,8 +20,8 @@ from trackhub._delivery.back_off import BackOff
 from trackhub._delivery.cursor import AttemptCursor, Cursor, write_cursor
 from trackhub._delivery.host import Host
 from trackhub._delivery.instance import Instance
-from trackhub._delivery.open_attempt import OpenAttempt
-from trackhub._delivery.progress import Progress
+from trackhub._delivery.open_attempt import AttemptPhase, OpenAttempt
+from trackhub._delivery.progress import DeliveryPhase, Progress
 from trackhub._delivery.uploads import Uploads
 from trackhub._journal.folder import RunFolder, source_name
 from trackhub._journal.records import FILES, ROWS, TRAINING, Kind
@@ -64,7 +64,6 @@ class Delivery:
         self._current: OpenAttempt | None = None
         self._uploads = Uploads(host, self._log)
         self._back_off = BackOff()
-        self._denied = False
         self._failed_at = 0
         self._awaited_until = 0.0
 
@@ -79,7 +78,7 @@ class Delivery:
 
     def is_superseded(self) -> bool:
         """Whether only uploads are left, and a later attempt's delivery waits to take them over."""
-        return bool(self._current and self._current.end_sent and not self._current.unacknowledged) and any(
+        return bool(self._current and self._current.is_ending and not self._current.unacknowledged) and any(
             each.name == self._target.name and each.last_attempt > self._target.last_attempt
             for each in saved_targets(self._folder, lambda _: None)
         )
@@ -118,7 +117,7 @@ class Delivery:
             self._close_instance()
             raise
         finally:
-            self.progress.denied = self._denied or self._uploads.denied
+            self.progress.is_upload_denied = self._uploads.denied
             if self.over:
                 self.close()
 
@@ -213,17 +212,21 @@ class Delivery:
         over = attempt.ending is not None or not (self._folder.is_live(current.number) or self._is_removed())
         more = not attempt.ended and self._feed(current)
         # An inline tracker is opened anew only at the end, since the trainer may hold the SDK's object.
-        if current.takes_over and (self._host.hook_deadline is not None or (over and not more)):
+        if current.phase is AttemptPhase.REOPENING and (
+            self._host.hook_deadline is not None or (over and not more)
+        ):
             self._acknowledge(current)
             self._close_instance()
             return True
         if not over:
             self._offer_console(current)
-        self._uploads.holds_work = over and not current.end_sent
+        elif more and current.phase is AttemptPhase.FOLLOWING:
+            self._send_status_ahead(current)
+        self._uploads.holds_work = over and not current.is_ending
         self._uploads.advance()
         if over and not more and not attempt.ended:
             self._end(current)
-        self._note_sent(current.cursor.seen + bool(current.end_sent))
+        self._note_sent(current.cursor.seen + current.is_ending)
         self._watch_uploads(current)
         if current.unacknowledged and not self._acknowledge(current):
             return more
@@ -232,7 +235,7 @@ class Delivery:
             if current.cursor.uploads:
                 # With this very cursor, so that an upload in flight counts when it ends, and is not sent again.
                 self._open_next_attempt(current.cursor)
-        return more or attempt.ended or (attempt.ending is not None and not current.end_sent)
+        return more or attempt.ended or (attempt.ending is not None and not current.is_ending)
 
     def _offer_console(self, current: OpenAttempt) -> None:
         is_under_way = any(each.is_console for each in list(current.cursor.uploads))
@@ -242,6 +245,16 @@ class Delivery:
             current.instance.take_console(over=False)
             current.unacknowledged = True
 
+    def _send_status_ahead(self, current: OpenAttempt) -> None:
+        """A scheduler kills the workers soon after the trainer, and the run must not look alive for ever."""
+        if not (self._for_trainer and current.instance.has("on_early_status")):
+            return
+        status, ended_at = current.ending_ahead()
+        # Otherwise, whoever sees "finished" can count on all the points being there.
+        if status != "finished" or self._host.is_terminating:
+            current.instance.call("on_early_status", status=status, time=ended_at)
+            current.phase = AttemptPhase.CATCHING_UP
+
     def _end(self, current: OpenAttempt) -> None:
         """Send the end at once, and again whenever the uploads have settled after that."""
         attempt, uploads = current.attempt, self._uploads
@@ -249,7 +262,7 @@ class Delivery:
             self._folder.status_without_end(current.number),
             attempt.last_time,
         )
-        if not current.end_sent:
+        if not current.is_ending:
             if current.unacknowledged and self._failed_at:
                 self._acknowledge(current)
             current.replay.wind_up(status)
@@ -260,9 +273,13 @@ class Delivery:
         only_work_is_left = all(each.work for each in list(current.cursor.uploads)) and not uploads.is_running
         uploading = uploads.is_under_way
         standing = (uploading, 0 if uploading else uploads.completed)
-        if standing != current.end_sent:
+        if not current.is_ending or standing != current.uploads_at_end:
             current.replay.end(status, ended_at, uploading=uploading)
-            current.end_sent, current.unacknowledged = standing, True
+            current.phase, current.uploads_at_end, current.unacknowledged = (
+                AttemptPhase.ENDING,
+                standing,
+                True,
+            )
             uploads.holds_work = False
             uploads.advance()  # The hook may have deferred work.
         if (only_work_is_left and not current.cursor.uploads) or self._has_successor(current):
@@ -297,7 +314,9 @@ class Delivery:
         sizes = self._folder.segments().get(current.number, {})
         if attempt.seen == sum(sizes.values()):
             return False
-        current.unacknowledged, current.end_sent = True, None
+        current.unacknowledged = True
+        if current.is_ending:
+            current.phase = AttemptPhase.FOLLOWING
         sources = {segment: source_name(current.identity, segment) for segment in sizes}
         # While records that were there at a failure are fed again, any of them may be its cause. So all but
         # scalars are acknowledged one by one, and a retry repeats little.
@@ -307,9 +326,11 @@ class Delivery:
         for record, segment, start, end in self._folder.read(sizes, attempt.offsets, self._host.warn):
             is_file = record.kind in FILES
             if attempt.has_earlier_environment and record.kind in TRAINING:
-                current.takes_over = True
+                current.phase = AttemptPhase.REOPENING
             is_due = is_file or enough or time.monotonic() > deadline or (careful and record.kind not in ROWS)
-            if (fed and is_due) or (current.takes_over and self._host.hook_deadline is not None):
+            if (fed and is_due) or (
+                current.phase is AttemptPhase.REOPENING and self._host.hook_deadline is not None
+            ):
                 current.replay.send_rows()
                 attempt.seen = sum(attempt.offsets.values())
                 return True
@@ -340,12 +361,12 @@ class Delivery:
     def _note(self, cursor: Cursor) -> None:
         self._note_acknowledged(cursor)
         if cursor.next_attempt(self._folder.segments(), self._target.last_attempt) is None:
-            self.progress.done, self.progress.error = True, None
+            self.progress.phase, self.progress.error = DeliveryPhase.DONE, None
 
     def _note_acknowledged(self, cursor: Cursor) -> None:
         progress = self.progress
         if cursor.seen > progress.acknowledged or self._uploads.completed > progress.completed_uploads:
-            progress.error, progress.failures, self._denied = None, 0, False
+            progress.phase, progress.error, progress.failures = DeliveryPhase.SENDING, None, 0
             self._back_off.reset()
         progress.pending_uploads, progress.upload_error = len(cursor.uploads), cursor.upload_error
         progress.completed_uploads = self._uploads.completed
@@ -367,12 +388,14 @@ class Delivery:
         progress.error = describe(error)
         self._back_off.fail(error)
         progress.failures = self._back_off.failures
-        self._denied = isinstance(error, AccessDenied)
-        if self._denied:
-            is_live = self._folder.is_live(self._target.last_attempt)
-            progress.refused = not is_live and progress.failures >= _TRIES_WHEN_DENIED
+        if isinstance(error, AccessDenied):
+            has_hope = progress.failures < _TRIES_WHEN_DENIED or self._folder.is_live(
+                self._target.last_attempt
+            )
+            progress.phase = DeliveryPhase.DENIED if has_hope else DeliveryPhase.REFUSED
         else:
-            progress.refused = isinstance(error, (RunRefused, SetupError))
+            is_final = isinstance(error, (RunRefused, SetupError))
+            progress.phase = DeliveryPhase.REFUSED if is_final else DeliveryPhase.RETRYING
 
     def _log(self, error: BaseException) -> None:
         self.last_fault = error

@@ -9,6 +9,10 @@ class Host(Protocol):
     hook_deadline: float | None
     """For how many seconds a hook may run. None in the trainer, which has no watchdog and starts no threads."""
 
+    @property
+    def is_terminating(self) -> bool:
+        """Whether the process has had SIGTERM, and so has only seconds left."""
+
     def warn(self, message: str) -> None: ...
 
     def allow(self, seconds: float) -> None:

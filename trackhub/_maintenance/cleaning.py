@@ -6,6 +6,7 @@ import contextlib
 import os
 import shutil
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -13,18 +14,20 @@ from pathlib import Path
 import msgspec
 
 from trackhub._base.errors import SetupError
-from trackhub._base.files import size
+from trackhub._base.files import files_below, size
 from trackhub._base.messages import describe
 from trackhub._delivery.cursor import stored_state
 from trackhub._journal.folder import RunFolder
 from trackhub._journal.freed import NOTE, note_freed
 from trackhub._maintenance.comparison import Expected
 from trackhub._maintenance.findings import Part
+from trackhub._maintenance.leftovers import DISCARDED, discard_run, remove_leftovers_in
 from trackhub._maintenance.read_back import Answer
 from trackhub._maintenance.verification import Verifier
 from trackhub._reading.outline import CACHE, LoggedFile, Outline, Segments, outline_of
 from trackhub._setup.targets import Target, saved_targets
 
+_ORIGIN = "imported_from"
 _OWN_ENTRIES = ("journal", "files", "trackers", CACHE, NOTE)
 _JOURNAL_PARTS: dict[Part, str] = {
     "series": "scalars",
@@ -80,22 +83,40 @@ class Cleaner:
 
     def _clean(self, folder: RunFolder, *, has_children: bool) -> Cleanup:
         folder.refuse_links()
-        snapshots = sorted(filter(os.path.isdir, folder.path.glob("files/*")))
+        if not self._dry_run:
+            remove_leftovers_in(folder)
+        snapshots = sorted(
+            path for path in folder.path.glob("files/*") if path.is_dir() and path.suffix != DISCARDED
+        )
         if not snapshots and self._older_than is None:
             return Cleanup()
         outline = outline_of(folder, cache=False)
-        is_old = self._older_than is not None and time.time() - outline.last_time >= self._older_than
+        is_old = self._older_than is not None and time.time() - _last_use(folder, outline) >= self._older_than
         cleanup = Cleanup(whole_run=is_old)
         if self._force:
             cleanup.snapshots = dict.fromkeys(path.name for path in snapshots)
         elif snapshots or is_old:
             _spare(cleanup, _Evidence(folder, outline, self._verifier), snapshots, has_children)
         doomed = [path for path in snapshots if path.name in cleanup.snapshots]
-        cleanup.size = size(folder.path) if cleanup.whole_run else sum(map(size, doomed))
+        cleanup.size = _room_gained([folder.path] if cleanup.whole_run else doomed)
         if not self._dry_run and (cleanup.whole_run or doomed):
             with _undisturbed(folder, outline.segments):
                 _remove(folder, cleanup)
         return cleanup
+
+
+def _last_use(folder: RunFolder, outline: Outline) -> float:
+    """The records of an imported run have their original times, so its age counts from the import."""
+    if _ORIGIN not in outline.identity.environment:
+        return outline.last_time
+    return max(outline.last_time, folder.own_segment(outline.attempt).stat().st_mtime)
+
+
+def _room_gained(folders: Sequence[Path]) -> int:
+    """Bytes that a tracker's copy shares stay on the disk."""
+    facts = [file.stat() for folder in folders for file in files_below(folder)]
+    links = Counter((each.st_ino, each.st_nlink, each.st_size) for each in facts)
+    return sum(length * (count // total) for (_, total, length), count in links.items() if total)
 
 
 def _ancestors(folder: RunFolder) -> list[Path]:
@@ -131,7 +152,7 @@ def _spare(cleanup: Cleanup, evidence: _Evidence, snapshots: list[Path], has_chi
     unstored = []
     for path in snapshots:
         versions = logged_as.get(path.name, [])
-        if path.suffix == ".discarded" or any(map(evidence.is_stored, versions)):
+        if any(map(evidence.is_stored, versions)):
             cleanup.snapshots[path.name] = evidence.digest_of(path.name)
         else:
             unstored.append(versions[0].label if versions else f"files/{path.name}")
@@ -179,6 +200,9 @@ class _Evidence:
         for path in sorted(self._folder.path.iterdir()):
             if path.name not in _OWN_ENTRIES and not (path.suffix == ".lock" and not size(path)):
                 return f"its folder also holds {path.name}"
+        origin = self.outline.identity.environment.get(_ORIGIN)
+        if origin and (not os.path.isabs(origin) or os.path.exists(origin)):
+            return f"its journal keeps another import of {origin} from sending it twice"
         unseen = [part for part in _JOURNAL_PARTS | _RECORDED_PARTS if self._expected.count(part)]
         if not self.outline.note and "note" in unseen:
             unseen.remove("note")
@@ -205,8 +229,14 @@ class _Evidence:
 
     def _answer(self, target: Target) -> Answer:
         if target.name not in self._answers:
-            self._answers[target.name] = self._verifier.ask(self._folder, target, self._expected)
+            self._answers[target.name] = self._ask(target)
         return self._answers[target.name]
+
+    def _ask(self, target: Target) -> Answer:
+        answer = self._verifier.ask(self._folder, target, self._expected)
+        if "outbox" in answer.limits:
+            return Answer(error="its copy only waits to be uploaded")
+        return answer
 
     def _holds_file(self, target: Target, logged: LoggedFile) -> bool:
         answer = self._answer(target)
@@ -221,21 +251,17 @@ class _Evidence:
 
 def _remove(folder: RunFolder, cleanup: Cleanup) -> None:
     if cleanup.whole_run:
-        # The journal goes first and at once, so that a crash leaves no part of a run to be delivered.
-        (folder.path / "journal").rename(folder.path / "journal.discarded")
-        shutil.rmtree(folder.path.resolve())
+        discard_run(folder)
         return
-    gone = {}
-    try:
-        for token, digest in cleanup.snapshots.items():
-            path = folder.path / "files" / token
-            # Renamed first, so that a later delivery finds all of a folder or none of it.
-            doomed = path.rename(path.with_suffix(".discarded"))
-            gone[token] = digest
-            shutil.rmtree(doomed)
-    finally:
-        # Last, since on a full disk there was no room for it before.
-        note_freed(folder, gone)
+    # First, so that a kill leaves no snapshot gone without its digest.
+    with contextlib.suppress(OSError):
+        note_freed(folder, cleanup.snapshots)
+    for token in cleanup.snapshots:
+        path = folder.path / "files" / token
+        # Renamed first, so that a later delivery finds all of a folder or none of it.
+        shutil.rmtree(path.rename(path.with_suffix(DISCARDED)))
+    # Again, since on a full disk there was no room for it before.
+    note_freed(folder, cleanup.snapshots)
 
 
 @contextlib.contextmanager

@@ -18,10 +18,10 @@ from trackhub._journal.folder import RunFolder
 from trackhub._journal.freed import freed
 from trackhub._journal.records import Kind
 from trackhub._journal.snapshots import StoredFile
-from trackhub._maintenance.aftermath import Aftermath
 from trackhub._maintenance.findings import ELSEWHERE, OPTIONAL_PARTS, PARTS, Finding, Part
 from trackhub._maintenance.points import Column, at_steps, compare_points, same_number
 from trackhub._maintenance.read_back import Answer
+from trackhub._maintenance.run_details import RunDetails
 from trackhub._reading.outline import LoggedFile, Outline, label
 
 
@@ -71,7 +71,7 @@ class Expected:
         stands_in = "failed" if status == "killed" and "no-killed" in held.limits else status
         if held.status not in (None, status, stands_in):
             yield Finding("different", "status", None, f"{held.status}, and the journal has {status}")
-        yield from self._aftermath.compare(held)
+        yield from self._details.compare(held)
         if held.artifacts is not None:
             newest = {(name, slot): each for name, slot, each in held.artifacts}
             yield from self._compare_files(newest, held.versions or {})
@@ -79,7 +79,7 @@ class Expected:
     def count(self, part: Part) -> int:
         """How much of a part the journal has."""
         if part in OPTIONAL_PARTS:
-            return int(part in self._aftermath.logged)
+            return int(part in self._details.logged)
         counts: dict[Part, Callable[[], int]] = {
             "series": lambda: sum(sketch.count for sketch in self.outline.sketches.values()),
             "params": lambda: len(flatten(self.outline.so_far.params)),
@@ -91,8 +91,8 @@ class Expected:
         return counts[part]() if part in counts else 1
 
     @cached_property
-    def _aftermath(self) -> Aftermath:
-        return Aftermath(self._folder, self.outline)
+    def _details(self) -> RunDetails:
+        return RunDetails(self._folder, self.outline)
 
     @cached_property
     def _media(self) -> tuple[Counter[tuple[str, int]], Counter[tuple[str, int]]]:

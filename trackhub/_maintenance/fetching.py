@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from trackhub._base import files
-from trackhub._base.errors import SetupError, TrackhubError
+from trackhub._base.errors import NoRoom, SetupError, TrackhubError
 from trackhub._base.messages import describe
 from trackhub._contract.data import Media
 from trackhub._delivery.cursor import stored_state
 from trackhub._journal.folder import RunFolder
 from trackhub._maintenance.comparison import Expected
+from trackhub._maintenance.leftovers import draft_folder, remove_abandoned_drafts
 from trackhub._maintenance.read_back import Fetch
 from trackhub._maintenance.verification import Verifier
 from trackhub._maintenance.wanted import reference
@@ -44,6 +43,7 @@ class Fetcher:
         self._verifier = verifier
         self._out = files.writable_folder(out, fix=_OTHER_FOLDER)
         self._tell = tell
+        remove_abandoned_drafts(self._out)
 
     def file(self, logged: LoggedFile) -> Path:
         file, path = logged.file, self._out / logged.file.filename
@@ -61,7 +61,7 @@ class Fetcher:
         else:
             reasons.append("trackers return only the newest version")
         for target in sources:
-            with self._draft() as scratch:
+            with draft_folder(self._out) as scratch:
                 draft = scratch / file.filename
                 reason = (
                     self._download(target, logged, draft, digest) if target else self._copy(logged, draft)
@@ -83,7 +83,7 @@ class Fetcher:
         loaded = [media for each in logged if (media := each.load(self._folder, problems.append))]
         if problems:
             raise Unavailable(problems[0])
-        with self._draft() as scratch:
+        with draft_folder(self._out) as scratch:
             for media in loaded:
                 for name, data in _as_files(media):
                     (scratch / name).write_bytes(data)
@@ -94,13 +94,6 @@ class Fetcher:
                 _put(draft, self._out / draft.name)
         return [self._out / draft.name for draft in drafts]
 
-    @contextlib.contextmanager
-    def _draft(self) -> Iterator[Path]:
-        """A folder on the same disk as the result, so that a rename finishes the job."""
-        self._out.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".trackhub-fetch-", dir=self._out) as scratch:
-            yield Path(scratch)
-
     def _copy(self, logged: LoggedFile, draft: Path) -> str | None:
         """Return what went wrong, if anything."""
         source = logged.file.path_in(self._folder.path)
@@ -108,6 +101,8 @@ class Fetcher:
             return "its snapshot was cleaned"
         try:
             files.copy(source, draft)
+        except NoRoom as error:
+            raise Unavailable(f"Cannot fetch {reference(logged)}: {error}. {_OTHER_FOLDER}") from None
         except FileNotFoundError as error:  # A live run has just replaced the checkpoint.
             return describe(error)
         return None

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import msgspec
 
 from trackhub._base.errors import SetupError
-from trackhub._base.files import write_atomically
+from trackhub._base.files import without_fsync, write_atomically
 from trackhub._contract.data import Media, RecordId, Status
 from trackhub._contract.info import Identity
 from trackhub._contract.names import flatten
@@ -324,6 +324,6 @@ def _only_grew(outline: Outline, segments: Segments) -> bool:
 
 def _store(folder: RunFolder, outline: Outline) -> None:
     # A path in a message about damage need not be UTF-8.
-    with contextlib.suppress(OSError, UnicodeError):
+    with contextlib.suppress(OSError, UnicodeError), without_fsync():
         data = msgspec.msgpack.encode(outline)
         write_atomically(folder.path / CACHE, _seal(folder, data) + b"\n" + data)

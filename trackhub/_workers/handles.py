@@ -93,6 +93,7 @@ class Handle:
 
 class InlineHandle(Handle):
     hook_deadline: float | None = None
+    is_terminating = False
 
     def __init__(self, folder: RunFolder, target: Target, warn: WarnOnce) -> None:
         super().__init__(folder, target, warn)

@@ -300,7 +300,9 @@ class Pool:
         with self.lock:
             for worker in self._workers:
                 worker.poll()
-                if any(each.progress.denied for each in worker.handles.values()) and self._is_newest(worker):
+                if any(
+                    each.progress.needs_credentials for each in worker.handles.values()
+                ) and self._is_newest(worker):
                     worker.renew_credentials()
             self._retire(lambda each: time.monotonic() - each.idle_since > _IDLE_SECONDS)
             self._leaving = [process for process in self._leaving if process.poll() is None]

@@ -8,6 +8,7 @@ import time
 from collections.abc import Sequence
 
 from trackhub._base.errors import DeliveryError, SetupError
+from trackhub._base.files import without_fsync
 from trackhub._base.messages import WarnOnce, say, suggest, warn
 from trackhub._delivery.state import DeliveryState
 from trackhub._journal.folder import RunFolder
@@ -52,8 +53,10 @@ class Trackers:
         return empty
 
     def after_call(self) -> None:
-        for handle in self._inline:
-            handle.deliver()
+        if self._inline:
+            with without_fsync():
+                for handle in self._inline:
+                    handle.deliver()
         self.raise_if_strict()
 
     def raise_if_strict(self) -> None:

@@ -134,6 +134,10 @@ class _Host:
         self._advanced_at = self._next_outline_at = time.monotonic()
         self._outlined = 0
 
+    @property
+    def is_terminating(self) -> bool:
+        return signal.getitimer(signal.ITIMER_REAL)[0] > 0  # SIGTERM sets the alarm.
+
     def warn(self, message: str) -> None:
         self._trainer.send(Notice(self._request.key, text_of(message)[:2000]))
 

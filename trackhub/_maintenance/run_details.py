@@ -17,7 +17,7 @@ _LINES_COMPARED = 20
 _COLUMNS_COMPARED = 200
 
 
-class Aftermath:
+class RunDetails:
     """A tracker need not take any of this, so a part that it does not report is passed over."""
 
     def __init__(self, folder: RunFolder, outline: Outline) -> None:
