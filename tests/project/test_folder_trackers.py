@@ -146,7 +146,8 @@ def test_versions_that_format_1_stored_are_ranked_with_those_that_come_later(tra
 
     def newest_after(text, name, slot, id, **when):
         file = {"type": "model", "path": Path(write("weights.pt", text)), "order": (2000.0, 10**10 + 1)}
-        instance.on_artifact(run, Artifact(id=RecordId(*id), name=name, slot=slot, **file, **when))
+        artifact = Artifact(id=RecordId(*id), name=name, slot=slot, **file, **when)
+        instance.on_artifact(*([run] if tracker == "tensorboard" else []), artifact)
         return instance.on_read_back(run).artifacts[name, slot] == digest(file["path"])
 
     assert not newest_after("comes again", "checkpoint", "best", ("a.best", 0), step=3, time=2002.0)

@@ -1,6 +1,7 @@
 """Files, models and checkpoints."""
 
 from pathlib import Path
+from unittest import mock
 
 from dvclive_helpers import (
     commit,
@@ -135,3 +136,25 @@ def test_a_cache_that_cannot_be_written_costs_a_warning(caplog):
     held = stored_run("dvclive")
     assert (held.files, held.series, held.status) == ({"last.pt": [b"1"]}, {"loss": [(1, 1)]}, "finished")
     assert {"did not cache" in message for message in warnings(caplog)} == {True}
+
+
+def test_many_small_files_cost_one_call_of_dvc_and_few_writes_of_dvcyaml(monkeypatch):
+    """Both take time for each artifact so far, so doing either for each new one would be quadratic."""
+    from dvc.repo import Repo
+    from trackhub_dvclive._store import dvcyaml, folder
+
+    dvc_repository()
+    monkeypatch.setattr(folder, "_MANY_ARTIFACTS", 2)
+    monkeypatch.setattr(folder, "_PAUSE_PER_ARTIFACT_SECONDS", 1000)
+    with (
+        mock.patch.object(Repo, "add", autospec=True, side_effect=Repo.add) as add,
+        mock.patch.object(dvcyaml, "declare", side_effect=dvcyaml.declare) as declare,
+        start(options={"save_dvc_exp": False}) as run,
+    ):
+        for number in range(20):
+            log(run, b"%d" % number, name=f"file-{number}")
+        assert "last.pt" not in git("ls-files", "--others", "--exclude-standard", "dvclive")
+
+    assert add.call_count == 1
+    assert declare.call_count <= 5
+    assert len(declared()) == len(contents(".dvc/cache")) == 20

@@ -204,23 +204,24 @@ def test_a_slow_dvc_add_holds_up_nothing_and_the_experiment_has_every_file(monke
     tracker = DVCLiveTracker(_live=["save"])
     tracker.on_open(run)
     when = {"step": 1, "time": 1.0}
+    monkeypatch.setattr("trackhub_dvclive._store.folder._LARGE_BYTES", 1)
     model = Artifact(id=RecordId("s", 0), name="model", type="model", path=Path("train.py"), **when)
     with ThreadPoolExecutor() as pool:
-        upload = pool.submit(tracker.on_artifact, run, model)
+        upload = pool.submit(tracker.on_artifact, model)
         began.wait()
         try:
-            tracker.on_scalars(run, [Row(id=RecordId("s", 1), epoch=None, values={"loss": 1.0}, **when)])
-            tracker.on_run_end(run, "finished", True)
+            tracker.on_scalars([Row(id=RecordId("s", 1), epoch=None, values={"loss": 1.0}, **when)])
+            tracker.on_run_end("finished", True)
             early = stored_run("dvclive")
             assert (early.series, early.status, experiments()) == ({"loss": [(1, 1)]}, "finished", [])
         finally:
             go_on.set()
         upload.result()
-    tracker.on_run_end(run, "finished", False)
+    tracker.on_run_end("finished", False)
     tracker.on_close()
     assert "dvclive/artifacts/model/train.py.dvc" in saved_files()
     with pytest.raises(RuntimeError, match="closed"):
-        tracker.on_artifact(run, model)
+        tracker.on_artifact(model)
 
 
 def saved_files():
@@ -320,3 +321,70 @@ def test_a_discovered_tracker_saves_and_sends_nothing(studio, monkeypatch):
 
     assert stored_run("dvclive").series == {"loss": [(1, 1.0)]}
     assert (experiments(), studio) == ([], [])
+
+
+def test_git_add_during_a_save_is_kept_and_the_index_is_never_written():
+    """The hook stages a file at the moment when the experiment's ref is written."""
+    Path("train.py").write_text("edited\n", encoding="utf-8")
+    Path("mine.txt").write_text("mine\n", encoding="utf-8")
+    hook = Path(".git/hooks/reference-transaction")
+    hook.parent.mkdir(exist_ok=True)
+    hook.write_text("#!/bin/sh\ngit add mine.txt && cp .git/index .git/index-then\n", encoding="utf-8")
+    hook.chmod(0o755)
+    edited = Path("train.py").stat()
+    train(name="saved")
+    hook.unlink()
+
+    assert Path(".git/index").read_bytes() == Path(".git/index-then").read_bytes()
+    assert git("diff", "--cached", "--name-only") == "mine.txt"
+    assert Path("train.py").stat().st_mtime_ns == edited.st_mtime_ns
+    assert git("show", f"{experiments('objectname')[0]}:train.py") == "edited"
+
+
+def test_an_experiment_has_what_dvc_exp_save_would_give_it(monkeypatch, tmp_path_factory, caplog):
+    Path("data.csv").write_text("old", encoding="utf-8")
+    dvc("add", "data.csv")
+    Path("dvc.yaml").write_text("metrics: [scores.json]\n", encoding="utf-8")
+    commit()
+    Path("data.csv").write_text("newer", encoding="utf-8")
+    Path("scores.json").write_text('{"mine": 1}', encoding="utf-8")
+    remote = str(tmp_path_factory.mktemp("remote"))
+    git("init", "-q", "--bare", remote)
+    git("remote", "add", "origin", remote)
+    dvc("remote", "add", "--default", "--local", "store", str(tmp_path_factory.mktemp("store")))
+    with monkeypatch.context() as patch:
+        patch.setenv("DVC_EXP_AUTO_PUSH", "true")
+        # As in a container, git knows no author.
+        git("config", "user.useConfigOnly", "true")
+        for name in ("AUTHOR_NAME", "AUTHOR_EMAIL", "COMMITTER_NAME", "COMMITTER_EMAIL"):
+            patch.delenv(f"GIT_{name}", raising=False)
+        train(name="ours")
+    dvc("exp", "save", "--name", "theirs")
+
+    assert warnings(caplog) == []
+    assert git("ls-remote", remote).endswith("/ours")
+    differing = git("diff", "--name-only", *experiments("objectname"), "--", ":!.dvc").split()
+    assert differing == ["dvclive/about/packages.txt", "dvclive/trackhub.json"]
+    git("stash", "--include-untracked")
+    Path("data.csv").unlink()
+    dvc("exp", "apply", "ours")
+    assert Path("data.csv").read_text(encoding="utf-8") == "newer"
+    assert metrics()["scores.json"] == {"mine": 1}
+
+
+def test_best_is_the_new_weights_where_dvclive_itself_has_listed_older_ones():
+    """These are the calls of Ultralytics' own callback."""
+    from dvclive import Live
+
+    Path("best.pt").write_bytes(b"old")
+    with Live(save_dvc_exp=True, cache_images=True) as live:
+        live.log_metric("loss", 1)
+        live.next_step()
+        live.log_artifact("best.pt", copy=True, type="model")
+    Path("best.pt").write_bytes(b"new")
+    with start(options={"save_dvc_exp": False}) as run:
+        run.log_artifact("best.pt", type="model", aliases=["best"])
+
+    listed = load_yaml("dvc.yaml")["artifacts"]
+    assert {key: Path(each["path"]).read_bytes() for key, each in listed.items()} == {"best": b"new"}
+    assert Path("dvclive/artifacts/best.pt").read_bytes() == b"old"

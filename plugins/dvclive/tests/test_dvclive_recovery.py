@@ -127,9 +127,9 @@ def deliver(run, folder):
     tracker.on_open(run)
     for step in (1, 2, 3):
         when = {"step": step, "time": 1000.0 + step}
-        tracker.on_scalars(run, [Row(id=next(ids), epoch=None, values={"a": step, "b/c": 0.5}, **when)])
+        tracker.on_scalars([Row(id=next(ids), epoch=None, values={"a": step, "b/c": 0.5}, **when)])
         curve = trackhub.Curve([0, 1], [0, step])
-        tracker.on_media(run, Media(id=next(ids), epoch=None, name="roc", value=curve, **when))
+        tracker.on_media(Media(id=next(ids), epoch=None, name="roc", value=curve, **when))
         if step < 3:
             path = Path(f"epoch={step}.pt")
             path.write_bytes(b"%d" % step)
@@ -142,11 +142,11 @@ def deliver(run, folder):
                 order=(run.started, step),
                 **when,
             )
-            tracker.on_artifact(run, best)
-        tracker.on_flush(run)
-    tracker.on_rewind(run, 2, 1004.0)
-    tracker.on_scalars(run, [Row(id=next(ids), epoch=None, values={"a": 9}, step=3, time=1005.0)])
-    tracker.on_run_end(run, "finished", False)
+            tracker.on_artifact(best)
+        tracker.on_flush()
+    tracker.on_rewind(2, 1004.0)
+    tracker.on_scalars([Row(id=next(ids), epoch=None, values={"a": 9}, step=3, time=1005.0)])
+    tracker.on_run_end("finished", False)
     return tracker
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from trackhub import Image, Table
 from trackhub.sources import Capture, File, LeftOut, Params, Summary
+from trackhub_dvclive import _sdk
 from trackhub_dvclive._format import plots
 from trackhub_dvclive._format.series import value_of
 from trackhub_dvclive._importing.folder import artifact_details, leaves
@@ -55,7 +56,7 @@ class Recordings:
         return after
 
     def _created(self, _: None, live: Live, /, *args: Any, **kwargs: Any) -> None:
-        resumes = bool(getattr(live, "_resume", kwargs.get("resume")))
+        resumes = _sdk.resumes(live, kwargs.get("resume"))
         # DVC makes up a new name each time, which must not rename the run that is resumed.
         name = kwargs.get("exp_name") if resumes else getattr(live, "_exp_name", None)
         self._of[live] = self._begin(live, name, resumes)
@@ -92,7 +93,7 @@ class Recording:
             points_elsewhere=points_elsewhere,
             flush=self._last_summary,
         )
-        if message := getattr(live, "_exp_message", None):
+        if message := _sdk.experiment_message(live):
             self._stream.describe(note=message)
         if live.report_file:
             self._stream.add(LeftOut("DVCLive reports"))
@@ -173,7 +174,7 @@ class Recording:
 
     def end(self, live: Live) -> None:
         # Inside `with`, the SDK ignores the call.
-        if not getattr(live, "_inside_with", False):
+        if not _sdk.is_inside_with(live):
             self._is_open = True
             self.close()
 

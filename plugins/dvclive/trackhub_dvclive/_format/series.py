@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -24,13 +25,13 @@ def has_header(path: Path) -> bool:
         return file.read(20).startswith((b"step\t", b"timestamp\tstep", b"step\n", b"step\r"))
 
 
-def points(path: Path, name: str) -> Iterator[Point | Damage]:
-    """`name` is the file's path below the folder of series, without its suffix."""
+def points(path: Path, name: str, size: float = math.inf) -> Iterator[Point | Damage]:
+    """Read the first `size` bytes. `name` is the file's path below the folder of series, without its suffix."""
     columns: list[str] | None = None
     in_text = False
     number = 0
     try:
-        for number, line in enumerate(_lines(path), 1):
+        for number, line in enumerate(_lines(path, size), 1):
             if len(line) > LONGEST_LINE:
                 yield Damage(f"{path}, line {number}: it is longer than {LONGEST_LINE:,} bytes.")
                 continue
@@ -82,20 +83,20 @@ def decode(line: str, name: str, columns: list[str], index: int) -> Point:
 
 def value_of(text: str) -> float | str:
     if text in ("True", "False"):
-        return float(text == "True")
+        return int(text == "True")
     try:
         return int(text) if text.lstrip("-").isdigit() else float(text)
     except ValueError:
         return text
 
 
-def _lines(path: Path) -> Iterator[bytes]:
+def _lines(path: Path, size: float) -> Iterator[bytes]:
     """Only the start of a line that is too long is kept."""
     offset, rest = 0, b""
     while True:
         with path.open("rb") as file:
             file.seek(offset)
-            chunk = file.read(_CHUNK)
+            chunk = file.read(int(min(_CHUNK, size - offset)))
         if not chunk:
             break
         offset += len(chunk)

@@ -6,60 +6,54 @@ what projects tell git to ignore, such as `logs/` and `*.log`.
 
 from __future__ import annotations
 
-import contextlib
 import math
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from trackhub.plugin import RunInfo, TrackerRun, write_atomically
+from trackhub.plugin import RunInfo, TextFiles, TrackerRun, write_atomically
 from trackhub_dvclive._store.ledger import Contents, Ledger, remove
 
-CONSOLE = "about/console.txt"
-ERROR = "about/error.txt"
+TEXTS = TextFiles(
+    console="about/console.txt",
+    error="about/error.txt",
+    packages="about/packages.txt",
+    diff="about/diff.txt",
+    console_suffix=lambda since: f"-{int(since)}",
+)
 NOTE = "about/note.txt"
-PACKAGES = "about/packages.txt"
-DIFF = "about/diff.txt"
 _COLUMN_CHARACTERS = 100
 
 
-def write(ledger: Ledger, run: RunInfo, file: str, text: str) -> None:
-    """Replace a text, unless a newer attempt has written it. An empty one leaves no file."""
-    writers = ledger.contents.get("about", {})
-    if run.started >= writers.get(file, -math.inf) and (text or file in writers):
-        ledger.contents["about"] = {**writers, file: run.started}
-        # The ledger names the file first, so that a crash leaves none that it does not know.
-        ledger.commit()
-        store(ledger.folder, file, text)
+def write(ledger: Ledger, run: RunInfo, files: Mapping[str, bytes]) -> None:
+    """Replace each text, unless a newer attempt has written it. An empty one leaves no file."""
+    for file, data in files.items():
+        writers = ledger.contents.get("about", {})
+        if run.started >= writers.get(file, -math.inf) and (data or file in writers):
+            ledger.contents["about"] = {**writers, file: run.started}
+            # The ledger names the file first, so that a crash leaves none that it does not know.
+            ledger.commit()
+            store(ledger.folder, {file: data})
 
 
-def store(folder: Path, file: str, text: str) -> None:
-    if text:
-        (folder / file).parent.mkdir(exist_ok=True)
-        write_atomically(folder / file, encoded(text))
-    else:
-        remove(folder, file)
+def store(folder: Path, files: Mapping[str, bytes]) -> None:
+    for file, data in files.items():
+        if data:
+            (folder / file).parent.mkdir(exist_ok=True)
+            write_atomically(folder / file, data)
+        else:
+            remove(folder, file)
 
 
-def encoded(text: str) -> bytes:
-    return text.encode(errors="backslashreplace")
+def note_file(note: str) -> dict[str, bytes]:
+    return {NOTE: note.encode(errors="backslashreplace")}
 
 
-def read(folder: Path, file: str) -> str:
-    with contextlib.suppress(FileNotFoundError):
-        return (folder / file).read_bytes().decode(errors="replace")
-    return ""
-
-
-def console_file(run: RunInfo, since: float) -> str:
-    """A machine that lacks the earlier attempts' journal must not overwrite their console."""
-    return CONSOLE if since == run.created else f"about/console-{int(since)}.txt"
-
-
-def read_console(folder: Path, contents: Contents) -> str:
-    writers = contents.get("about", {})
-    files = sorted((file for file in writers if file.startswith("about/console")), key=writers.__getitem__)
-    return "".join(read(folder, file) for file in files)
+def read_back(folder: Path) -> dict[str, Any]:
+    """Return the fields of `ReadBack` that the texts fill."""
+    files = {f"about/{path.name}": path for path in folder.glob("about/*.txt")}
+    note = files[NOTE].read_bytes().decode(errors="replace") if NOTE in files else ""
+    return {"note": note, **TEXTS.read_back(files, lambda file: files[file].read_bytes())}
 
 
 def edit(contents: Contents, run: TrackerRun, name: str, tags: Sequence[str], note: str | None) -> bool:
@@ -78,15 +72,6 @@ def edit(contents: Contents, run: TrackerRun, name: str, tags: Sequence[str], no
     merged = {**contents["run"], **changes}
     contents["run"] = {key: value for key, value in merged.items() if value or key not in changes}
     return True
-
-
-def cause(traceback: str) -> str:
-    """Find the line that names the exception. Its message can go on for more lines."""
-    # The members of an exception group stand behind a bar.
-    lines = re.sub(r"(?m)^ +\| ", "", traceback).splitlines()
-    frames = [number for number, line in enumerate(lines) if line.startswith('  File "')]
-    after = lines[frames[-1] :] if frames else lines
-    return column(next((line for line in after if line[:1].strip()), lines[-1] if lines else ""))
 
 
 def column(text: str) -> str:

@@ -13,14 +13,17 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from trackhub.plugin import Artifact, RunInfo, copy, digest, safe_name
+from trackhub.plugin import Artifact, RunInfo, VersionRank, copy, digest, safe_name
 from trackhub_dvclive._store.ledger import Ledger, Version, pointer_files, remove
 
 _DRAFT = "artifacts/.draft.tmp"
+# Keeps `git add` from taking the weights during training, before DVC has cached them.
+_GITIGNORE = b"/*\n!/*.dvc\n!/.gitignore\n"
 
 
 class ArtifactWriter:
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, *, in_repository: bool) -> None:
+        self._in_repository = in_repository
         self._ledger = ledger
         self._folder = ledger.folder
 
@@ -37,7 +40,7 @@ class ArtifactWriter:
         """Copy the files for `write` or `restore`. That is slow, so it is done before any lock is taken."""
         remove(self._folder, _DRAFT)
         try:
-            copy(artifact.path, self._folder / _DRAFT)
+            copy(artifact.path, self._folder / _DRAFT, share=artifact.is_snapshot)
             yield
         finally:
             # Half a copy may be what has filled the disk.
@@ -48,22 +51,24 @@ class ArtifactWriter:
         self._ledger.commit()
         self._place(version["path"])
 
-    def write(self, artifact: Artifact) -> Version:
+    def write(self, artifact: Artifact, rank: VersionRank) -> Version:
         contents = self._ledger.contents
         earlier = self.versions(artifact)
-        replaced = [each for each in earlier if not set(each["aliases"]) - set(artifact.aliases)]
+        # The newest version stays, whether it has an alias or not.
+        older = earlier if rank.is_newest else earlier[:-1]
+        replaced = [each for each in older if set(each["aliases"]) <= set(rank.aliases)]
         if artifact.slot:
             replaced = earlier
         key = earlier[-1]["key"] if earlier else self._free_key(artifact)
         path = self._free_path(key, _file_name(artifact.path), replaced)
 
-        self._ledger.announce([path])
+        self._ledger.announce([path, *pointer_files(path)])
         self._place(path)
 
         kept = [each for each in contents["artifacts"] if each not in replaced]
         for each in kept:
             if each["name"] == artifact.name:
-                each["aliases"] = [alias for alias in each["aliases"] if alias not in artifact.aliases]
+                each["aliases"] = [alias for alias in each["aliases"] if alias not in rank.aliases]
         version = Version(
             name=artifact.name,
             slot=artifact.slot,
@@ -72,13 +77,14 @@ class ArtifactWriter:
             order=[*artifact.order, artifact.id.position],
             source=artifact.id.source,
             type=artifact.type,
-            aliases=list(artifact.aliases),
+            aliases=rank.aliases,
             metadata={"step": artifact.step, **artifact.metadata},
             cached=False,
         )
-        contents["artifacts"] = [*kept, version]
-        gone = [each["path"] for each in replaced if each["path"] != path]
-        self._ledger.announce(file for each in gone for file in (each, *pointer_files(each)))
+        kept.insert(len(kept) if rank.is_newest else kept.index(earlier[-1]), version)
+        contents["artifacts"] = kept
+        gone = {file for each in replaced for file in (each["path"], *pointer_files(each["path"]))}
+        self._ledger.announce(sorted(gone - {path, *pointer_files(path)}))
         self._ledger.sweep()
         return version
 
@@ -99,6 +105,8 @@ class ArtifactWriter:
         if target.is_dir() or draft.is_dir():
             remove(self._folder, path)
         target.parent.mkdir(parents=True, exist_ok=True)
+        if self._in_repository:
+            (target.parent / ".gitignore").write_bytes(_GITIGNORE)
         os.replace(draft, target)
 
     def _free_key(self, artifact: Artifact) -> str:
@@ -115,30 +123,6 @@ class ArtifactWriter:
         places = itertools.chain([f"artifacts/{key}"], numbered)
         place = next(each for each in places if each in reusable or not os.path.lexists(self._folder / each))
         return f"{place}/{file_name}"
-
-
-def is_same(artifact: Artifact, version: Version) -> bool:
-    started, time, position = version["order"]
-    if "source" in version:
-        return artifact.id == (version["source"], position)
-    return (artifact.order[0], artifact.time, artifact.id.position) == (started, time, position)
-
-
-def is_newer(artifact: Artifact, version: Version) -> bool:
-    started, number, position = version["order"]
-    if artifact.order[0] != started:
-        return bool(artifact.order[0] > started)
-    # The numbers of an attempt that an earlier release began to deliver change when delivery starts over.
-    if artifact.id.source == version.get("source"):
-        return bool(artifact.id.position > position)
-    if "source" in version:
-        return bool(artifact.order[1] >= number)
-    # Format 1 has the time, which can step back.
-    step = version["metadata"].get("step")
-    is_further = (
-        isinstance(step, int) and artifact.step > step if artifact.slot else artifact.id.position > position
-    )
-    return bool(is_further or artifact.time > number)
 
 
 def warn_if_renamed(run: RunInfo, version: Version) -> None:

@@ -119,17 +119,16 @@ def _set_artifacts(
         path = str(entry.get("path")) if isinstance(entry, dict) else ""
         return path.removeprefix(prefix) if path.startswith(f"{prefix}artifacts/") else None
 
-    def is_users(entry: Any) -> bool:
-        path = within_folder(entry)
-        return path is None or (path not in own_paths and _exists(folder, path))
-
     own_paths = {definition["path"] for definition in artifacts.values()}
     written = set()
     for key, definition in artifacts.items():
         section = _section(document, "artifacts")
-        while key in section and is_users(section[key]):
+        # An entry for a file elsewhere is the user's. One for a copy in the folder may be an earlier run's.
+        while key in section and within_folder(section[key]) is None:
             key = f"dvclive/{key}"
         entry = section.setdefault(key, {})
+        if entry and "step" not in (entry.get("meta") or {}):
+            entry.clear()  # DVCLive wrote it by itself, and it describes other weights.
         if "labels" not in definition:
             entry.pop("labels", None)
         for field, value in _escaped({**definition, "path": prefix + definition["path"]}).items():

@@ -5,24 +5,38 @@ from __future__ import annotations
 import contextlib
 import copy
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import time as clock
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from trackhub.plugin import Artifact, Attempts, Media, RunInfo, TrackerRun, flatten
-from trackhub_dvclive._store import about, repository
-from trackhub_dvclive._store import dvcyaml as _dvcyaml
-from trackhub_dvclive._store import ledger as _ledger
-from trackhub_dvclive._store import media as _media
-from trackhub_dvclive._store import series as _series
-from trackhub_dvclive._store.artifacts import ArtifactWriter, is_newer, is_same, warn_if_renamed
+from trackhub.plugin import (
+    Artifact,
+    Attempts,
+    Media,
+    Row,
+    RunInfo,
+    TrackerRun,
+    error_message,
+    flatten,
+    rank_version,
+)
+from trackhub_dvclive._store import about, dvcyaml, former, ledger, repository
+from trackhub_dvclive._store.artifacts import ArtifactWriter, warn_if_renamed
+from trackhub_dvclive._store.git import RepositoryError
 from trackhub_dvclive._store.ledger import Ledger, Version
+from trackhub_dvclive._store.media import MediaWriter, render
 from trackhub_dvclive._store.overview import Overview, read_params
+from trackhub_dvclive._store.series import SeriesWriter, summary_key
 from trackhub_dvclive._store.workspace import Mode, Workspace
 
 if TYPE_CHECKING:
     from trackhub_dvclive._store.live import ManagedLive
     from trackhub_dvclive._store.studio import Studio
+
+# Rewriting dvc.yaml takes time for each artifact in it, so with many of them it is done more rarely.
+_MANY_ARTIFACTS, _PAUSE_PER_ARTIFACT_SECONDS = 20, 0.1
+_LARGE_BYTES = 20_000_000
 
 
 class RunFolder:
@@ -33,26 +47,27 @@ class RunFolder:
         self._live: ManagedLive | None = None
         self.studio: Studio | None = None
         self._is_closed = False
+        self._declared_at = -math.inf
         with workspace.lock():
             self.path, mode = workspace.settle(run)
-            self.is_new = _ledger.holder(self.path) != run.id
+            self.is_new = ledger.holder(self.path) != run.id
             self._ledger = _take_over(self.path, run, mode) if self.is_new else Ledger.load(self.path)
             self._ledger.commit()
             self._ledger.sweep()
             self._contents = self._ledger.contents
             self._overview = Overview(self.path)
-            self.series = _series.SeriesWriter(self._ledger)
-            self.series.defuse_headers()
-            self._media = _media.MediaWriter(self._ledger)
+            self._series = SeriesWriter(self._ledger)
+            former.defuse_headers(self._ledger)
+            self._media = MediaWriter(self._ledger)
             # An edit is no attempt at training, so the one before it stays the newest.
             is_edit = run.edit_only and not self.is_new
             if run.started > self._contents["attempt"] and not is_edit:
                 note = None if self.is_new else self._contents["run"].get("note")
                 self._contents["run"] = _description(run, note)
             notes = self._contents.copy() if is_edit else self._contents
-            self.attempts = Attempts(run, cast(dict[str, Any], notes))
-            self._artifacts = ArtifactWriter(self._ledger)
-            self.flush(run)
+            self._attempts = Attempts(run, cast(dict[str, Any], notes))
+            self._artifacts = ArtifactWriter(self._ledger, in_repository=workspace.root is not None)
+            self.flush()
 
     def native(self) -> ManagedLive:
         from trackhub_dvclive._store.live import ManagedLive
@@ -68,105 +83,130 @@ class RunFolder:
                 seen = self._contents["changed_params"].setdefault(key, [old[key]])
                 if repr(value) not in map(repr, seen):
                     seen.append(value)
-        self._contents["params"] = self.attempts.merge(self._contents["params"], copy.deepcopy(dict(params)))
+        self._contents["params"] = self._attempts.merge(self._contents["params"], copy.deepcopy(dict(params)))
+
+    def add_rows(self, rows: Sequence[Row]) -> None:
+        self._series.add(rows, self._attempts)
 
     def add_summary(self, summary: Mapping[str, float | str]) -> None:
-        self._contents["summary"] = self.attempts.merge(self._contents["summary"], summary)
+        self._contents["summary"] = self._attempts.merge(self._contents["summary"], summary)
 
-    def add_media(self, run: RunInfo, media: Media) -> None:
-        if self.attempts.is_rewound(media.step):
+    def add_media(self, media: Media) -> None:
+        if self._attempts.is_rewound(media.step):
             return
         is_held = self._media.holds(media)
-        if is_held and self._was_trimmed(run, media):
+        if is_held and self._was_trimmed(media):
             return
-        if files := _media.render(media.value):
+        if files := render(media.value):
             # Only the lock is needed to choose a place. The ledger is checked before anything is written.
             with self._workspace.lock():
-                if stem := self._media.gap_for(media, files) if is_held else self._media.new_stem(run, media):
+                if (
+                    stem := self._media.gap_for(media, files)
+                    if is_held
+                    else self._media.new_stem(self._run, media)
+                ):
                     self._media.add(media, files, stem)
             if self._media.is_full:
-                self.flush(run)
+                self.flush()
 
-    def add_artifact(self, run: RunInfo, artifact: Artifact) -> None:
+    def add_artifact(self, artifact: Artifact) -> None:
         """This runs beside the other hooks, and holds their lock only to rename files and write the ledger."""
         with self._writing():
             earlier = self._artifacts.versions(artifact)
-        version = next((each for each in earlier if is_same(artifact, each)), None)
-        if version is None and not all(is_newer(artifact, each) for each in earlier):
-            return
-        if version is None or not self._artifacts.is_intact(version, artifact):
-            with self._artifacts.drafted(artifact), self._workspace.cache_lock(), self._writing():
-                if version is None:
-                    version = self._artifacts.write(artifact)
-                    warn_if_renamed(run, version)
-                else:
+        if version := next((each for each in earlier if former.is_same(each, artifact)), None):
+            if not self._artifacts.is_intact(version, artifact):
+                with self._placing(artifact):
                     self._artifacts.restore(version)
-        # DVC's cache keeps every version, so a file that keeps changing is cached only when the attempt ends.
-        # The last checkpoint is the sign of that, and `finish()` waits for an upload however long it takes.
+            return
+        rank = rank_version(artifact, [(former.order(each, artifact), each["aliases"]) for each in earlier])
+        if rank.is_newest or (rank.aliases and not artifact.slot):
+            with self._placing(artifact):
+                version = self._artifacts.write(artifact, rank)
+                warn_if_renamed(self._run, version)
+        # Most files are cached together when the attempt ends, since DVC's cache keeps every version and each call
+        # reads every .dvc file. But `finish()` waits for an upload however long it takes, so slow caching belongs
+        # here: a large file's first version, and everything at the last checkpoint, which announces the end.
         if artifact.slot == "last":
-            self._cache(run, lambda each: True)
-        elif artifact.slot != "best" and all(each is version for each in earlier):
-            self._cache(run, lambda each: each is version)
+            self.cache_artifacts()
+        elif version and not earlier and artifact.slot != "best" and _size(artifact.path) >= _LARGE_BYTES:
+            self.cache_artifacts(only=version)
 
-    def add_console(self, run: RunInfo, text: str, since: float) -> None:
+    def add_console(self, text: str, since: float) -> None:
         with self._writing():
-            about.write(self._ledger, run, about.console_file(run, since), text)
+            about.write(self._ledger, self._run, about.TEXTS.for_console(self._run, text, since))
 
-    def add_error(self, run: RunInfo, traceback: str) -> None:
+    def add_error(self, traceback: str) -> None:
         with self._writing():
-            if not self.attempts.is_late:
-                self._contents["run"]["error"] = about.cause(traceback)
+            if not self._attempts.is_late:
+                self._contents["run"]["error"] = about.column(error_message(traceback).partition("\n")[0])
             elif self._contents["run"].get("status") == "finished":
                 return
-            about.write(self._ledger, run, about.ERROR, traceback)
+            about.write(self._ledger, self._run, about.TEXTS.for_error(traceback))
 
-    def add_provenance(self, run: RunInfo, packages: Sequence[str], dirty: bool | None, diff: str) -> None:
+    def add_provenance(self, packages: Sequence[str], dirty: bool | None, diff: str | None) -> None:
         with self._writing():
-            if self.attempts.is_late and about.PACKAGES in self._contents.get("about", ()):
+            if self._attempts.is_late and about.TEXTS.packages in self._contents.get("about", ()):
                 return
-            if dirty is not None and not self.attempts.is_late:
+            if dirty is not None and not self._attempts.is_late:
                 self._contents["run"]["dirty"] = dirty
-            about.write(self._ledger, run, about.PACKAGES, "".join(f"{each}\n" for each in packages))
-            about.write(self._ledger, run, about.DIFF, diff)
+            about.write(self._ledger, self._run, about.TEXTS.for_provenance(packages, diff))
 
-    def edit(self, run: TrackerRun, name: str, tags: Sequence[str], note: str | None) -> None:
+    def edit(self, name: str, tags: Sequence[str], note: str | None) -> None:
         with self._writing():
             # Before the commit, after which this edit counts as made.
-            if about.edit(self._contents, run, name, tags, note) and note is not None:
-                about.store(self.path, about.NOTE, note)
-            self.flush(run)
+            if about.edit(self._contents, self._run, name, tags, note) and note is not None:
+                about.store(self.path, about.note_file(note))
+            self.flush()
 
-    def rewind(self, run: RunInfo, step: int, time: float) -> None:
+    def rewind(self, step: int, time: float) -> None:
         with self._writing():
-            self.flush(run)
-            if (logged_before := self.attempts.rewind(step, time)) is not None:
-                self.series.trim(step, logged_before)
+            self.flush()
+            if (logged_before := self._attempts.rewind(step, time)) is not None:
+                self._series.trim(step, logged_before)
                 self._media.trim(step, logged_before)
-                self.flush(run, prune=True)
+                self.flush(prune=True)
 
-    def end(self, run: RunInfo, status: str) -> None:
+    def end(self, status: str) -> None:
         with self._writing():
-            if not self.attempts.is_late:
+            if not self._attempts.is_late:
                 self._contents["run"]["status"] = status
                 if status == "finished":
-                    about.write(self._ledger, run, about.ERROR, "")
-            self.flush(run, prune=True)
+                    about.write(self._ledger, self._run, about.TEXTS.for_error(""))
+            self.flush(prune=True)
 
-    def cache_the_rest(self, run: RunInfo, *, images: bool) -> None:
-        self._cache(run, lambda each: True)
-        if images or _ledger.has_cached_images(self.path):
+    def cache_artifacts(self, only: Version | None = None) -> None:
+        if self._workspace.root is None:
+            return
+        with self._workspace.cache_lock():
+            versions = [only] if only else self._contents["artifacts"]
+            versions = [
+                each for each in versions if not each["cached"] and (self.path / each["path"]).exists()
+            ]
+            if versions and self._cache(
+                [self.path / each["path"] for each in versions], self.path / "artifacts"
+            ):
+                with self._writing():
+                    for version in versions:
+                        version["cached"] = True
+                    self._ledger.commit()
+
+    def cache_images(self, *, wanted: bool) -> None:
+        if wanted or ledger.has_cached_images(self.path):
             with self._workspace.cache_lock():
-                self._cache_images(run)
+                if (images := self.path / ledger.IMAGES).is_dir():
+                    self._cache([images], images)
+                else:
+                    ledger.remove(self.path, f"{ledger.IMAGES}.dvc")
 
     def close(self) -> None:
         """An upload that is still under way then fails, and comes again on the next instance."""
         with self._workspace.one_thread:
             self._is_closed = True
 
-    def flush(self, run: RunInfo, *, prune: bool = False) -> None:
+    def flush(self, *, prune: bool = False) -> None:
         contents = self._contents
         with self._writing():
-            points = self.series.write(run)
+            points = self._series.write(self._run)
             pictures = self._media.write()
             if self._live:
                 contents["plots"].update(self._live.take_plots())
@@ -181,7 +221,7 @@ class RunFolder:
             native = self._live.summary if self._live else {}
             if self._has_changed("summary", [native, summary]):
                 self._overview.write_summary(native)
-            self._declare(run, prune=prune)
+            self._declare(prune=prune)
         if self.studio and self._has_changed("studio", contents):
             self.studio.send(contents["params"], summary, points, pictures)
 
@@ -193,9 +233,14 @@ class RunFolder:
             self._ledger.check()
             yield
 
-    def _was_trimmed(self, run: RunInfo, media: Media) -> bool:
+    @contextlib.contextmanager
+    def _placing(self, artifact: Artifact) -> Iterator[None]:
+        with self._artifacts.drafted(artifact), self._workspace.cache_lock(), self._writing():
+            yield
+
+    def _was_trimmed(self, media: Media) -> bool:
         return any(
-            started == run.started and media.time < time and media.step > step
+            started == self._run.started and media.time < time and media.step > step
             for started, time, step in self._contents["rewinds"]
         )
 
@@ -203,72 +248,56 @@ class RunFolder:
         before, self._shown[what] = self._shown.get(what), repr(value)
         return before != self._shown[what]
 
-    def _declare(self, run: RunInfo, *, prune: bool) -> None:
-        dvcyaml = self._workspace.dvcyaml_of(self.path)
-        if dvcyaml is None:
+    def _declare(self, *, prune: bool) -> None:
+        file, count = self._workspace.dvcyaml_of(self.path), len(self._contents["artifacts"])
+        pause = count * _PAUSE_PER_ARTIFACT_SECONDS if count > _MANY_ARTIFACTS and not prune else 0
+        if file is None or clock.monotonic() < self._declared_at + pause:
             return
         folders: dict[str, dict[str, Any] | None] = {"plots/metrics": {"x": "step"}, "plots/images": None}
         plots = {path: definition for path, definition in folders.items() if (self.path / path).is_dir()}
-        entries = _dvcyaml.Entries(
+        entries = dvcyaml.Entries(
             params=[name for name in ("params.yaml", "run.yaml") if (self.path / name).exists()],
             metrics=["metrics.json"],
             plots={**plots, **self._contents["plots"]},
             artifacts=self._artifacts.definitions(),
         )
         if self._has_changed("dvc.yaml", entries) or prune:
+            self._declared_at = clock.monotonic()
             try:
-                _dvcyaml.declare(dvcyaml, self.path, entries, prune=prune)
-            except _dvcyaml.UnreadableError as error:
-                run.warn(f"{dvcyaml} was left as it is, and does not list this run: {error}")
+                dvcyaml.declare(file, self.path, entries, prune=prune)
+            except dvcyaml.UnreadableError as error:
+                self._run.warn(f"{file} was left as it is, and does not list this run: {error}")
 
-    def _cache(self, run: RunInfo, is_due: Callable[[Version], bool]) -> None:
-        def due() -> list[Version]:
-            versions = (each for each in self._contents["artifacts"] if is_due(each) and not each["cached"])
-            return [each for each in versions if (self.path / each["path"]).exists()]
+    def _cache(self, paths: list[Path], place: Path) -> bool:
+        try:
+            if self._workspace.root:
+                repository.cache(self._workspace.root, paths)
+        except RepositoryError as error:
+            self._run.warn(f"The files are in {place}, but DVC did not cache them: {error}")
+            return False
+        return True
 
-        if self._workspace.root is None or not due():
-            return
-        with self._workspace.cache_lock():
-            versions = due()
-            try:
-                repository.cache(self._workspace.root, [self.path / each["path"] for each in versions])
-            except repository.RepositoryError as error:
-                run.warn(
-                    f"The artifacts are in {self.path / 'artifacts'}, but DVC did not cache them: {error}"
-                )
-                return
-            with self._writing():
-                for version in versions:
-                    version["cached"] = True
-                self._ledger.commit()
 
-    def _cache_images(self, run: RunInfo) -> None:
-        images = self.path / _ledger.IMAGES
-        if not images.is_dir():
-            _ledger.remove(self.path, f"{_ledger.IMAGES}.dvc")
-        elif self._workspace.root:
-            try:
-                repository.cache(self._workspace.root, [images])
-            except repository.RepositoryError as error:
-                run.warn(f"The images are in {images}, but DVC did not cache them: {error}")
+def _size(path: Path) -> int:
+    return sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
 
 
 def _take_over(folder: Path, run: RunInfo, mode: Mode) -> Ledger:
     folder.mkdir(parents=True, exist_ok=True)
-    earlier, files = _ledger.read(folder), _ledger.run_files(folder)
-    ledger = Ledger(folder, _ledger.empty(run.id, run.parent.id if run.parent else None))
+    earlier, files = ledger.read(folder), ledger.run_files(folder)
+    new = Ledger(folder, ledger.empty(run.id, run.parent.id if run.parent else None))
     if mode != "continue":
         files += [version["path"] for version in earlier["artifacts"]] if earlier else []
-        ledger.contents["loose"] = [file for file in files if file != _ledger.FILE]
+        new.contents["loose"] = [file for file in files if file != ledger.FILE]
     elif earlier:
         # The texts describe the earlier run alone.
         texts = list(earlier.pop("about", ()))
-        ledger.contents = {**earlier, "id": run.id, "attempt": 0.0, "loose": [*earlier["loose"], *texts]}
+        new.contents = {**earlier, "id": run.id, "attempt": 0.0, "loose": [*earlier["loose"], *texts]}
     else:
-        _series.SeriesWriter(ledger).adopt(files)
-        ledger.contents["native"] = files
-        ledger.contents["params"] = read_params(folder)
-    return ledger
+        SeriesWriter(new).adopt(files)
+        new.contents["native"] = files
+        new.contents["params"] = read_params(folder)
+    return new
 
 
 def _description(run: RunInfo, note: str | None) -> dict[str, Any]:
@@ -286,13 +315,13 @@ def _description(run: RunInfo, note: str | None) -> dict[str, Any]:
     return {key: value for key, value in description.items() if value}
 
 
-def _summary(contents: _ledger.Contents) -> dict[str, Any]:
+def _summary(contents: ledger.Contents) -> dict[str, Any]:
     """Lay out metrics.json as DVCLive does: the latest values, nested at each "/", and the step."""
     series = contents["series"]
     latest = {each["stored"]: each["latest"] for each in series.values() if each["latest"]}
     flat = {name: value for name, (_, value) in latest.items()}
     for name, value in contents["summary"].items():
-        flat[_series.summary_key(contents, name)] = value
+        flat[summary_key(contents, name)] = value
     if latest:
         flat["step"] = max(step for step, _ in latest.values())
 

@@ -48,7 +48,7 @@ class Version(_VersionAdditions):
     slot: str | None
     key: str
     path: str
-    order: list[Any]  # `Artifact.order` and the record's position; without `source`, a time is in the middle
+    order: list[Any]  # `Artifact.order` and the record's position
     type: str
     aliases: list[str]
     metadata: dict[str, Any]
@@ -140,6 +140,8 @@ class Ledger:
     def __init__(self, folder: Path, contents: Contents) -> None:
         self.folder = folder
         self.contents = contents
+        self.unsynced: set[str] = set()
+        """Files that must reach the disk before the ledger, or a power cut would lose their records for good."""
         self._on_disk = self._bytes()
 
     @classmethod
@@ -156,6 +158,9 @@ class Ledger:
             raise RuntimeError(f"{self.folder} was changed or removed by another program.")
 
     def commit(self) -> None:
+        while self.unsynced:
+            with open(self.unsynced.pop(), "rb") as file:
+                os.fsync(file.fileno())
         data = encoded(self.contents)
         if data != self._on_disk:
             write_atomically(self.folder / FILE, data)
@@ -168,7 +173,10 @@ class Ledger:
 
     def sweep(self) -> None:
         """Remove the loose files that no artifact refers to."""
-        in_use = {version["path"] for version in self.contents["artifacts"]}
+        if not self.contents["loose"]:
+            return
+        paths = (version["path"] for version in self.contents["artifacts"])
+        in_use = {file for path in paths for file in (path, *pointer_files(path))}
         for path in self.contents["loose"]:
             # A file that is left over in a locked artifacts folder is no reason to hold up points.
             harmless = [OSError] if path.startswith("artifacts/") else []
@@ -235,8 +243,15 @@ def run_files(folder: Path) -> list[str]:
 
 def git_files(folder: Path) -> list[str]:
     """List those of `run_files()` that belong in git."""
-    is_cached = has_cached_images(folder)
-    return [file for file in run_files(folder) if not (is_cached and file.startswith(f"{IMAGES}/"))]
+    files, is_cached = run_files(folder), has_cached_images(folder)
+    # An artifact without a .dvc file may lie in a stage's output, of which git must have nothing.
+    with_pointer = {file.rpartition("/")[0] for file in files if file.endswith(".dvc")}
+    return [
+        file
+        for file in files
+        if not (is_cached and file.startswith(f"{IMAGES}/"))
+        and not (file.startswith("artifacts/") and file.rpartition("/")[0] not in with_pointer)
+    ]
 
 
 def has_cached_images(folder: Path) -> bool:

@@ -138,6 +138,7 @@ class MediaWriter:
                 path = self._folder / _path(stem, suffix)
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(data)
+                self._ledger.unsynced.add(str(path))
                 os.utime(path, (media.time, media.time))
                 pictures += [path] if suffix in _PICTURES else []
             if "json" in files and media.step >= (gallery["curve_step"] or 0):

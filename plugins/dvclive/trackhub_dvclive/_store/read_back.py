@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trackhub.plugin import ReadBack, digest, flatten
-from trackhub_dvclive._store import about, ledger, media
-from trackhub_dvclive._store import series as _series
+from trackhub_dvclive._store import about, ledger, media, series
 from trackhub_dvclive._store.overview import read_params
 
 
@@ -16,8 +15,8 @@ def read_back(folder: Path) -> ReadBack | None:
     contents = ledger.read(folder)
     if contents is None:
         return None
-    series = {
-        name: [(step, value) for _, step, value in _series.read(_series.tsv(folder, each))]
+    points = {
+        name: [(step, value) for _, step, value in series.read(series.tsv(folder, each))]
         for name, each in contents["series"].items()
     }
     digests: dict[tuple[str, str | None], list[str | None]] = {}
@@ -27,7 +26,7 @@ def read_back(folder: Path) -> ReadBack | None:
             digest(path) if path.exists() else None
         )
     return ReadBack(
-        series={name: points for name, points in series.items() if points},
+        series={name: each for name, each in points.items() if each},
         params=flatten(read_params(folder)),
         status=contents["run"].get("status"),
         summary=_summary(folder, contents),
@@ -41,10 +40,7 @@ def read_back(folder: Path) -> ReadBack | None:
         limits=frozenset({"no-old-files", "no-old-models"}),
         name=contents["run"].get("name"),
         tags=contents["run"].get("tags", ()),
-        note=about.read(folder, about.NOTE),
-        error=about.read(folder, about.ERROR),
-        console=about.read_console(folder, contents),
-        packages=about.read(folder, about.PACKAGES).splitlines(),
+        **about.read_back(folder),
     )
 
 
@@ -53,5 +49,5 @@ def _summary(folder: Path, contents: ledger.Contents) -> dict[str, Any]:
         metrics = flatten(json.loads((folder / "metrics.json").read_bytes()))
     except (FileNotFoundError, ValueError):
         return {}
-    keys = {name: _series.summary_key(contents, name) for name in contents["summary"]}
+    keys = {name: series.summary_key(contents, name) for name in contents["summary"]}
     return {name: metrics[key] for name, key in keys.items() if key in metrics}

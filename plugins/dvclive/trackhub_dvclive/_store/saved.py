@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import os
-import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
+from trackhub_dvclive._sdk import EXPERIMENTS
 from trackhub_dvclive._store import ledger
-
-# Saved experiments. The other refs below refs/exps are DVC's temporary ones.
-EXPERIMENTS = "refs/exps/??/*/*"
+from trackhub_dvclive._store.git import RepositoryError, git
 
 
 def is_saved(folder: Path) -> bool:
@@ -24,13 +22,13 @@ def is_saved(folder: Path) -> bool:
     try:
         commits = ["HEAD", *_git(folder, ["for-each-ref", "--format=%(objectname)", EXPERIMENTS])]
         # One small file rules out most commits, before the series are read.
-        witness = ledger.FILE if contents else files[0]
-        (blob,) = _blobs_now(folder, [witness])
-        found = _blobs_in(folder, commits, [witness])
+        sample = ledger.FILE if contents else files[0]
+        (blob,) = _blobs_now(folder, [sample])
+        found = _blobs_in(folder, commits, [sample])
         commits = [commit for commit, other in zip(commits, found, strict=True) if other == blob]
         now = _blobs_now(folder, files) if commits else []
         return any(_blobs_in(folder, [commit], files) == now for commit in commits)
-    except (OSError, subprocess.SubprocessError):
+    except RepositoryError:
         return False
 
 
@@ -45,7 +43,4 @@ def _blobs_in(folder: Path, commits: list[str], files: list[str]) -> list[str]:
 
 def _git(folder: Path, arguments: list[str], lines: Iterable[str] = ()) -> list[str]:
     request = b"".join(os.fsencode(line) + b"\n" for line in lines)
-    done = subprocess.run(
-        ["git", *arguments], cwd=folder, input=request, capture_output=True, check=True, timeout=20
-    )
-    return [os.fsdecode(line) for line in done.stdout.splitlines()]
+    return [os.fsdecode(line) for line in git(folder, *arguments, given=request, timeout=20).splitlines()]

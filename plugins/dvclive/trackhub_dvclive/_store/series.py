@@ -15,6 +15,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from trackhub.plugin import Attempts, Positions, Row, RunInfo, safe_name
+from trackhub_dvclive._format import series as tsv_format
 from trackhub_dvclive._store.ledger import Contents, Ledger, Series
 from trackhub_dvclive._store.paths import Paths
 
@@ -51,6 +52,7 @@ class SeriesWriter:
             # As text, since making a `Path` takes longer than appending a row.
             path = f"{self._ledger.folder}/{_file(self._series[name])}"
             _append(path, self._series[name], points)
+            self._ledger.unsynced.add(path)
             written[path] = points
         self._waiting.clear()
         self._ledger.contents["positions"] = dict(self._positions)
@@ -66,17 +68,6 @@ class SeriesWriter:
                     continue
                 points = read(path, series["size"])
                 _rewrite(path, series, (p for p in points if p[1] <= step or p[0] > logged_before * 1000))
-
-    def defuse_headers(self) -> None:
-        """Files of format 1 have the bare name in their header."""
-        for series in self._series.values():
-            name = series["stored"].rpartition("/")[2]
-            if column(name) != name and (path := tsv(self._ledger.folder, series)).exists():
-                header = _header(series).encode()
-                with path.open("r+b") as file:
-                    if len(file.readline()) == len(header):
-                        file.seek(0)
-                        file.write(header)
 
     def adopt(self, files: Iterable[str]) -> None:
         """Go on with the series that DVCLive wrote by itself."""
@@ -110,30 +101,14 @@ def summary_key(contents: Contents, name: str) -> str:
 
 def read(path: Path, size: float = math.inf) -> Iterator[Point]:
     """Yield the points in a file's first `size` bytes."""
-    if not path.exists():
-        return
-    with path.open("rb") as reader:
-        size -= len(reader.readline())
-        for line in reader:
-            size -= len(line)
-            if size < 0 or not line.endswith(b"\n"):
-                return
-            yield _point(line)
+    found = tsv_format.points(path, path.stem, size)
+    return (_point(each) for each in found if isinstance(each, tsv_format.Point))
 
 
-def _point(line: bytes) -> Point:
-    *time, step, value = line.strip().split(b"\t")
-    return int(time[0]) if time else 0, int(step), _number(value)
-
-
-def _number(text: bytes) -> float:
-    if text.lstrip(b"-").isdigit():
-        return int(text)
-    try:
-        return float(text)
-    except ValueError:
-        # DVCLive by itself also writes booleans and strings.
-        return {b"True": 1, b"False": 0}.get(text, math.nan)
+def _point(point: tsv_format.Point) -> Point:
+    # DVCLive by itself also writes strings, and rows without a time.
+    value = math.nan if isinstance(point.value, str) else point.value
+    return round((point.time or 0) * 1000), point.step, value
 
 
 def _append(path: str, series: Series, points: list[Point]) -> None:
@@ -143,8 +118,8 @@ def _append(path: str, series: Series, points: list[Point]) -> None:
         if writer.tell() > series["size"]:
             writer.truncate(series["size"])
             writer.seek(series["size"])
-        header = "" if writer.tell() else _header(series)
-        writer.write((header + "".join(_lines(series, points))).encode())
+        head = "" if writer.tell() else header(series)
+        writer.write((head + "".join(_lines(series, points))).encode())
         series["size"] = writer.tell()
 
 
@@ -155,7 +130,8 @@ def _cut(path: Path, series: Series, step: int) -> bool:
     with path.open("rb") as reader, mmap.mmap(reader.fileno(), 0, access=mmap.ACCESS_READ) as data:
 
         def point_at(offset: int) -> Point:
-            return _point(data[data.rfind(b"\n", 0, offset) + 1 : data.find(b"\n", offset)])
+            line = data[data.rfind(b"\n", 0, offset) + 1 : data.find(b"\n", offset)]
+            return _point(tsv_format.decode(line.decode().rstrip(), "", [], 0))
 
         first, end = data.find(b"\n") + 1, data.rfind(b"\n", 0, series["size"]) + 1
         size = bisect.bisect_right(range(end), step, first, key=lambda offset: point_at(offset)[1])
@@ -172,8 +148,10 @@ def _rewrite(path: Path, series: Series, points: Iterable[Point]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(".draft.tmp")
     with draft.open("w", encoding="utf-8", newline="") as writer:
-        writer.write(_header(series))
+        writer.write(header(series))
         writer.writelines(_lines(series, points))
+        writer.flush()
+        os.fsync(writer.fileno())
     if series["latest"] is None:
         # `dvc plots` cannot draw a file that has no rows.
         draft.unlink()
@@ -184,7 +162,7 @@ def _rewrite(path: Path, series: Series, points: Iterable[Point]) -> None:
         series["size"] = path.stat().st_size
 
 
-def _header(series: Series) -> str:
+def header(series: Series) -> str:
     return f"timestamp\tstep\t{column(series['stored'].rpartition('/')[2])}{os.linesep}"
 
 

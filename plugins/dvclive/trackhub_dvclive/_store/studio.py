@@ -11,11 +11,11 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from dvc.utils.studio import get_subrepo_relpath
 from dvc_studio_client.config import get_studio_config
 from dvc_studio_client.post_live_metrics import post_live_metrics
 
-from trackhub_dvclive._store import repository
+from trackhub_dvclive import _sdk
+from trackhub_dvclive._store import experiments, repository
 from trackhub_dvclive._store.series import Point, column
 
 _PATIENCE_SECONDS = 10
@@ -46,12 +46,12 @@ class Studio:
             if inside_experiment:
                 baseline, name = os.getenv("DVC_EXP_BASELINE_REV", baseline), os.getenv("DVC_EXP_NAME", name)
             else:
-                name = repository.experiment_name(repo, folder, name)
+                name = experiments.free_name(root, baseline, folder, name)
             experiment: dict[str, Any] = {"baseline_sha": baseline, "name": name, "message": message}
             experiment |= {
                 "client": "dvclive",
                 "dvc_studio_config": config,
-                "subdir": get_subrepo_relpath(repo),
+                "subdir": _sdk.studio_subdir(repo),
             }
         return cls(root, folder, experiment, announce=not inside_experiment)
 

@@ -64,7 +64,7 @@ class Workspace:
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
-        """Hold this for every write: saving an experiment stashes and restores all jobs' files."""
+        """Hold this for every write: jobs share dvc.yaml, and an experiment must not have half of a write."""
         with self.one_thread, contextlib.ExitStack() as stack:
             was_locked = self._locked
             for folder in () if was_locked else self._private:
