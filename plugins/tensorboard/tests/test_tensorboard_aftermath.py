@@ -76,7 +76,7 @@ def test_a_long_console_is_shown_ever_more_rarely_and_at_the_end():
         tracker.on_console(text, 100.0, 100.0 + 60 * minute)
         tracker.on_flush()
         assert (FOLDER / "console.log").read_text("utf-8") == text
-    tracker.on_run_end("finished", 20_000.0)
+    tracker.on_run_end("finished", 20_000.0, False)
     pages = shown(FOLDER, "console")
     assert len(pages) < 60 and pages[-1].endswith("minute 300</code></p>") and pages[-1].count("minute") == 20
 
@@ -87,8 +87,8 @@ def test_an_old_attempt_from_another_machine_overwrites_nothing():
         tracker.on_console(f"{word}\n", started, started + 1)
         tracker.on_provenance([f"{word}==1"], True, word)
         tracker.on_error(word, started + 2)
-        tracker.on_edit(run, word, [word], word)
-        tracker.on_run_end("failed", started + 3)
+        tracker.on_edit(word, [word], word)
+        tracker.on_run_end("failed", started + 3, False)
     held = TensorBoardTracker().on_read_back(run)
     assert (held.console, held.packages, held.error) == ("old\nnew\n", ["new==1"], "new")
     assert (held.name, held.tags, held.note) == ("new", ["new"], "new")

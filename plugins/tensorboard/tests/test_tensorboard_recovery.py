@@ -53,8 +53,8 @@ def attempt(started, steps, status, rewind=None):
     best = Artifact(**stamp(0), **file, name="checkpoint", slot="best", aliases=["best"])
     model = Artifact(**stamp(0), **file, name="model", aliases=["live"])
     first = [
-        lambda tracker, run: tracker.on_params(run, {"lr": 0}),
-        lambda tracker, run: tracker.on_params(run, {"lr": started}),
+        lambda tracker, run: tracker.on_params({"lr": 0}),
+        lambda tracker, run: tracker.on_params({"lr": started}),
         lambda tracker, run: rewind is None or tracker.on_rewind(rewind, started + 0.5),
         lambda tracker, run: tracker.on_scalars(rows[:2]),
     ]
@@ -63,9 +63,9 @@ def attempt(started, steps, status, rewind=None):
         lambda tracker, run: tracker.on_media(media),
         lambda tracker, run: tracker.on_artifact(run, best),
         lambda tracker, run: tracker.on_artifact(run, model),
-        lambda tracker, run: tracker.on_summary(run, {"score": -1}, started + 20.0),
-        lambda tracker, run: tracker.on_summary(run, {"score": started}, started + 21.0),
-        lambda tracker, run: tracker.on_run_end(status, started + 50.0),
+        lambda tracker, run: tracker.on_summary({"score": -1}, started + 20.0),
+        lambda tracker, run: tracker.on_summary({"score": started}, started + 21.0),
+        lambda tracker, run: tracker.on_run_end(status, started + 50.0, False),
     ]
     return float(started), [first, second]
 

@@ -17,20 +17,15 @@ from trackhub.plugin import (
     ReadBack,
     Row,
     RunInfo,
-    SetupError,
     Status,
     background,
-    writable_folder,
 )
+from trackhub_tensorboard._destination import destination
 from trackhub_tensorboard._store.artifacts import fetch_artifact, store_artifact
 from trackhub_tensorboard._store.folders import run_folder
 
 if TYPE_CHECKING:
     from trackhub_tensorboard._store.writer import Writer
-
-# A value in memory, with its name and its share of a row.
-_BYTES_PER_QUEUED_VALUE = 200
-_FIX = 'Choose another with trackers={"tensorboard": {"dir": ...}}.'
 
 
 class TensorBoardTracker:
@@ -43,17 +38,11 @@ class TensorBoardTracker:
     def __init__(self, *, dir: str | os.PathLike[str] = "runs") -> None:
         self._dir = dir
         self._opened: Writer | None = None
-        self._native: Any = None
 
     @property
     def native(self) -> Any:
         """TensorBoard's own `EventFileWriter`, for a sub-folder of the run named `native`."""
-        if self._native is None and self._opened is not None:
-            from tensorboard.summary.writer.event_file_writer import EventFileWriter
-
-            # TensorBoard follows only one event file per folder, so a second writer needs its own folder.
-            self._native = EventFileWriter(str(self._opened.folder / "native"))
-        return self._native
+        return self._opened.native() if self._opened else None
 
     @property
     def _writer(self) -> Writer:
@@ -62,10 +51,7 @@ class TensorBoardTracker:
 
     @hookimpl
     def on_configure(self) -> Destination:
-        if not isinstance(self._dir, (str, os.PathLike)) or "://" in str(self._dir):
-            raise SetupError(f"TensorBoard's dir must be the path of a folder on a mounted disk. {_FIX}")
-        root = str(writable_folder(self._dir, fix=_FIX))
-        return Destination(location=root, options={"dir": root})
+        return destination(self._dir)
 
     @hookimpl
     def on_open(self, run: RunInfo) -> str:
@@ -78,8 +64,8 @@ class TensorBoardTracker:
         return f"tensorboard --logdir {shlex.quote(str(self._opened.folder.parent))}"
 
     @hookimpl
-    def on_params(self, run: RunInfo, params: Mapping[str, Any]) -> None:
-        number = _count_call(run, "params")
+    def on_params(self, params: Mapping[str, Any]) -> None:
+        number = self._writer.count_call("params")
         self._writer.add(lambda batch: batch.overview.params(params, number))
 
     @hookimpl
@@ -88,16 +74,11 @@ class TensorBoardTracker:
 
     @hookimpl
     def on_scalars(self, rows: Sequence[Row]) -> None:
-        size = sum(len(row.values) for row in rows) * _BYTES_PER_QUEUED_VALUE
-        self._writer.add(lambda batch: batch.scalars(rows), size=size)
+        self._writer.add_rows(rows)
 
     @hookimpl
     def on_media(self, media: Media) -> None:
-        from trackhub_tensorboard._store.media import render
-
-        parts = render(media, self._writer.folder)
-        size = sum(value.ByteSize() for _, value in parts)
-        self._writer.add(lambda batch: batch.media(media, parts), size=size)
+        self._writer.add_media(media)
 
     @hookimpl
     @background
@@ -106,8 +87,8 @@ class TensorBoardTracker:
         store_artifact(run, run_folder(self._root, run), artifact)
 
     @hookimpl
-    def on_summary(self, run: RunInfo, summary: Mapping[str, float | str], time: float) -> None:
-        number = _count_call(run, "summary")
+    def on_summary(self, summary: Mapping[str, float | str], time: float) -> None:
+        number = self._writer.count_call("summary")
         self._writer.add(lambda batch: batch.overview.summary(summary, number, time))
 
     @hookimpl
@@ -127,28 +108,24 @@ class TensorBoardTracker:
         self._writer.add(lambda batch: batch.overview.provenance(packages, dirty, diff))
 
     @hookimpl
-    def on_edit(self, run: RunInfo, name: str, tags: Sequence[str], note: str | None) -> None:
-        number, now = _count_call(run, "edit"), clock.time()
+    def on_edit(self, name: str, tags: Sequence[str], note: str | None) -> None:
+        number, now = self._writer.count_call("edit"), clock.time()
         self._writer.add(lambda batch: batch.overview.edit(name, tags, note, number, now))
 
     @hookimpl
-    def on_run_end(self, status: Status, time: float, uploading: bool = False) -> None:
+    def on_run_end(self, status: Status, time: float, uploading: bool) -> None:
         self._writer.add(lambda batch: batch.overview.end(status, time))
         self._writer.commit(final=True)
-        if not uploading and self._native is None:
+        if not uploading:
             self._writer.relabel()
 
     @hookimpl
     def on_flush(self) -> None:
         self._writer.flush()
-        if self._native is not None:
-            self._native.flush()
 
     @hookimpl
     def on_close(self) -> None:
-        writer, native, self._opened, self._native = self._opened, self._native, None, None
-        if native is not None:
-            native.close()
+        writer, self._opened = self._opened, None
         if writer is not None:
             writer.close()
 
@@ -161,11 +138,3 @@ class TensorBoardTracker:
     @hookimpl
     def on_fetch(self, run: RunInfo, name: str, slot: str | None, path: Path) -> bool:
         return fetch_artifact(run_folder(Path(self._dir).absolute(), run), name, slot, path)
-
-
-def _count_call(run: RunInfo, kind: str) -> int:
-    """Params, summaries and edits carry no record id, so a call that comes again is recognised by its number."""
-    attempt, calls = run.state.get(kind, (None, 0))
-    number: int = calls + 1 if attempt == run.started else 1
-    run.state[kind] = [run.started, number]
-    return number

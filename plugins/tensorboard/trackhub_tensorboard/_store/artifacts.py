@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
+import math
 import shutil
 from pathlib import Path
 from typing import Any
 
-from trackhub.plugin import Artifact, RunInfo, copy, digest, locked, write_atomically
+from trackhub.plugin import Artifact, RunInfo, copy, digest, locked, rank_version, write_atomically
 from trackhub_tensorboard._store.folders import artifact_name, file_name
 
 _INDEX = "versions.json"
@@ -25,14 +26,17 @@ def store_artifact(run: RunInfo, run_folder: Path, artifact: Artifact) -> None:
         if same := next((each for each in peers if each["record"] == str(artifact.id)), None):
             path = home / same["path"]
             if not path.exists() or digest(path) != digest(artifact.path):
-                _place(artifact.path, path.parent)
+                _place(artifact, path.parent)
+            return
+        rank = rank_version(artifact, [(_order_beside(each, artifact), each["aliases"]) for each in peers])
+        if artifact.slot and not rank.is_newest:
             return
         folder = file_name(artifact.slot) if artifact.slot else f"v{len(peers) + 1}"
         new: Version = {
             "name": artifact.name,
             "type": artifact.type,
             "slot": artifact.slot,
-            "aliases": list(artifact.aliases),
+            "aliases": rank.aliases,
             "metadata": dict(artifact.metadata),
             "step": artifact.step,
             "time": artifact.time,
@@ -41,13 +45,10 @@ def store_artifact(run: RunInfo, run_folder: Path, artifact: Artifact) -> None:
             "record": str(artifact.id),
             "path": f"{folder}/{artifact.path.name}",
         }
-        if artifact.slot and any(_supersedes(each, new) for each in peers):
-            return
-        _place(artifact.path, home / folder)
+        _place(artifact, home / folder)
         kept = [each for each in versions if not artifact.slot or each["slot"] != artifact.slot]
         for other in kept:
-            older, newer = (new, other) if _order(other) > _order(new) else (other, new)
-            older["aliases"] = [alias for alias in older["aliases"] if alias not in newer["aliases"]]
+            other["aliases"] = [alias for alias in other["aliases"] if alias not in rank.aliases]
         write_atomically(home / _INDEX, json.dumps([*kept, new], indent=1).encode())
 
 
@@ -73,27 +74,26 @@ def artifact_digests(run_folder: Path) -> dict[tuple[str, str | None], list[str 
 
 def _versions(home: Path) -> list[Version]:
     index = home / _INDEX
-    return list(json.loads(index.read_bytes())) if index.exists() else []
+    # Entries of format 1 have no number. They are listed as they arrived, and before those that have one.
+    return [{"number": 0, **each} for each in json.loads(index.read_bytes())] if index.exists() else []
 
 
 def _order(version: Version) -> tuple[float, int]:
-    # Entries of format 1 have no number. They are listed as they arrived, and before those that have one.
-    return version["attempt"], version.get("number", 0)
+    return version["attempt"], version["number"]
 
 
-def _supersedes(stored: Version, new: Version) -> bool:
-    if "number" not in stored and stored["attempt"] == new["attempt"]:
-        # Either of the two can go back by itself.
-        return bool(stored["time"] > new["time"] and stored["step"] >= new["step"])
-    return _order(stored) > _order(new)
+def _order_beside(version: Version, artifact: Artifact) -> tuple[float, float]:
+    """Within its attempt, an entry without a number is the newer only if both its time and its step say so."""
+    is_ahead = not version["number"] and version["time"] > artifact.time and version["step"] >= artifact.step
+    return (version["attempt"], math.inf) if is_ahead else _order(version)
 
 
-def _place(source: Path, folder: Path) -> None:
+def _place(artifact: Artifact, folder: Path) -> None:
     """Replace `folder` with a complete copy. The drafts have fixed names, so a retry clears them away."""
     draft, replaced = folder.with_name(".draft"), folder.with_name(".replaced")
     shutil.rmtree(draft, ignore_errors=True)
     try:
-        copy(source, draft / source.name)
+        copy(artifact.path, draft / artifact.path.name, share=artifact.is_snapshot)
         if folder.exists():
             shutil.rmtree(replaced, ignore_errors=True)
             folder.rename(replaced)

@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from trackhub.plugin import RunInfo, write_atomically
+from trackhub.plugin import TextFiles, write_atomically
 from trackhub_tensorboard._store.media import paragraph
 
-ERROR, PACKAGES, DIFF = "error.txt", "packages.txt", "diff.patch"
+TEXTS = TextFiles()
 # So many lines fit on a card of the Text page, which hides the end of a longer text.
 _SHOWN_LINES, _SHOWN_CHARACTERS = 20, 4_000
-
-
-def console_file(run: RunInfo, since: float) -> str:
-    """A machine that lacks the earlier attempts' journal must not overwrite their console."""
-    return "console.log" if since == run.created else f"console-{since:.3f}.log"
 
 
 def console_page(text: str, file: str) -> str:
@@ -28,22 +23,21 @@ def console_page(text: str, file: str) -> str:
 
 def provenance_page(packages: Sequence[str], dirty: bool | None, diff: str | None) -> str:
     lines = [] if dirty is None else [f"The work tree had {'' if dirty else 'no '}uncommitted changes."]
-    lines += [f"They are in `{DIFF}`."] * bool(diff)
-    return " ".join([*lines, f"The packages are in `{PACKAGES}` too:\n\n"]) + paragraph(", ".join(packages))
+    lines += [f"They are in `{TEXTS.diff}`."] * bool(diff)
+    return " ".join([*lines, f"The packages are in `{TEXTS.packages}` too:\n\n"]) + paragraph(
+        ", ".join(packages)
+    )
 
 
-def write(folder: Path, name: str, text: str | None) -> None:
-    if text is None:
-        (folder / name).unlink(missing_ok=True)
-    else:
-        write_atomically(folder / name, text.encode(errors="replace"))
+def write(folder: Path, files: Mapping[str, bytes]) -> None:
+    for name, data in files.items():
+        if data:
+            write_atomically(folder / name, data)
+        else:
+            (folder / name).unlink(missing_ok=True)
 
 
-def read(path: Path) -> str:
-    with contextlib.suppress(FileNotFoundError):
-        return path.read_bytes().decode(errors="replace")
-    return ""
-
-
-def read_console(folder: Path) -> str:
-    return "".join(map(read, [folder / "console.log", *sorted(folder.glob("console-*.log"))]))
+def read_back(folder: Path) -> dict[str, Any]:
+    return TEXTS.read_back(
+        (path.name for path in folder.iterdir()), lambda name: (folder / name).read_bytes()
+    )

@@ -43,7 +43,7 @@ class Overview:
         self._run = run
         self._events: list[Any] = []
         self._changed = False
-        self._files: dict[str, str | None] = {}
+        self._files: dict[str, bytes] = {}
         # An edit belongs to the attempt before it.
         self._only_edits = getattr(run, "edit_only", False)
         known = [
@@ -88,15 +88,15 @@ class Overview:
             self._describe(time)
 
     def error(self, traceback: str, time: float) -> None:
-        self._show("error", paragraph(traceback), time, {documents.ERROR: traceback})
+        self._show("error", paragraph(traceback), time, documents.TEXTS.for_error(traceback))
 
     def provenance(self, packages: Sequence[str], dirty: bool | None, diff: str | None) -> None:
-        files = {documents.PACKAGES: "".join(f"{each}\n" for each in packages), documents.DIFF: diff}
+        files = documents.TEXTS.for_provenance(packages, diff)
         self._show("provenance", documents.provenance_page(packages, dirty, diff), self._run.started, files)
 
     def console(self, text: str, since: float, time: float) -> None:
-        file = documents.console_file(self._run, since)
-        self._files[file] = text
+        [(file, data)] = documents.TEXTS.for_console(self._run, text, since).items()
+        self._files[file] = data
         if time > self._attempt.get("console", {}).get("time", -math.inf):
             due = self._attempt.get("console", {}).get("due", -math.inf)
             self._attempt["console"] = {"time": time, "due": due, "page": documents.console_page(text, file)}
@@ -110,7 +110,7 @@ class Overview:
         if page := console.pop("page", None):
             self._show("console", page, console["time"], {})
 
-    def _show(self, topic: str, markdown: str, time: float, files: Mapping[str, str | None]) -> None:
+    def _show(self, topic: str, markdown: str, time: float, files: Mapping[str, bytes]) -> None:
         """Write a text and its files, unless a newer attempt has its own."""
         shown = self._attempt.setdefault("shown", {})
         before = shown.get(topic)
@@ -145,8 +145,7 @@ class Overview:
     def finish(self, folder: Path) -> list[Any]:
         """Return the events to append, and correct the hparams and status that the event file holds."""
         ledger = self._ledger
-        for name, text in self._files.items():
-            documents.write(folder, name, text)
+        documents.write(folder, self._files)
         if not self._changed or not any(attempt["begun"] for attempt in ledger.attempts):
             return self._events
         hparams = self._hparams()

@@ -49,9 +49,7 @@ def read_back(folder: Path) -> ReadBack | None:
         name=newest.get("name"),
         tags=newest.get("tags"),
         note=ledger.note,
-        error=documents.read(folder / documents.ERROR),
-        console=documents.read_console(folder),
-        packages=documents.read(folder / documents.PACKAGES).splitlines(),
+        **documents.read_back(folder),
     )
 
 

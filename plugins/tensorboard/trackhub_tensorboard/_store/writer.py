@@ -9,16 +9,20 @@ from __future__ import annotations
 import functools
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
-from trackhub.plugin import RunInfo, locked
+from trackhub.plugin import Media, Row, RunInfo, locked
 from trackhub_tensorboard._store.batch import Batch, Mark, mark_of
 from trackhub_tensorboard._store.event_file import EventFile
 from trackhub_tensorboard._store.folders import folder_name, run_folder
 from trackhub_tensorboard._store.ledger import Ledger
+from trackhub_tensorboard._store.media import render
 
 _MAX_QUEUED_BYTES = 16_000_000
+# A value in memory, with its name and its share of a row.
+_BYTES_PER_QUEUED_VALUE = 200
 # Sorting costs by the length of the run, so it gets at most this share of the time.
 _SORTING_SHARE = 0.02
 _SORTING_PAUSE_SECONDS = 10
@@ -36,6 +40,7 @@ class Writer:
         self._reached: dict[str, int] = {}
         self._survivors: set[Mark] | None = None
         self._unsorted = False
+        self._native: Any = None
         self._next_sort = self._next_sync = -math.inf
 
     @property
@@ -45,9 +50,28 @@ class Writer:
             self._folder = run_folder(self._root, self._run)
         return self._folder
 
+    def native(self) -> Any:
+        if self._native is None:
+            from tensorboard.summary.writer.event_file_writer import EventFileWriter
+
+            # TensorBoard follows only one event file per folder, so a second writer needs its own folder.
+            self._native = EventFileWriter(str(self.folder / "native"))
+        return self._native
+
+    def count_call(self, kind: str) -> int:
+        """Params, summaries and edits carry no record id, so a call that comes again is recognised by its number."""
+        attempt, calls = self._run.state.get(kind, (None, 0))
+        number: int = calls + 1 if attempt == self._run.started else 1
+        self._run.state[kind] = [self._run.started, number]
+        return number
+
     def relabel(self) -> None:
         """Give the folder the name that an edit gave the run, since that is the run's label on the page."""
-        if self._label and not (target := self.folder.with_name(self._label)).exists():
+        if (
+            self._label
+            and self._native is None
+            and not (target := self.folder.with_name(self._label)).exists()
+        ):
             self.folder.rename(target)
 
     def add(self, change: Callable[[Batch], None], *, size: int = 0) -> None:
@@ -56,11 +80,23 @@ class Writer:
         if self._queued_bytes > _MAX_QUEUED_BYTES:
             self.commit()
 
+    def add_rows(self, rows: Sequence[Row]) -> None:
+        size = sum(len(row.values) for row in rows) * _BYTES_PER_QUEUED_VALUE
+        self.add(lambda batch: batch.scalars(rows), size=size)
+
+    def add_media(self, media: Media) -> None:
+        parts = render(media, self.folder)
+        self.add(lambda batch: batch.media(media, parts), size=sum(value.ByteSize() for _, value in parts))
+
     def flush(self) -> None:
         if self._queue:
             self.commit()
+        if self._native is not None:
+            self._native.flush()
 
     def close(self) -> None:
+        if self._native is not None:
+            self._native.close()
         # What is still queued was never acknowledged, and comes again.
         self._queue = []
         if self._unsorted:
