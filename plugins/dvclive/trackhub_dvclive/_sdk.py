@@ -71,7 +71,7 @@ def listed_paths(repo: Any) -> list[str]:
     """
     from dvc.repo.experiments.executor.base import BaseExecutor
 
-    return BaseExecutor._get_top_level_paths(repo)
+    return BaseExecutor._get_top_level_paths(repo)  # noqa: SLF001
 
 
 def experiment_ref(baseline: str, name: str) -> str:
