@@ -60,8 +60,7 @@ wandb.log_artifact(data, aliases=["prod"])
 run.log_model(write("model.pt", "weights"), name="net")
 wandb.save(write("out/log.txt", "early"))
 write("out/log.txt", "at the end")
-if not run.disabled:
-    write(os.path.join(run.dir, "kept.txt"), "kept")
+write(os.path.join(run.dir, "kept.txt"), "kept")
 run.summary["best"] = 0.9
 wandb.summary.update({"verdict": "good"})
 run.name, run.tags = "renamed", ["a", "b"]
@@ -84,6 +83,9 @@ raise KeyError("lost")
 def everything(request, tmp_path_factory):
     stub = Stub()
     variables = pointing_at(stub) if request.param == "online" else {"WANDB_MODE": request.param}
+    # The disabled run of an old SDK has the temporary folder as its own.
+    variables["TMPDIR"] = str(tmp_path_factory.mktemp("temporary"))
+    Path(variables["TMPDIR"], "of another program.txt").touch()
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("script"))
         try:
@@ -142,11 +144,9 @@ def test_rich_values(everything):
 
 
 def test_files(everything):
-    (run, *_), _, _, mode = everything
+    (run, *_), *_ = everything
     files = {each.name: each for each in run.artifacts}
-    assert set(files) == {"page", "data", "net", "out/log.txt"} | (
-        set() if mode == "disabled" else {"kept.txt"}
-    )
+    assert set(files) == {"page", "data", "net", "out/log.txt", "kept.txt"}
     data, net = files["data"], files["net"]
     assert (data.type, tuple(data.aliases), data.metadata) == ("dataset", ("prod",), {"rows": 1})
     assert ((data.path / "inner/a.txt").read_bytes(), net.path.read_bytes(), net.type) == (
@@ -154,10 +154,8 @@ def test_files(everything):
         b"weights",
         "model",
     )
-    assert [each.path.read_bytes() for each in run.artifacts if "log" in each.name] == [
-        b"early",
-        b"at the end",
-    ]
+    saved = [each.path for each in run.artifacts if each.name == "out/log.txt"]
+    assert [path.read_bytes() for path in saved if path and path.exists()] == [b"at the end"]
 
 
 def test_what_is_left_out_is_named_and_nothing_fails(everything):

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from trackhub.sources import LeftOut, Stream, Summary, Values
+from trackhub.sources import LeftOut, StepWas, Stream, Summary, Values
 from trackhub_wandb._capture.values import NUMBERS, Converter
 from trackhub_wandb._format.steps import Definitions, Steps
 from trackhub_wandb._format.values import STRINGS, is_same, time_of
@@ -32,6 +32,7 @@ class Rows:
         self.step = 0
         """W&B's `_step` of the row that is open."""
         self.last_step = 0
+        self._step_was: StepWas = "counted"  # for the open row
         self._stream = stream
         self._converter = converter
         self._steps = Steps()
@@ -40,7 +41,7 @@ class Rows:
         self._row: dict[str, Any] = {}  # the numbers of the open row
         self._row_axes: set[str] = set()  # the declared axes of those
         self._unawaited: set[str] = set()  # the axes that no value waits for
-        self._repeated: dict[str, Any] = {}  # the last value of each axis that W&B adds to a row without it
+        self._repeated: dict[str, Any] = {}  # what W&B adds for an axis to a row that lacks it
         self._waiting: list[tuple[str, dict[str, Any], float]] = []
         self._waited: dict[str, Any] = {}
         self._statistics: dict[str, _Statistics | None] = {}
@@ -49,7 +50,7 @@ class Rows:
         if axis:
             self._steps.define(name, axis)
             if repeats_axis:
-                self._repeated.setdefault(axis, None)
+                self._repeated.setdefault(axis, 0)
         if summary:
             self._asked.add(name, summary.lower())
             self._statistics = {name: each for name, each in self._statistics.items() if each}
@@ -65,9 +66,11 @@ class Rows:
         closes = commit or (commit is None and step is None)
         if step is None:
             step = self.step
-        elif (step := int(step)) > self.step:
-            self._end_row()
-            self.step = step
+        else:
+            if (step := int(step)) > self.step:
+                self._end_row()
+                self.step = step
+            self._step_was = "given"
         try:
             if (
                 not (self._is_defined or self._row)
@@ -75,7 +78,7 @@ class Rows:
                 and NUMBERS.issuperset(map(type, data.values()))
             ):
                 self.last_step = step
-                self._stream.log(dict(data), step)
+                self._stream.log(dict(data), step, step_was=self._step_was)
                 if not closes and step == self.step:
                     self._row = dict(data)
             elif (numbers := self._converter.numbers(data)) is not None:
@@ -85,7 +88,7 @@ class Rows:
         finally:
             if closes and step == self.step:
                 self._end_row()
-                self.step += 1
+                self.step, self._step_was = step + 1, "counted"
 
     def forget(self, names: Iterable[str]) -> None:
         """The script has set these in the summary."""
@@ -114,7 +117,7 @@ class Rows:
             if hasattr(item, "step"):
                 item = msgspec.structs.replace(item, step=self._steps.step(name, self._row, step))
             if isinstance(item, Values):
-                self._stream.log(item.values, item.step, time)
+                self._log(name, item.values, item.step, time)
             else:
                 self._stream.add(item)
 
@@ -161,7 +164,12 @@ class Rows:
             for name, value in values.items():
                 by_step.setdefault(self._steps.step(name, row, own), {})[name] = value
         for self.last_step, each in by_step.items():
-            self._stream.log(each, self.last_step, time)
+            self._log(next(iter(each)), each, self.last_step, time)
+
+    def _log(self, series: str, values: Mapping[str, Any], step: int, time: float | None) -> None:
+        self._stream.log(
+            values, step, time, step_was=self._step_was if series in self._steps.plain else "given"
+        )
 
     def _count(self, numbers: Mapping[str, Any]) -> None:
         for name, value in numbers.items():
@@ -182,7 +190,7 @@ class Rows:
             for axis, last in self._repeated.items():
                 if axis in self._row:
                     self._repeated[axis] = self._row[axis]
-                elif axis in self._row_axes and last is not None:
+                elif axis in self._row_axes:
                     self._stream.log({axis: last}, self._steps.step(axis, self._row, self.step))
             self._row_axes.clear()
         self._row = {}

@@ -157,7 +157,7 @@ class Recording:
         stat = file.stat()
         if self._saved.get(name) != (stamp := (stat.st_mtime_ns, stat.st_size)):
             self._saved[name] = stamp
-            self._stream.add(File(name=name, content=file))
+            self._stream.add(File(name=name, content=file, replaces=True))
 
 
 def has_own_folder(run: Any) -> bool:

@@ -16,7 +16,7 @@ from trackhub_wandb import _destination
 from trackhub_wandb._capture import _sdk
 from trackhub_wandb._capture.run import Recording, has_own_folder
 from trackhub_wandb._capture.values import Converter
-from trackhub_wandb._format.names import given_project
+from trackhub_wandb._format.names import given_project, qualified_id
 
 _LEFT_OUT = ("alert", "link_artifact", "mark_preempting", "use_artifact", "write_logs")
 # In a run that is not disabled, these go through the calls that are wrapped or counted.
@@ -152,7 +152,7 @@ class Wrappers:
         labels = _labels(run, arguments)
         stream = self._capture.open(
             tracker="wandb",
-            id=labels["id"],
+            id=qualified_id(labels["project"], labels["id"]),
             name=labels["name"] or labels["id"],
             project=given_project(labels["project"]),
             group=labels["group"] or run.sweep_id,

@@ -51,12 +51,14 @@ class Steps:
         self._declared: dict[str, str | None] = {}  # by series
         self._undeclared: dict[str, tuple[str | None, int, int]] = {}  # column, last step, last `_step`
         self._fractional_axes: set[str] = set()
-        self._strayed_series: set[str] = set()
+        self._fallen_columns: set[str] = set()
+        self._strays: set[str] = set()  # the series that have left their column
+        self._known_strays: set[str] = set()
 
     def with_hindsight(self) -> Steps:
         """For reading the same rows again: an axis that failed a series halfway is not used for it at all."""
         again = Steps()
-        again._fractional_axes, again._strayed_series = self._fractional_axes, self._strayed_series
+        again._fractional_axes, again._known_strays = self._fractional_axes, self._strays
         return again
 
     def define(self, pattern: str, axis: str, *, start: int | None = 0) -> None:
@@ -82,24 +84,29 @@ class Steps:
             return own
         if axis := self.declared_axis(name):
             return own if (step := self.latest[axis]) is None else step
-        if name not in self._undeclared:
-            if name in self._strayed_series or not (column := _usual_column(row)):
-                self.plain.add(name)
-                return own
-            self._undeclared[name] = column, -1, -1
-        column, last, last_own = self._undeclared[name]
+        step = self._undeclared_step(name, row, own)
+        return own if name in self._known_strays else step
+
+    def _undeclared_step(self, name: str, row: Mapping[str, Any], own: int) -> int:
+        """A column that nobody declared counts a series' steps only while it rises."""
+        column, last, last_own = self._undeclared.get(name) or (self._usual_column(row), -1, -1)
+        if column is None and last < own:
+            self.plain.add(name)
+            return own
         if own == last_own:
             return last
         step = whole(row.get(column)) if column else None
-        # A column that nobody declared counts steps only if it rises. The series must not go back on leaving it.
         if step is None or step <= last:
-            self._strayed_series.add(name)
+            if column and step is not None:
+                self._fallen_columns.add(column)
+            self._strays.add(name)
+            # The series must not go back when it leaves the column.
             column, step = None, max(own, last + 1)
         self._undeclared[name] = column, step, own
         return step
 
-
-def _usual_column(row: Mapping[str, Any]) -> str | None:
-    column = next((each for each in _COLUMNS if whole(row.get(each)) is not None), None)
-    # Beside `epoch`, a bare `step` often counts the batches of each epoch.
-    return None if column == "step" and "epoch" in row else column
+    def _usual_column(self, row: Mapping[str, Any]) -> str | None:
+        usable = (each for each in _COLUMNS if each not in self._fallen_columns)
+        column = next((each for each in usable if whole(row.get(each)) is not None), None)
+        # Beside `epoch`, a bare `step` often counts the batches of each epoch.
+        return None if column == "step" and "epoch" in row else column

@@ -46,7 +46,8 @@ class RunFolder:
         self._key, self._started = f"wandb:{qualified_id(contents.project, wandb_id)}", contents.started
         self._parts.setdefault(self._key, {}).setdefault(self._started, self)
         return FoundRun(
-            key=f"wandb:{wandb_id}",
+            key=self._key,
+            former_keys=[f"wandb:{wandb_id}"],
             part=repr(self._started),
             read=self._read,
             format="W&B",
