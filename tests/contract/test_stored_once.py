@@ -1,7 +1,7 @@
 """`Positions` and `Attempts`, with their notes saved as JSON between instances."""
 
 import json
-import math
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -62,7 +62,7 @@ def test_a_late_attempt_overwrites_nothing():
 
 def test_a_rewind_acts_once_and_on_older_attempts_only():
     saved = {}
-    assert attempt(200, saved).rewind(5, 201) == math.inf
+    assert attempt(200, saved).rewind(5, 201) == sys.float_info.max
     saved = json.loads(json.dumps(saved))
     new, old = attempt(200, saved), attempt(100, saved)
     assert new.rewind(5, 201) is None

@@ -73,12 +73,12 @@ def test_sync_delivers_around_damage_and_a_torn_tail(site, segment):
 
 def test_a_newer_format_is_refused_and_left_untouched(site, monkeypatch):
     with monkeypatch.context() as newer:
-        newer.setattr(open_run, "FORMAT", 2)
+        newer.setattr(open_run, "FORMAT", 3)
         trackhub.start(id="future", trackers=[]).finish()
     journal = Path(".trackhub/future/journal")
     before = {path: path.read_bytes() for path in journal.glob("*.journal")}
     assert "Upgrade trackhub" in command("sync", "future", "--to", "probe", status=1).stderr
-    with pytest.raises(trackhub.SetupError, match="journal format 2"):
+    with pytest.raises(trackhub.SetupError, match="journal format 3"):
         trackhub.start(id="future", trackers=[])
     assert {path: path.read_bytes() for path in journal.glob("*.journal")} == before
 

@@ -49,10 +49,10 @@ def test_adding_a_score_or_a_file_keeps_the_status_and_the_command(open_as):
     ("action", "inline"),
     [
         (lambda run: run.step({"loss": 2.0}), False),
-        (lambda run: run.log({"test": 2.0}), True),
+        (lambda run: run.epoch_start(1), True),
         (lambda run: run.child("trial").finish(), True),
     ],
-    ids=["a step", "a curve", "a child run"],
+    ids=["a step", "an epoch", "a child run"],
 )
 def test_an_attempt_that_trains_takes_the_run_over(open_as, action, inline):
     with open_as("again.py", inline) as run:

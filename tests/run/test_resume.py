@@ -31,6 +31,7 @@ def test_a_resume_rewinds_and_goes_on_in_the_same_run(start):
     with start(name="first", tags=["t"], config={"epochs": 3, "lr": 0.1}) as run:
         state = train(run, 3, save_at=1)
         run.log_summary({"early": 1})
+        run.finish("killed")
     with start(resume=state, config={"epochs": 4}) as resumed:
         assert (resumed.id, resumed.name, resumed.tags, resumed.created) == (
             run.id,
@@ -106,16 +107,6 @@ def test_an_id_alone_appends_until_epochs_start_over(start):
     assert [each["step"] for each in Seen().of("rewind")[rewinds:]] == [0]
     with start(id="job-1") as run:
         assert run.global_step == 5
-
-
-def test_a_state_with_another_id_forks(start):
-    with start() as run:
-        state = train(run, 2, save_at=0)
-    with start(resume=state, id="fork") as fork:
-        train(fork, 2)
-    assert steps(Seen("fork")) == [6, 7, 8, 9, 10]
-    assert fork.environment["forked_from"] == run.id
-    assert Seen(run.id).statuses == ["finished"]
 
 
 def test_a_second_live_owner_is_an_error_that_harms_no_one(start):

@@ -12,7 +12,7 @@ from typing import Any
 from trackhub._capture.captured_run import CapturedRun, Ending, Origin
 from trackhub._contract.data import Status
 from trackhub._importing.names import file_name
-from trackhub._run.ending.exit import status_after
+from trackhub._journal.status import status_after
 from trackhub.sources import Damage, End, File, Item, LeftOut, Params, Restart, StepWas, Summary, Values
 
 

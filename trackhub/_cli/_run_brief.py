@@ -27,7 +27,7 @@ _MOST_CHARTS = 4
 _CHART_WIDTHS = range(38, 71)
 _CHART_HEIGHTS = range(4, 9)
 _FIRST_SERIES = 4
-_ABOUT = ("project", "tags", "group", "started", "parent", "resumed at")
+_ABOUT = ("project", "tags", "group", "started", "parent", "forked from", "resumed at")
 # What Python draws around the members of an exception group.
 _GROUP_MARGIN = re.compile(r"^ +(\| ?|\+-.*)", re.MULTILINE)
 _FOOTER = "--all shows everything, and --metric NAME draws a series."

@@ -41,7 +41,8 @@ def facts(run: Listed) -> dict[str, str]:
         "project": identity.project,
         "group": identity.group,
         "tags": ", ".join(identity.tags),
-        "parent": _parents_name(run),
+        "parent": identity.parent and _name_of(run, identity.parent.id, identity.parent.name),
+        "forked from": _origin(run),
         "started": date(identity.created),
         "elapsed": f"{minutes // 60}:{minutes % 60:02}:{seconds:02}",
         "step": f"{outline.step:,}",
@@ -52,14 +53,20 @@ def facts(run: Listed) -> dict[str, str]:
     return {key: fact or "" for key, fact in found.items()}
 
 
-def _parents_name(run: Listed) -> str | None:
-    """It may have been edited since the child began."""
-    if not (parent := run.outline.identity.parent):
+def _origin(run: Listed) -> str | None:
+    if not run.outline.forked_from:
         return None
+    id, step = run.outline.forked_from
+    name = _name_of(run, id, id)
+    return f"{id if name == id else f'{name} ({id})'} at step {step:,}"
+
+
+def _name_of(run: Listed, id: str, otherwise: str) -> str:
+    """The name that a run beside this one has now."""
     try:
-        return RunFolder(run.folder.path.with_name(parent.id)).newest()[1].name
-    except (SetupError, OSError):
-        return parent.name
+        return RunFolder(run.folder.path.with_name(id)).newest()[1].name
+    except (SetupError, OSError, ValueError):
+        return otherwise
 
 
 def params(run: Listed) -> dict[str, str]:

@@ -21,6 +21,8 @@ class Identity(Struct, frozen=True, kw_only=True):
     tags: tuple[str, ...] = ()
     given: tuple[str, ...] = ()
     parent: Identity | None = None
+    forked_from: tuple[str, int] | None = None
+    """The id of the run that this one is a fork of, and the step."""
     created: float
     started: float
     environment: dict[str, str] = {}
@@ -85,7 +87,8 @@ class RunInfo:
     def environment(self) -> Mapping[str, str]:
         """The trainer's `command`, `program`, `cwd`, `python`, `host`, `user` and `pid`.
 
-        In a git repository also `git_commit` and `git_branch`. In a forked run also `forked_from`.
+        In a git repository also `git_commit` and `git_branch`. In a fork also `forked_from`, an id, and
+        `forked_at`, a step.
         """
         return self._identity.environment
 

@@ -5,6 +5,7 @@ disk, so their keys and values never change meaning.
 """
 
 import math
+import sys
 from collections.abc import Mapping, MutableMapping
 from typing import Any
 
@@ -81,14 +82,15 @@ class Attempts:
     def rewind(self, step: int, time: float) -> float | None:
         """Note what `on_rewind` was given, and return a time, or None if this rewind has been noted before.
 
-        The scalars and media after `step` that were logged up to that time are out of date. It is infinite
-        unless the attempt is late, so that machines whose clocks differ leave nothing behind.
+        The scalars and media after `step` that were logged up to that time are out of date. Unless the attempt
+        is late, it is the largest finite float, so that machines whose clocks differ leave nothing behind. JSON
+        and SQL can hold that number, but `datetime` cannot.
         """
         rewinds, rewind = self._saved.get("rewinds", []), [self._started, time, step]
         if rewind in rewinds:
             return None
         self._saved["rewinds"] = [*rewinds, rewind]
-        return time if self.is_late else math.inf
+        return time if self.is_late else sys.float_info.max
 
     def is_rewound(self, step: int) -> bool:
         """Tell whether a newer attempt went back to before `step`, so that a value there is out of date."""

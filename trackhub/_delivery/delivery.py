@@ -24,7 +24,8 @@ from trackhub._delivery.open_attempt import AttemptPhase, OpenAttempt
 from trackhub._delivery.progress import DeliveryPhase, Progress
 from trackhub._delivery.uploads import Uploads
 from trackhub._journal.folder import RunFolder, source_name
-from trackhub._journal.records import FILES, ROWS, TRAINING, Kind
+from trackhub._journal.order import start_of_prelude
+from trackhub._journal.records import FILES, ROWS, Kind
 from trackhub._journal.replay import Phase
 from trackhub._setup.discovery import Installed, Plugin
 from trackhub._setup.targets import Target, saved_targets
@@ -187,7 +188,8 @@ class Delivery:
             return False
         has_earlier_environment = identity != self._folder.identity_as_written(number)
         # Trackers describe each attempt once, so this part poses as one of its own, in case training follows.
-        shown = msgspec.structs.replace(identity, started=identity.started - 0.005 * has_earlier_environment)
+        started = start_of_prelude(identity.started) if has_earlier_environment else identity.started
+        shown = msgspec.structs.replace(identity, started=started)
         instance = Instance(hooks, self._folder, shown, self._target, cursor, self._host, number)
         self._current = OpenAttempt(self._folder, number, identity, cursor, instance)
         attempt = self._current.attempt
@@ -325,7 +327,7 @@ class Delivery:
         fed = enough = False
         for record, segment, start, end in self._folder.read(sizes, attempt.offsets, self._host.warn):
             is_file = record.kind in FILES
-            if attempt.has_earlier_environment and record.kind in TRAINING:
+            if attempt.has_earlier_environment and record.kind is Kind.TRAINS:
                 current.phase = AttemptPhase.REOPENING
             is_due = is_file or enough or time.monotonic() > deadline or (careful and record.kind not in ROWS)
             if (fed and is_due) or (

@@ -29,6 +29,7 @@ from trackhub._importing.search import Finding
 from trackhub._journal.diff import keep_diff
 from trackhub._journal.folder import RunFolder, make_root
 from trackhub._journal.frames import FORMAT, framed
+from trackhub._journal.order import start_after
 from trackhub._journal.records import Edit, Kind, Provenance
 from trackhub._run.context.provenance import MOST_DIFF_BYTES
 from trackhub._run.logging.clock import Clock
@@ -265,10 +266,7 @@ class _Addition:
 
     def _write_head(self, segment: BinaryIO, time: float | None) -> float:
         started = self._identity.started if time is None else time
-        # Trackers order attempts by their start, and tell them apart by it.
-        if self._last_start is not None:
-            started = max(started, self._last_start + 0.001)
-        self._last_start = started = float(started)
+        self._last_start = started = start_after(self._last_start, started)
         head = msgspec.to_builtins(msgspec.structs.replace(self._identity, started=started))
         segment.write(framed((Kind.START, started, 0, None, {"format": FORMAT, **head})) * 2)
         return started

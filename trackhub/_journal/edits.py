@@ -11,6 +11,7 @@ from trackhub._contract.data import Status
 from trackhub._contract.info import Identity
 from trackhub._journal.folder import RunFolder
 from trackhub._journal.frames import FORMAT
+from trackhub._journal.order import start_of_edit
 from trackhub._journal.records import Edit, Kept, Kind
 
 
@@ -27,8 +28,7 @@ def add_edit(
 
     `identity`, `status` and `ended` are the run's as they stand. Raises `SetupError` while the run is live.
     """
-    # Just after the attempt before it, so that a later one from another machine is not taken for an older one.
-    identity = msgspec.structs.replace(edit.applied_to(identity), started=identity.started + 0.0001)
+    identity = msgspec.structs.replace(edit.applied_to(identity), started=start_of_edit(identity.started))
     head = {"format": FORMAT, **msgspec.to_builtins(identity), "kept": Kept(status, edit_only=True)}
     attempt, ownership, writer = folder.begin_attempt(warn)
     try:

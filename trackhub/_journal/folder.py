@@ -10,8 +10,11 @@ import shutil
 import stat
 import time
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from itertools import chain
 from operator import itemgetter
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -21,22 +24,36 @@ from trackhub._base.files import write_atomically
 from trackhub._base.leases import Lease
 from trackhub._contract.data import RecordId, Status
 from trackhub._contract.info import Identity
-from trackhub._journal import frames
+from trackhub._journal import frames, past, status
 from trackhub._journal.frames import Entry
 from trackhub._journal.losses import Loss, losses
 from trackhub._journal.merging import merged
-from trackhub._journal.records import TRAINING, Edit, Kept, Kind, Record
+from trackhub._journal.records import Edit, Kept, Kind, Record
 from trackhub._journal.writer import Writer
 
 ID_PATTERN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _SEGMENT = re.compile(r"(\d{4,})(-[0-9a-f]+)?\.journal")
 _RESTORED = "restored.json"
+_ENOUGH_FOR_AN_END = 256
+
+
+class _Head(NamedTuple):
+    identity: Identity | None = None
+    kept: Kept | None = None
+    format: int = frames.FORMAT
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._journal = path / "journal"
+
+    def __reduce__(self) -> tuple[type[RunFolder], tuple[Path]]:
+        return RunFolder, (self.path,)
+
+    @cached_property
+    def _past(self) -> past.Past:
+        return past.Past(self._journal)
 
     def segments(self) -> dict[int, dict[str, int]]:
         """The size of each segment, by attempt, oldest first."""
@@ -48,6 +65,8 @@ class RunFolder:
         for file in files:
             if match := _SEGMENT.fullmatch(file.name):
                 attempts.setdefault(int(match[1]), {})[file.name] = file.stat().st_size
+        if 1 in attempts and any(file.name == past.FOLDER for file in files):
+            attempts[1][past.SEGMENT] = self._past.size
         return dict(sorted(attempts.items()))
 
     def size(self, last_attempt: int) -> int:
@@ -100,6 +119,21 @@ class RunFolder:
             "id. If these are the ranks of one job, pass rank= or set TRACKHUB_RANK."
         )
 
+    def inherit_past(self, parent: RunFolder, saved_in: Identity, step: int) -> None:
+        """Begin a fork with its parent's scalars up to `step`, as they were for the attempt `saved_in`."""
+        attempts, paths = [], []
+        for number, sizes in parent.segments().items():
+            sizes.pop(past.SEGMENT, None)
+            if identity := parent.identity_as_written(number):
+                names = sorted(sizes, key=len)
+                attempts.append(
+                    past.Attempt([sizes[name] for name in names], identity.started > saved_in.started)
+                )
+                paths += [parent.own_segment(number).with_name(name) for name in names]
+        if attempts:
+            parents = past.Past(parent.own_segment(1).parent)
+            self._past.take_from(parents, past.Ancestor(step, attempts), paths)
+
     def adopt_attempt(self, segment: Path) -> int:
         """Move a whole segment in as the next attempt, and return its number."""
         self._journal.mkdir(parents=True, exist_ok=True)
@@ -121,28 +155,39 @@ class RunFolder:
 
     def identity(self, attempt: int) -> Identity | None:
         """Who the run is in an attempt. None: it died before it had a head, or both copies are damaged."""
-        identity, kept = self._head(attempt)
-        if identity and kept and kept.environment and not self._has_trained(attempt):
-            return msgspec.structs.replace(identity, environment=kept.environment)
-        return identity
+        head = self._head(attempt)
+        if head.identity and head.kept and head.kept.environment and not self._has_trained(attempt, head):
+            return msgspec.structs.replace(head.identity, environment=head.kept.environment)
+        return head.identity
 
     def identity_as_written(self, attempt: int) -> Identity | None:
-        return self._head(attempt)[0]
+        return self._head(attempt).identity
+
+    def names(self) -> set[str]:
+        """Every name that the run has had."""
+        attempts = self.segments()
+        named = (*map(self.identity_as_written, attempts), *map(self._last_edit, attempts))
+        return {each.name for each in named if each}
 
     def kept(self, attempt: int) -> Kept | None:
         """What stays as it was, for as long as an attempt only adds to the run."""
-        kept = self._head(attempt)[1]
-        return kept if kept and not self._has_trained(attempt) else None
+        head = self._head(attempt)
+        return head.kept if head.kept and not self._has_trained(attempt, head) else None
 
     def is_edit_only(self, attempt: int) -> bool:
-        kept = self._head(attempt)[1]
+        kept = self._head(attempt).kept
         return bool(kept and kept.edit_only)
+
+    def has_finished(self, attempt: int) -> bool:
+        """Whether an attempt ended as "finished". It reads only the last bytes."""
+        path = self.own_segment(attempt)
+        size = path.stat().st_size
+        tail = frames.read(path, max(size - _ENOUGH_FOR_AN_END, 0), size, lambda _: None)
+        return any(record.kind is Kind.END and record.status == "finished" for record, *_ in tail)
 
     def status_without_end(self, attempt: int) -> Status:
         """That of an attempt that is over, and has no `end` record."""
-        if status := self.losses().get(attempt, Loss()).status:
-            return status
-        return kept.status if (kept := self.kept(attempt)) else "killed"
+        return status.without_end(self.losses().get(attempt, Loss()).status, self.kept(attempt))
 
     def losses(self) -> dict[int, Loss]:
         return losses(self._journal)
@@ -172,7 +217,11 @@ class RunFolder:
     def read(
         self, sizes: Mapping[str, int], offsets: Mapping[str, int], warn: Callable[[str], None]
     ) -> Iterator[Entry]:
-        """Stream one attempt's segments from `offsets`, merged."""
+        """Stream one attempt's segments from `offsets`, merged. A fork's past comes first."""
+        if past.SEGMENT in sizes:
+            own = {name: size for name, size in sizes.items() if name != past.SEGMENT}
+            entries, offset = self.read(own, offsets, warn), offsets.get(past.SEGMENT, 0)
+            return chain(self._past.read(offset, warn), entries) if offset < sizes[past.SEGMENT] else entries
         unread = {
             self._journal / name: frames.read(self._journal / name, offsets.get(name, 0), sizes[name], warn)
             for name in sorted(sizes, key=len)
@@ -221,16 +270,16 @@ class RunFolder:
     def _actual_fingerprint(self) -> str:
         return f"{self.path.stat().st_ino}:{self.path.resolve()}"
 
-    def _head(self, attempt: int) -> tuple[Identity | None, Kept | None]:
+    def _head(self, attempt: int) -> _Head:
         path = self.own_segment(attempt)
         if not path.exists():
-            return None, None
+            return _Head()
         for record, *_ in frames.read(path, 0, path.stat().st_size, lambda _: None):
             if record.kind is not Kind.START:
                 break
-            if record.body.get("format") != frames.FORMAT:
+            if record.body.get("format") not in range(1, frames.FORMAT + 1):
                 raise SetupError(
-                    f"{path} has journal format {record.body.get('format')}, and this trackhub reads format "
+                    f"{path} has journal format {record.body.get('format')}, and this trackhub reads up to "
                     f"{frames.FORMAT}. Upgrade trackhub; the run is untouched."
                 )
             try:
@@ -239,8 +288,8 @@ class RunFolder:
             except msgspec.ValidationError:
                 continue
             if _has_safe_ids(identity):
-                return identity, kept
-        return None, None
+                return _Head(identity, kept, record.body["format"])
+        return _Head()
 
     def _last_edit(self, attempt: int) -> Edit | None:
         path = self.own_segment(attempt).with_suffix(".edited")
@@ -249,9 +298,10 @@ class RunFolder:
         except (OSError, ValueError, msgspec.DecodeError):
             return None
 
-    def _has_trained(self, attempt: int) -> bool:
+    def _has_trained(self, attempt: int, head: _Head) -> bool:
+        signs = status.signs_of_training(head.format)
         records = self.records(self.segments().get(attempt, {}), lambda _: None)
-        return any(record.kind in TRAINING for record in records)
+        return any(record.kind in signs for record in records)
 
 
 def _own_segment(attempt: int) -> str:
@@ -259,7 +309,8 @@ def _own_segment(attempt: int) -> str:
 
 
 def _has_safe_ids(identity: Identity) -> bool:
-    return bool(ID_PATTERN.fullmatch(identity.id)) and (not identity.parent or _has_safe_ids(identity.parent))
+    ids = [identity.id, *(identity.forked_from or ())[:1]]
+    return all(map(ID_PATTERN.fullmatch, ids)) and (not identity.parent or _has_safe_ids(identity.parent))
 
 
 def source_name(identity: Identity, segment: str = "") -> str:

@@ -13,7 +13,7 @@ import msgspec
 
 from trackhub._journal.records import Kind, Record
 
-FORMAT = 1
+FORMAT = 2
 
 # Marks the start of a frame. 0xC1 is invalid in UTF-8 and unused in msgpack, so it is rare within one.
 MAGIC = b"\xc1T"

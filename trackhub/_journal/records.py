@@ -26,6 +26,7 @@ class Kind(str, enum.Enum):
     MEDIA = "media"
     ARTIFACT = "artifact"
     CHECKPOINT = "checkpoint"
+    TRAINS = "trains"
     REWIND = "rewind"
     CHILD = "child"
     AFTER = "after"
@@ -44,12 +45,10 @@ class Kind(str, enum.Enum):
 ROWS = (Kind.STEP, Kind.LOG)
 """The kinds whose body is scalars."""
 FILES = (Kind.ARTIFACT, Kind.CHECKPOINT)
-TRAINING = (*ROWS, Kind.TRAIN_START, Kind.EPOCH_START, Kind.REWIND, Kind.CHILD)
-"""An attempt with none of these only adds to the run, and leaves what `Kept` holds as it was."""
 
 
 class Kept(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What an attempt found when it reopened a run."""
+    """What an attempt found when it reopened a run. It holds until the attempt trains."""
 
     status: Status
     environment: dict[str, str] | None = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Protocol
@@ -38,12 +39,16 @@ class RunSoFar(msgspec.Struct):
     params: dict[str, Any] = {}
     summary: dict[str, Any] = {}
     checkpoints_sent: dict[str, str] = {}
+    slots_taken_back: int = 0
+    """How many rewinds have emptied slots. A checkpoint that returns to its slot needs a new id."""
 
     def follow(self, record: Record) -> None:
         if record.kind is Kind.PARAMS:
             self.params = merge(self.params, record.body)
         elif record.kind is Kind.SUMMARY:
             self.summary = self.summary | record.body
+        elif record.kind is Kind.REWIND and (keys := record.body.get("summary")):
+            self.summary = {key: value for key, value in self.summary.items() if key not in keys}
 
 
 class AttemptSoFar(msgspec.Struct):
@@ -128,7 +133,7 @@ class Replay:
             self._run.follow(record)
             self._call("on_summary", summary=body, step=record.step, time=record.time)
         elif kind is Kind.REWIND:
-            self._call("on_rewind", step=record.step, time=record.time)
+            self._rewind(record)
         elif kind is Kind.MEDIA:
             if self._receiver.has("on_media"):
                 self.send_rows()
@@ -209,6 +214,20 @@ class Replay:
             if self._values_batched >= _BATCH_VALUES:
                 self.send_rows()
 
+    def _rewind(self, record: Record) -> None:
+        self._run.follow(record)
+        self._call("on_rewind", step=record.step, time=record.time)
+        if slots := record.body.get("slots"):
+            self._run.slots_taken_back += 1
+            for slot, name in slots:
+                self._run.checkpoints_sent.pop(f"{slot}/{name}", None)
+                self._attempt.checkpoints_held.get(name, {}).pop(slot, None)
+        if keys := record.body.get("summary"):
+            # Most trackers cannot delete from a summary.
+            self._call(
+                "on_summary", summary=dict.fromkeys(keys, math.nan), step=record.step, time=record.time
+            )
+
     def _take_checkpoint(self, body: Mapping[str, Any]) -> None:
         if slots := self._parse(body.get("slots"), dict[str, StoredFile]):
             self._attempt.checkpoints_held[str(body.get("name"))] = slots
@@ -225,7 +244,7 @@ class Replay:
         key = f"{slot}/{file.name}"
         if self._run.checkpoints_sent.get(key) != file.token:
             self._run.checkpoints_sent[key] = file.token
-            self._send_file(RecordId(f"{file.token}.{slot}", 0), file, slot)
+            self._send_file(RecordId(f"{file.token}.{slot}", self._run.slots_taken_back), file, slot)
 
     def _send_file(self, id: RecordId, file: StoredFile, slot: str | None) -> None:
         if self._receiver.has("on_artifact"):

@@ -203,7 +203,7 @@ class Expected:
                 yield Finding("missing", "artifacts", logged.label, f"the tracker lacks it{cleaned}")
             elif finding := self._compare_file(logged, held[key]):
                 yield finding
-        for key in sorted(held.keys() - self.newest_files.keys(), key=label):
+        for key in sorted(held.keys() - self.newest_files.keys() - self.outline.emptied_slots, key=label):
             yield self._surplus("artifacts", label(key), "it")
 
     def _is_among(self, file: StoredFile, digests: Sequence[str | None]) -> bool:

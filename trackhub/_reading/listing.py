@@ -73,6 +73,7 @@ class Listed(msgspec.Struct, dict=True):
             "tags": identity.tags,
             "note": outline.note,
             "parent": identity.parent and identity.parent.id,
+            "forked_from": outline.forked_from,
             "created": identity.created,
             "updated": outline.last_time,
             "step": outline.step,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 import zlib
 from collections.abc import Callable, Iterator
 from itertools import chain
@@ -25,10 +26,11 @@ from trackhub._reading.series import Chunk, Sketch, chunks
 
 CACHE = "outline.cache"
 # Increase this with any change to `Outline`, so that older caches are rebuilt.
-_CACHE_FORMAT = 3
+_CACHE_FORMAT = 4
 _WORTH_CACHING_BYTES = 8_000
 _WORTH_ANNOUNCING_BYTES = 30_000_000
 _STEP = Kind.STEP
+_ANY_STEP = sys.maxsize
 
 Segments = dict[int, dict[str, int]]
 
@@ -84,6 +86,11 @@ class Outline(msgspec.Struct, kw_only=True):
     media: list[LoggedValue] = []
     """Oldest first, without those that a rewind put out of date."""
     rewinds: list[int] = []
+    emptied_slots: set[tuple[str, str | None]] = set()
+    """The name and slot of each checkpoint that a rewind has taken back. Not every tracker can delete it."""
+    forked_from: tuple[str, int] | None = None
+    finished_at: int = -1
+    """The step at which a training finished, unless a rewind has cut into it since."""
     kinds: set[Kind] = set()
     """Those of the records other than scalars."""
     param_keys: set[str] = set()
@@ -145,10 +152,14 @@ def outline_of(
     folder: RunFolder,
     *,
     cache: bool = True,
+    store: bool = True,
     last_attempt: int | None = None,
     announce: Callable[[str], None] = lambda _: None,
 ) -> Outline:
-    """Raises `SetupError` for a folder that holds no run that this release can read."""
+    """Without `store`, a cache is used but none is written.
+
+    Raises `SetupError` for a folder that holds no run that this release can read.
+    """
     # Asked before reading: the owner may write its last records and let go at any moment.
     live = folder.is_live(last_attempt)
     segments = folder.segments()
@@ -164,7 +175,7 @@ def outline_of(
             reader.extend(segments)
         except (TypeError, OverflowError) as error:
             raise SetupError(f"{folder.path} holds a record that cannot be read ({error}).") from None
-        if cache and _size(segments) > _WORTH_CACHING_BYTES:
+        if cache and store and _size(segments) > _WORTH_CACHING_BYTES:
             _store(folder, outline)
     # The cache is stored first, since it must not record a live attempt as ended.
     reader.end_attempt()
@@ -239,9 +250,10 @@ class _Reader:
                 return False
             self.warn(f"Both copies of the head of attempt {number} in {self._folder.path} are damaged.")
         elif not outline.attempt and identity.started > identity.created:
-            outline.elsewhere_until = 0
+            outline.elsewhere_until = _ANY_STEP
         self.end_attempt()
         outline.identity = identity or outline.identity
+        outline.forked_from = outline.identity.forked_from or outline.forked_from
         outline.attempt, outline.attempt_so_far = number, AttemptSoFar()
         outline.offsets, outline.ending = {}, None
         self._replay = Replay(self, outline.so_far, outline.attempt_so_far, outline.identity.started)
@@ -252,6 +264,8 @@ class _Reader:
         outline.kinds.add(record.kind)
         if record.kind is Kind.END:
             outline.ending = record.status
+            if record.status == "finished" and not self._folder.kept(outline.attempt):
+                outline.finished_at = record.step or outline.furthest_step
         elif record.kind is Kind.PARAMS:
             outline.param_keys.update(flatten(record.body))
         elif record.kind is Kind.ERROR:
@@ -265,14 +279,27 @@ class _Reader:
             kind = str(value.get("kind")) if isinstance(value, dict) else "unknown"
             outline.media.append(LoggedValue(name, kind, record.step, outline.attempt, id))
         elif record.kind is Kind.REWIND:
-            outline.rewinds.append(record.step)
-            outline.media = [each for each in outline.media if each.step <= record.step]
-            if outline.counted_step is not None:
-                outline.counted_step = record.step if record.body.get("stepped") else None
-            # A resume at a step that this journal never reached ran on another machine, unless the run is a new fork.
-            if record.step > outline.furthest_step and outline.identity.started > outline.identity.created:
-                outline.elsewhere_until = record.step
+            self._rewind(record)
         self._replay.feed(id, record)
+
+    def _rewind(self, record: Record) -> None:
+        outline, identity = self.outline, self.outline.identity
+        # In format 1, a fork is known by its environment, and its step by its first rewind.
+        if not outline.forked_from and (parent := identity.environment.get("forked_from")):
+            outline.forked_from = parent, record.step
+        outline.rewinds.append(record.step)
+        outline.media = [each for each in outline.media if each.step <= record.step]
+        for slot, name in record.body.get("slots", ()):
+            outline.files.pop(f"{slot}/{name}", None)
+            outline.emptied_slots.add((name, slot))
+        if record.step < outline.finished_at:
+            outline.finished_at = -1
+        if outline.counted_step is not None:
+            outline.counted_step = record.step if record.body.get("stepped") else None
+        # A resume at a step that this journal never reached ran on another machine, unless the run is a new fork.
+        is_beyond = record.step > outline.furthest_step or outline.elsewhere_until == _ANY_STEP
+        if is_beyond and identity.started > identity.created:
+            outline.elsewhere_until = record.step
 
     # What the replay calls
 

@@ -117,6 +117,11 @@ class RecordedRun:
         return self._outline.note
 
     @property
+    def forked_from(self) -> tuple[str, int] | None:
+        """The id of the run that this one is a fork of, and the step at which it branched off."""
+        return self._outline.forked_from
+
+    @property
     def created(self) -> float:
         """When the run's first attempt started, in Unix seconds."""
         return self._outline.identity.created
@@ -128,7 +133,7 @@ class RecordedRun:
 
     @property
     def status(self) -> Status | Literal["running"]:
-        """That of the last attempt. One whose process died without a word is "killed"."""
+        """That of the last attempt that trained. One whose process died without a word is "killed"."""
         return self._outline.status
 
     @property

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from trackhub._base.messages import say
 from trackhub._delivery.state import DeliveryState
+from trackhub._run.opening.request import Request
 from trackhub._run.parts import Parts
 from trackhub._setup.targets import Target
 
@@ -23,6 +24,14 @@ def say_start(parts: Parts, targets: Sequence[Target]) -> None:
         say(f"run {name} goes to {', '.join(places) or 'no tracker'}; its journal is in {parts.dir}")
     else:
         say(f"run {name} has started" + (f", and goes to {', '.join(new)}" if new else ""))
+
+
+def say_fork(parts: Parts, request: Request) -> None:
+    if (state := request.state) and (reason := request.decision.reason):
+        way = "" if request.parent else f" To continue {state.run.name} instead, pass id={state.run.id!r}."
+        say(
+            f"run {parts.identity.name} is a fork of {state.run.name} at step {state.position:,}: {reason}.{way}"
+        )
 
 
 def say_end(parts: Parts, outcome: Mapping[str, DeliveryState]) -> None:

@@ -70,7 +70,7 @@ class Controls:
         return self._parts.timeline.starts_over
 
     def move_to(self, clock: Clock, *, rewind: bool) -> None:
-        """Take the position of a trainer that keeps its own counts. A rewind puts later steps out of date."""
+        """Take the position of a trainer that keeps its own counts. Once it trains, a rewind takes back later steps."""
         self._parts.timeline.move_to(clock, rewind=rewind)
 
     def let_failure_count(self) -> None:

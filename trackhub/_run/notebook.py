@@ -12,8 +12,8 @@ from trackhub._base.messages import describe, say, warn
 from trackhub._base.secrets import mask_location
 from trackhub._contract.data import Status
 from trackhub._contract.info import RunInfo
+from trackhub._journal.status import status_after
 from trackhub._run.context.run_context import traceback_of
-from trackhub._run.ending.exit import status_after
 from trackhub._run.parts import Parts
 
 _open: dict[Path, _Cells] = {}

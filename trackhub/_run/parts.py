@@ -52,6 +52,8 @@ class Parts:
         self, identity: Identity, setup: Setup, recorder: Recorder, history: History, warn: WarnOnce
     ) -> None:
         self.identity = identity
+        self.names = history.names
+        """Those that the run has had."""
         self.setup = setup
         self.recorder = recorder
         self.warn = warn
@@ -91,5 +93,7 @@ class Parts:
                 latest=latest,
                 checkpoints=[*map(without_files, self.files.checkpoints.rankings.values())],
                 plugins=self.plugin_states,
+                former_names=sorted(self.names - {self.identity.name}),
+                logged_step=self.timeline.logged_step,
             )
             return msgspec.json.encode(saved)

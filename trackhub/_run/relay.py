@@ -26,14 +26,22 @@ from trackhub._workers.trackers import Trackers
 
 class Relay:
     def __init__(self, parts: Parts) -> None:
-        self.log = parts.timeline.log
-        """Takes values, their step, and their original time or None."""
         self.records = parts.setup.records
         self._parts = parts
 
     @property
     def choices(self) -> list[Choice]:
         return self._parts.setup.trackers
+
+    def log(self, values: Any, step: Any, time: float | None = None) -> None:
+        """Log values with their original time. A script's own tracker counts no steps, so values are training."""
+        timeline = self._parts.timeline
+        if timeline.training.is_awaited:
+            with self._parts.recorder.lock:
+                rewind = timeline.training.pending.rewind
+                if not rewind or (whole_number(step) or 0) > rewind.step:
+                    timeline.training.begin()
+        timeline.log(values, step, time)
 
     def highest_step(self) -> int:
         """Of the scalars that the journal holds, or -1. It reads the journal."""
@@ -48,11 +56,10 @@ class Relay:
 
     def rewind_to(self, step: int) -> None:
         """Put all values after `step`, which can be -1, out of date."""
-        recorder = self._parts.recorder
-        with recorder.lock:
-            recorder.write(
-                Kind.REWIND, msgspec.to_builtins(Clock(step=max(step, 0), stepped=True)), max(step, -1)
-            )
+        timeline = self._parts.timeline
+        with self._parts.recorder.lock:
+            timeline.go_back_to(Clock(step=max(step, 0), stepped=True), max(step, -1))
+            timeline.training.begin()
 
     def log_file(
         self, path: Path, name: str, type: str, aliases: Sequence[str], metadata: Mapping[str, Any], step: Any
@@ -75,6 +82,7 @@ class Relay:
             note and mask_text(text_of(note)),
         )
         if edit != Edit(old.name, old.tags):
+            parts.names.add(old.name)
             parts.identity = edit.applied_to(old)
             parts.recorder.emit(Kind.EDIT, msgspec.to_builtins(edit))
             if parts.recorder.folder:

@@ -21,10 +21,11 @@ from trackhub._contract.info import Identity, RunInfo
 from trackhub._delivery.state import DeliveryState
 from trackhub._journal.folder import RunFolder
 from trackhub._journal.records import Kind
+from trackhub._journal.status import status_after
 from trackhub._run import notebook, ranks
 from trackhub._run.controls import Controls, controls
 from trackhub._run.ending import closing, signals
-from trackhub._run.ending.exit import open_runs, status_after
+from trackhub._run.ending.exit import open_runs
 from trackhub._run.logging.checkpoints import Mode
 from trackhub._run.logging.file_log import StrPath
 from trackhub._run.logging.recorder import Recorder
@@ -270,10 +271,11 @@ class Run(RunInfo):
         with self._recorder.lock:
             self._children_named[name] += 1
             ordinal = self._children_named[name]
-        opening = Opening.of_child(self._parts, name, ordinal, tags, plugins, resume)
+        opening = Opening.of_child(self._parts, name, ordinal, tags, plugins, resume, config)
         child = open_run(opening, config)
         if not self._recorder.closed:
             with self._recorder.lock:
+                self._timeline.training.take_status()
                 self._recorder.write(Kind.CHILD, {"id": child.id})
         if self._recorder.is_owner and not self._finishing:
             opening.parts.parent = self._parts
@@ -281,7 +283,7 @@ class Run(RunInfo):
         return child
 
     def state_dict(self, *, epoch_done: bool = True) -> dict[str, Any]:
-        """Return a small dict of JSON values to save with a checkpoint, for `start(resume=...)`.
+        """Return a small dict of JSON values to save with a checkpoint, for `start(resume=...)` or `fork=`.
 
         The current epoch counts as done; pass `epoch_done=False` in the middle of one.
         """
@@ -313,6 +315,10 @@ class Run(RunInfo):
                 checkpoints=self._parts.files.checkpoints,
                 latest=self._timeline.latest,
                 so_far=recorder.so_far,
+                pending=self._timeline.training.pending,
+                furthest=self._timeline.training.furthest,
+                logged_step=self._timeline.logged_step,
+                names=self._parts.names,
                 leader=recorder.leader_of_copies(),
             )
             parts = {"identity": self._identity, "setup": self._parts.setup.portable(), "history": history}

@@ -20,9 +20,16 @@ from trackhub._values.params import plain, text_of
 TrackerOptions = dict[str, dict[str, Any]]
 
 
+class MadeUpName(str):
+    """A name that a framework or an SDK chose, and not the user. It names a new run, and never forks or renames one."""
+
+    __slots__ = ()
+
+
 class Settings(Struct, frozen=True, kw_only=True):
     project: str | None = None
     name: str | None = None
+    made_up_name: str | None = None
     group: str | None = None
     tags: tuple[str, ...] | None = None
     trackers: TrackerOptions | None = None
@@ -51,6 +58,8 @@ def load(**arguments: Any) -> Settings:
         from_file["dir"] = path.parent / from_file["dir"]
 
     found = dict(from_file)
+    if isinstance(arguments.get("name"), MadeUpName):
+        found["made_up_name"] = text_of(str(arguments.pop("name")))
     for key in _PARSERS:
         variable = f"TRACKHUB_{key.upper()}"
         if arguments.get(key) is not None:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from trackhub import Run, SetupError, hookimpl
 from trackhub._base.public import public
+from trackhub._run.controls import controls
 from trackhub.callbacks import _checks
 from trackhub.plugin import Row
 
@@ -23,8 +24,15 @@ class Limit:
         self._seconds = math.inf if seconds is None else _checks.amount(seconds, "seconds")
 
     @hookimpl
-    def on_rewind(self, run: Run, step: int) -> None:
-        self._check(run, step)
+    def on_pretrain_routine_start(self, run: Run) -> None:
+        """A run that is resumed at its limit takes no further step."""
+        if not controls(run).starts_over:
+            self._check(run, controls(run).clock.position)
+
+    @hookimpl
+    def on_train_start(self, run: Run) -> None:
+        """An adapter learns only now where its trainer stands."""
+        self.on_pretrain_routine_start(run)
 
     @hookimpl
     def on_train_batch_end(self, run: Run, step: int) -> None:

@@ -12,8 +12,8 @@ from typing import Any
 from trackhub import Run, SetupError, start
 from trackhub._base.blame import unguarded
 from trackhub._base.messages import describe, warn
+from trackhub._journal.status import status_after
 from trackhub._run.controls import controls
-from trackhub._run.ending.exit import status_after
 from trackhub._run.opening.resume import read_state
 from trackhub._values.params import plain
 from trackhub.integrations._shared.framework import Framework

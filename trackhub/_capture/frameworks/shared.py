@@ -9,7 +9,7 @@ from typing import Any
 from trackhub._capture import session as _session
 from trackhub._capture.captured_run import Origin
 from trackhub._capture.stream import Stream
-from trackhub._run.ending.exit import status_after
+from trackhub._journal.status import status_after
 from trackhub._run.run import Run
 from trackhub.integrations._shared.tracking import State, Tracking
 

@@ -8,7 +8,6 @@ import contextlib
 import dis
 import inspect
 import os
-import signal
 import sys
 import threading
 import traceback
@@ -18,19 +17,8 @@ from typing import Any, NoReturn
 
 from trackhub._base.messages import describe, warn
 from trackhub._contract.data import Status
+from trackhub._journal.status import status_after
 from trackhub._workers.pool import pool
-
-_SHELL_CODES_OF_SIGNALS = (128 + signal.SIGINT, 128 + signal.SIGTERM)
-
-
-def status_after(error: BaseException | None) -> Status:
-    if error is None or isinstance(error, GeneratorExit):
-        return "finished"
-    if isinstance(error, SystemExit):
-        return (
-            "finished" if not error.code else "killed" if error.code in _SHELL_CODES_OF_SIGNALS else "failed"
-        )
-    return "failed" if isinstance(error, Exception) else "killed"
 
 
 class _WatchedExit:

@@ -58,6 +58,18 @@ class Ranking(msgspec.Struct, kw_only=True):
         return dict(msgspec.to_builtins(self), slots=msgspec.to_builtins(self.slots()))
 
 
+class TakenBack(msgspec.Struct):
+    """What a rewind does to the checkpoints."""
+
+    rankings: list[Ranking] = []
+    """Those that have changed."""
+    slots: list[tuple[str, str]] = []
+    """Each slot that has lost its checkpoint, with the name of its ranking."""
+    summary: list[str] = []
+    """The keys that are left without a value."""
+    files: list[StoredFile] = []
+
+
 class Checkpoints(msgspec.Struct):
     rankings: dict[str, Ranking] = {}
     resumed_scores: dict[str, float] = {}
@@ -85,6 +97,21 @@ class Checkpoints(msgspec.Struct):
             if not ranking.last and all(each.score != score for each in ranking.top):
                 ranking.admit(Ranked(score, self.resumed_step), keep)
         return ranking
+
+    def take_back(self, step: int) -> TakenBack:
+        """Drop the checkpoints after `step`. The best is then the best of those that are still kept."""
+        gone = TakenBack()
+        for ranking in self.rankings.values():
+            slots, summary, top = ranking.slots(), ranking.summary(), ranking.top
+            ranking.top = [each for each in top if each.step <= step]
+            if ranking.last and ranking.last.step > step:
+                ranking.last = None
+            if (left := ranking.slots()) != slots or ranking.top != top:
+                gone.rankings.append(ranking)
+                gone.slots += [(slot, ranking.name) for slot in slots if left.get(slot) != slots[slot]]
+                gone.summary += [key for key in summary if key not in ranking.summary()]
+                gone.files += [file for file in slots.values() if file.step > step]
+        return gone
 
 
 def _default_name(metric: str | None, mode: Mode | None) -> str:

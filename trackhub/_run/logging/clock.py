@@ -21,6 +21,11 @@ class Clock(msgspec.Struct):
         """The step at which a value lands. A loop of epochs alone counts its epochs."""
         return self.step if self.stepped else self.epochs_begun
 
+    @property
+    def has_moved(self) -> bool:
+        """False for a run that gives each value its `step=`, and counts neither steps nor epochs."""
+        return self.stepped or self.epochs_begun > 0
+
     def loop(self, call: int, count: int) -> range:
         """The epochs that are left for a script's `call`-th `epochs(count)`."""
         if call + 1 < len(self.loop_starts):

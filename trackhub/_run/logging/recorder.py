@@ -17,6 +17,7 @@ from trackhub._journal import frames
 from trackhub._journal.folder import RunFolder
 from trackhub._journal.records import Kind, Record
 from trackhub._journal.replay import RunSoFar
+from trackhub._journal.status import at_end
 from trackhub._journal.writer import Writer
 from trackhub._run.logging.clock import Clock
 from trackhub._run.logging.guest import Leader, follow
@@ -26,7 +27,7 @@ from trackhub._run.ranks import detect_rank
 from trackhub._setup.targets import Target
 from trackhub._workers.trackers import Trackers
 
-_SO_FAR = (Kind.PARAMS, Kind.SUMMARY)
+_SO_FAR = (Kind.PARAMS, Kind.SUMMARY, Kind.REWIND)
 
 
 class Recorder:
@@ -41,6 +42,8 @@ class Recorder:
         self.plugins: LocalPlugins | None = None
         self.trackers: Trackers | None = None
         self.is_owner = True
+        self.has_copies = False
+        """Whether the run has been forked or pickled."""
         self.closed = False
         self.failure_counts = False
         """Whether a status other than "finished" stands even if this attempt only added to the run."""
@@ -59,9 +62,12 @@ class Recorder:
     @property
     def needs_values(self) -> bool:
         """If nothing will look at a tensor's value, the device need not be waited for."""
+        return bool(self.folder_written_to() or (self.plugins and self.plugins.need_values))
+
+    def folder_written_to(self) -> RunFolder | None:
         if self.folder and not self._writer and not self.is_owner:
             self._leave_recording_to_rank_zero()
-        return bool(self.folder or (self.plugins and self.plugins.need_values))
+        return self.folder
 
     def own(self, folder: RunFolder) -> None:
         self.attempt, self._ownership, self._writer = folder.begin_attempt(self._warn)
@@ -90,6 +96,7 @@ class Recorder:
 
     def leader_of_copies(self) -> Leader | None:
         """Call it when the run is forked or pickled."""
+        self.has_copies = True
         if self._restorer:
             self._restorer.had_guests = True
         with contextlib.suppress(OSError):
@@ -122,7 +129,7 @@ class Recorder:
         if self._writer:
             self._writer.abandon()
         self.lock = threading.RLock()
-        self.is_owner, self.leader, self._marked = False, leader, -1
+        self.is_owner, self.has_copies, self.leader, self._marked = False, True, leader, -1
         self._writer = self._ownership = self._restorer = self.plugins = self.trackers = None
 
     def write(self, kind: Kind, body: dict[str, Any], step: int | None = None) -> None:
@@ -190,12 +197,11 @@ class Recorder:
 
     def final_status(self, status: Status) -> Status:
         """An attempt that only added to the run ends with the status that it found."""
-        if self.attempt == 1 or (self.failure_counts and status != "finished"):
-            return status
+        kept = None
         with contextlib.suppress(OSError):
-            if self.folder and self._writer and not self._writer.loss.records:
-                return kept.status if (kept := self.folder.kept(self.attempt)) else status
-        return status
+            if self.attempt > 1 and self.folder and self._writer and not self._writer.loss.records:
+                kept = self.folder.kept(self.attempt)
+        return at_end(status, kept, failure_counts=self.failure_counts)
 
     def _mark_place(self, writer: Writer, step: int) -> None:
         """Say how far the owner's segment has come. Times cannot order the two, since a clock can step back."""

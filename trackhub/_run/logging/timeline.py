@@ -11,6 +11,7 @@ from trackhub._base.messages import WarnOnce
 from trackhub._journal.records import Kind
 from trackhub._run.logging.clock import Clock
 from trackhub._run.logging.recorder import Recorder
+from trackhub._run.logging.training import Training
 from trackhub._run.opening.resume import History
 from trackhub._values import codec
 from trackhub._values.base import Value
@@ -26,10 +27,14 @@ class Timeline:
     def __init__(self, recorder: Recorder, history: History, warn: WarnOnce) -> None:
         self.starts_over = False
         """The run was opened with `id=` alone, so its first epoch is epoch 0 again."""
+        self.is_fork = False
+        """The run was forked in this attempt."""
+        self.training = Training(recorder, history.pending, history.checkpoints, history.furthest)
+        self.logged_step = history.logged_step
+        """The highest `step=` so far. It is the position of a run that counts neither steps nor epochs."""
         self._recorder = recorder
         self._warn = warn
         self._normaliser = Normaliser(warn)
-        self._had_stopped = "stop_reason" in history.so_far.summary
         self._loops = 0
         self._has_stepped = False
         self._epoch_is_open = False
@@ -84,6 +89,8 @@ class Timeline:
             lock.acquire()
             if is_step:
                 clock, recorder.leader = recorder.clock, None
+                if self.training.is_awaited and step != clock.step:
+                    self.training.begin()
                 clock.step = step = clock.step + 1 if step is None else step
                 if not (clock.stepped and self._has_stepped):
                     clock.stepped = self._has_stepped = True
@@ -93,6 +100,10 @@ class Timeline:
             elif step is None:
                 step = recorder.clock.position
                 self._notice_repeats(scalars, step)
+            elif step > self.logged_step:
+                if self.training.is_awaited and not recorder.clock.has_moved:
+                    self.training.begin()
+                self.logged_step = step
             if media:
                 self._write_media(media, step, time)
             if scalars or is_step:
@@ -114,6 +125,8 @@ class Timeline:
     def summarise(self, values: Mapping[str, Any]) -> None:
         summary, media = self._split(values, allow_text=True)
         with self._recorder.lock:
+            if "stop_reason" in summary:
+                self.training.pending.stop_reason = False
             if summary:
                 self._recorder.write(Kind.SUMMARY, plain(summary, self._warn))
             self._write_media(media, self._recorder.position(), None)
@@ -123,6 +136,8 @@ class Timeline:
         if self._epoch_was_left:
             self.epoch_end(None)
         with self._recorder.lock:
+            if event is Kind.TRAIN_START:
+                self.training.announce()
             self._recorder.write(event, {})
         self._recorder.settle()
 
@@ -132,7 +147,17 @@ class Timeline:
             self._start_over()
             self._loops += 1
             self._recorder.leader = None
-            epochs = self._recorder.clock.loop(self._loops - 1, count)
+            self.training.announce()
+            clock = self._recorder.clock
+            epochs = clock.loop(self._loops - 1, count)
+        # A job that comes back with all of its epochs done has made no mistake.
+        is_surprise = epochs.start > epochs.stop or (self.is_fork and self._loops == len(clock.loop_starts))
+        if count > 0 and not epochs and is_surprise:
+            self._warn(
+                f"epochs({count}) has no epoch left, since the run goes on from a state with {clock.epochs_begun} "
+                f"done. The count includes those: for {count} more, ask for "
+                f"{clock.epochs_begun - clock.loop_starts[-1] + count}."
+            )
         self._recorder.settle()
         return epochs
 
@@ -151,6 +176,8 @@ class Timeline:
             if not epoch:
                 self._start_over()
             self.starts_over, recorder.leader = False, None
+            if self.training.is_awaited:
+                self.training.begin()
             recorder.clock.epochs_begun = (recorder.clock.epochs_begun if epoch is None else epoch) + 1
             self._epoch_is_open, self._epoch_is_logged = True, False
             recorder.write(Kind.EPOCH_START, {})
@@ -169,19 +196,20 @@ class Timeline:
             recorder.write(Kind.EPOCH_END, {})
         recorder.settle()
 
-    def rewind(self) -> None:
-        self._recorder.write(Kind.REWIND, msgspec.to_builtins(self._recorder.clock))
-        if self._had_stopped:
-            # Most trackers cannot delete from a summary.
-            self._recorder.write(Kind.SUMMARY, {"stop_reason": "none"})
+    def go_back_to(self, clock: Clock, step: int) -> None:
+        """Have the next training take back what lies after `step`. Call it before the clock is set back."""
+        training = self.training
+        training.furthest = max(training.furthest, self.logged_step, self._recorder.clock.position)
+        self.logged_step = min(self.logged_step, step)
+        training.go_back_to(clock, step)
 
     def move_to(self, clock: Clock, *, rewind: bool) -> None:
         """Take the position of a trainer that keeps its own counts."""
         with self._recorder.lock:
             self.starts_over = self._epoch_is_open = self._epoch_was_left = False
-            self._recorder.clock, self._recorder.leader = clock, None
             if rewind:
-                self.rewind()
+                self.go_back_to(clock, clock.position)
+            self._recorder.clock, self._recorder.leader = clock, None
         self._recorder.settle()
 
     def saved_clock(self, epoch_done: bool) -> Clock:
@@ -198,8 +226,8 @@ class Timeline:
             if self._has_stepped:
                 self._recorder.clock.epochs_begun = 0
             else:
+                self.go_back_to(Clock(), 0)
                 self._recorder.clock = Clock()
-                self.rewind()
 
     def _write_media(self, media: Mapping[str, Value], step: int, time: float | None) -> None:
         for name, value in media.items():

@@ -17,6 +17,7 @@ from trackhub._contract.info import Identity, RunInfo
 from trackhub._journal.folder import RunFolder, make_root
 from trackhub._journal.frames import FORMAT
 from trackhub._journal.records import Kept, Kind
+from trackhub._journal.status import kept_by
 from trackhub._run import announcing, notebook
 from trackhub._run.logging.local_plugins import LocalPlugins
 from trackhub._run.logging.recorder import Recorder
@@ -43,14 +44,25 @@ class Opening:
         self._hooks = register(
             [each for each in plugins if setup.rank == 0 or not getattr(each, "chief_only", False)]
         )
-        recorder = Recorder(warn)
+        recorder, state = Recorder(warn), request.state
         try:
             history = (
                 _take_over(recorder, RunFolder(setup.root / request.id), warn) if setup.records else History()
             )
             identity = history.edits.applied_to(request.identity(history.identity, warn))
-            # A resume undoes steps, and a child's ending is for its parent to decide.
-            kept = None if request.rewinds or request.parent else history.kept_by(identity)
+            kept = None
+            # A child's ending is for its parent to decide.
+            if history.identity and history.status and not request.parent:
+                kept = kept_by(
+                    identity,
+                    history.identity,
+                    history.status,
+                    has_trained=history.has_trained,
+                    resumes=bool(state),
+                )
+            self._is_new_fork = request.forks and not history.identity
+            if state and self._is_new_fork and recorder.folder and recorder.attempt == 1:
+                recorder.folder.inherit_past(RunFolder(setup.root / state.run.id), state.run, state.position)
             self._targets = _configure_trackers(setup, recorder, identity, kept, installed, warn)
             recorder.guard_folder(self._targets)
         except BaseException as error:
@@ -60,11 +72,18 @@ class Opening:
                     f"Cannot write to {setup.root} ({describe(error)}). {_OTHER_FOLDER}"
                 ) from error
             raise
-        if request.state:
-            history.inherit(request.state, same_run=not request.forks)
+        history.pending.status = kept is not None
+        # An adapter that reopens its own run goes on from where it was, which is the end unless it only scored.
+        self._goes_back = bool(state) and not (
+            state and request.is_continuation and history.clock.position <= state.position
+        )
+        if state:
+            history.inherit(state, same_run=not request.forks)
+            if self._is_new_fork:
+                history.furthest = state.position
         recorder.clock = history.clock
         # An adapter that reopens its own run, as for an evaluation, is still the job that trained it.
-        recorder.failure_counts = bool(request.state) and not request.rewinds
+        recorder.failure_counts = request.is_continuation
         setup = msgspec.structs.replace(
             setup,
             trackers=[target.choice for target in self._targets],
@@ -82,6 +101,7 @@ class Opening:
         tags: Iterable[str] | None,
         plugins: Sequence[object],
         resume: Mapping[str, Any] | None,
+        config: Any,
     ) -> Opening:
         identity = parent.identity
         settings = Settings(
@@ -92,7 +112,9 @@ class Opening:
             dir=parent.setup.root,
         )
         derived = hashlib.sha256(f"{identity.id}/{ordinal}/{name}".encode()).hexdigest()[:12]
-        request = Request(settings, None if resume else derived, resume, identity)
+        request = Request(
+            settings, None if resume else derived, resume, config=config, parent=identity, new_id=derived
+        )
         opening = cls(parent.setup, request, listed(plugins), Installed(rescan=False), WarnOnce())
         opening.parts.context.parent = parent.context
         return opening
@@ -104,6 +126,8 @@ class Opening:
         if recorder.folder:
             if not request.parent:
                 announcing.say_start(parts, targets)
+            if self._is_new_fork:
+                announcing.say_fork(parts, request)
             context = setup.context or Context.current()
             recorder.trackers = Trackers(
                 recorder.folder, targets, parts.warn, context, setup.timeout, setup.strict
@@ -114,14 +138,15 @@ class Opening:
             send_console=setup.send_console,
             send_diff=setup.send_diff,
         )
-        if request.state:
-            parts.plugin_states = request.state.plugins
+        parts.timeline.starts_over = request.decision.kind == "by id"
+        parts.timeline.is_fork = self._is_new_fork
+        if state := request.state:
+            parts.plugin_states = state.plugins
+            if self._goes_back:
+                parts.timeline.training.go_back_to(state.clock, state.position)
         if self._hooks:
             recorder.plugins = LocalPlugins(run, self._hooks, parts.plugin_states, self._so_far)
             recorder.plugins.open()
-        parts.timeline.starts_over = request.has_id and not request.state
-        if request.rewinds:
-            parts.timeline.rewind()
         recorder.settle()
 
 

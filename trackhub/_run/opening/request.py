@@ -11,16 +11,34 @@ import msgspec
 from trackhub._base.errors import SetupError
 from trackhub._base.messages import WarnOnce
 from trackhub._contract.info import Identity
+from trackhub._contract.names import merge
 from trackhub._journal.folder import ID_PATTERN
+from trackhub._journal.order import start_after
 from trackhub._run.context.environment import describe_trainer
-from trackhub._run.opening.resume import Continuation, Draft, SavedState, read_state
+from trackhub._run.opening.resume import Continuation, Draft, StateWithParams, read_state
+from trackhub._run.opening.which_run import decide
 from trackhub._setup.home import lasting, launch_folder
 from trackhub._setup.settings import Settings
-from trackhub._values.params import text_of
+from trackhub._values.params import plain_params, text_of
+
+
+def _ignore(message: str, key: object = None) -> None:
+    """The params warn when they are logged."""
 
 
 class Request:
-    def __init__(self, settings: Settings, id: str | None, resume: Any, parent: Identity | None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        id: str | None,
+        resume: Any,
+        *,
+        fork: Any = None,
+        config: Any = None,
+        parent: Identity | None = None,
+        new_id: str | None = None,
+    ) -> None:
+        """`new_id` is for a run that turns out to be new, and has been given no `id`."""
         if id is not None and not ID_PATTERN.fullmatch(id):
             raise SetupError(
                 f"id= takes up to 64 letters, digits and _.-, with a letter or digit first; got {id!r}."
@@ -28,44 +46,70 @@ class Request:
         self.settings = settings
         self.parent = parent and msgspec.structs.replace(parent, environment={})
         self._draft = resume if isinstance(resume, Draft) else Draft()
-        self.state: SavedState | None = (
-            None if resume is None or resume is self._draft else read_state(resume)
+        adapters_params = resume.params if isinstance(resume, StateWithParams) else None
+        self.decision = decide(
+            settings.dir,
+            resume=None if resume is None or resume is self._draft else read_state(resume),
+            fork=None if fork is None else read_state(fork, "fork"),
+            id=id,
+            name=settings.name,
+            params=lambda: merge(*(plain_params(each, _ignore) for each in (config, adapters_params))),
+            parent=parent,
         )
-        self.rewinds = self.state is not None and not isinstance(resume, Continuation)
+        self.state = self.decision.state
+        self.forks = self.decision.kind == "fork"
+        self.is_continuation = isinstance(resume, Continuation)
         self.has_id = id is not None
-        self.id = id or (self.state.run.id if self.state else self._draft.id_start + os.urandom(4).hex())
-        self.forks = bool(self.state and self.state.run.id != self.id)
+        if self.state and not self.forks:
+            self.id = self.state.run.id
+        else:
+            self.id = id or new_id or self._draft.id_start + os.urandom(4).hex()
 
     def identity(self, earlier: Identity | None, warn: WarnOnce) -> Identity:
         settings, state = self.settings, self.state
-        environment = describe_trainer()
-        if state and self.forks:
-            environment["forked_from"] = state.run.id
-        elif state and not (earlier and earlier.started > state.run.started):
+        is_resume = self.decision.kind == "resume"
+        if state and is_resume and not (earlier and earlier.started > state.run.started):
             earlier = state.run
-        # Attempts are ordered by their start, and the clocks of two machines may differ.
-        now = max(time.time(), earlier.started + 0.01 if earlier else 0)
+        now = start_after(earlier.started if earlier else None, time.time())
         if not earlier:
-            given = {"project": settings.project, "name": settings.name, "id": self.has_id}
-            earlier = Identity(
-                id=self.id,
-                project=settings.project
-                or (state.run.project if state else text_of(lasting(launch_folder()).name) or "default"),
-                name=self.id if self.has_id else self._draft.name,
-                given=tuple(key for key, value in given.items() if value),
-                parent=self.parent,
-                created=now,
-                started=now,
+            earlier = self._new_identity(now)
+        elif state and self.forks and not self.decision.reason and earlier.forked_from != self._origin:
+            raise SetupError(
+                f"fork= makes a new run, and another run has the id {self.id!r}. Choose another id=."
             )
         elif settings.project not in (None, earlier.project):
             warn(
                 f"The run {self.id} stays in its project, {earlier.project!r}. For a new run, pass another id=."
             )
+        environment = describe_trainer()
+        if earlier.forked_from:
+            environment |= {"forked_from": earlier.forked_from[0], "forked_at": str(earlier.forked_from[1])}
         return msgspec.structs.replace(
             earlier,
-            name=settings.name or earlier.name,
+            # Without id=, a name is one that the run has had, and may have lost to an edit.
+            name=(settings.name if self.has_id else None) or earlier.name,
             group=settings.group or earlier.group,
             tags=earlier.tags if settings.tags is None else settings.tags,
             started=now,
             environment=environment,
+        )
+
+    @property
+    def _origin(self) -> tuple[str, int] | None:
+        return (self.state.run.id, self.state.position) if self.state else None
+
+    def _new_identity(self, now: float) -> Identity:
+        settings, state = self.settings, self.state
+        given = {"project": settings.project, "name": settings.name, "id": self.has_id}
+        made_up = None if state and settings.made_up_name in state.all_names else settings.made_up_name
+        return Identity(
+            id=self.id,
+            project=settings.project
+            or (state.run.project if state else text_of(lasting(launch_folder()).name) or "default"),
+            name=settings.name or made_up or (self.id if self.has_id else self._draft.name),
+            given=tuple(key for key, value in given.items() if value),
+            parent=self.parent,
+            forked_from=self._origin,
+            created=now,
+            started=now,
         )

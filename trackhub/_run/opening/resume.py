@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,14 +14,18 @@ import msgspec
 from trackhub._base.errors import SetupError
 from trackhub._contract.data import Status
 from trackhub._contract.info import Identity
+from trackhub._journal import past
 from trackhub._journal.folder import ID_PATTERN, RunFolder
-from trackhub._journal.records import ROWS, TRAINING, Edit, Kept, Kind, Record
+from trackhub._journal.records import ROWS, Edit, Kind, Record
 from trackhub._journal.replay import RunSoFar
 from trackhub._run.logging.checkpoints import Checkpoints, Ranked, Ranking
 from trackhub._run.logging.clock import Clock
 from trackhub._run.logging.guest import Leader
+from trackhub._run.logging.training import Pending
 
 _STATE_FORMAT = 1
+_TAKEN_BACK = (*ROWS, Kind.MEDIA, Kind.CHECKPOINT)
+_PROGRESS = (Kind.STEP, Kind.EPOCH_START, Kind.CHILD)
 
 
 class SavedState(msgspec.Struct, kw_only=True):
@@ -32,6 +37,17 @@ class SavedState(msgspec.Struct, kw_only=True):
     latest: dict[str, float] = {}
     checkpoints: list[Ranking] = []
     plugins: dict[str, dict[str, Any]] = {}
+    former_names: list[str] = []
+    logged_step: int = 0
+    """The highest `step=` so far."""
+
+    @property
+    def position(self) -> int:
+        return self.clock.position if self.clock.has_moved else self.logged_step
+
+    @property
+    def all_names(self) -> set[str]:
+        return {self.run.name, *self.former_names}
 
     def as_dict(self) -> dict[str, Any]:
         """A copy that any checkpoint format can hold."""
@@ -40,6 +56,14 @@ class SavedState(msgspec.Struct, kw_only=True):
 
 class Continuation(dict[str, Any]):
     """The state in which a run ended. Going on from it undoes nothing, so it needs no rewind."""
+
+
+class StateWithParams(dict[str, Any]):
+    """A state from a framework's checkpoint, with the params that its adapter will log once the run is open."""
+
+    def __init__(self, state: Mapping[str, Any], params: Any) -> None:
+        super().__init__(state)
+        self.params = params
 
 
 class Draft(dict[str, Any]):
@@ -57,15 +81,16 @@ def without_files(ranking: Ranking) -> Ranking:
     )
 
 
-def read_state(state: Any) -> SavedState:
+def read_state(state: Any, argument: str = "resume") -> SavedState:
     advice = (
         "Pass what run.state_dict() returned, or None for a new run. To continue a run by its id, use id=."
     )
     if not isinstance(state, Mapping) or "format" not in state:
-        raise SetupError(f"resume= is not a trackhub state. {advice}")
+        raise SetupError(f"{argument}= is not a trackhub state. {advice}")
     if isinstance(state["format"], int) and state["format"] > _STATE_FORMAT:
         raise SetupError(
-            f"resume= has format {state['format']}, and this trackhub reads format {_STATE_FORMAT}. Upgrade trackhub."
+            f"{argument}= has format {state['format']}, and this trackhub reads format {_STATE_FORMAT}. "
+            "Upgrade trackhub."
         )
     try:
         # Some checkpoint formats hand numbers back as arrays.
@@ -73,9 +98,9 @@ def read_state(state: Any) -> SavedState:
             msgspec.to_builtins(dict(state), enc_hook=lambda value: value.tolist()), SavedState
         )
     except (msgspec.ValidationError, AttributeError, TypeError) as error:
-        raise SetupError(f"resume= is not a whole trackhub state ({error}). {advice}") from None
+        raise SetupError(f"{argument}= is not a whole trackhub state ({error}). {advice}") from None
     if not ID_PATTERN.fullmatch(saved.run.id):
-        raise SetupError(f"resume= has the id {saved.run.id!r}, which no run can have. {advice}")
+        raise SetupError(f"{argument}= has the id {saved.run.id!r}, which no run can have. {advice}")
     return saved
 
 
@@ -109,6 +134,11 @@ class History(msgspec.Struct, kw_only=True):
     latest: dict[str, float] = {}
     status: Status | None = None
     has_trained: bool = False
+    furthest: int = -1
+    """The highest step at which the run holds anything that a rewind would take back."""
+    logged_step: int = 0
+    names: set[str] = set()
+    pending: Pending = msgspec.field(default_factory=Pending)
     leader: Leader | None = None
     """Only in the pickle of a live run."""
     edits: Edits = msgspec.field(default_factory=Edits)
@@ -120,46 +150,48 @@ class History(msgspec.Struct, kw_only=True):
             if identity := folder.identity(attempt):
                 if history.identity and folder.is_edit_only(attempt):
                     history.edits.note(history.identity, identity)
+                if identity.forked_from and not history.starts:
+                    step = history.furthest = identity.forked_from[1]
+                    history.clock = Clock(step=step, stepped=step > 0)
                 history.identity = identity
+                history.names.add(identity.name)
                 history.starts.append(identity.started)
                 history.status = folder.status_without_end(attempt)
+            sizes.pop(past.SEGMENT, None)
             for record in folder.records(sizes, warn):
                 history._follow(record)
+        history.logged_step = max(history.furthest, 0)
+        history.has_trained |= history.furthest > 0
         return history
 
-    def kept_by(self, attempt: Identity) -> Kept | None:
-        """What a new attempt leaves as it is, unless it trains."""
-        if not (self.identity and self.status):
-            return None
-        before, now = self.identity.environment, attempt.environment
-        is_same_job = all(before.get(key) == now.get(key) for key in ("command", "git_commit"))
-        if not self.has_trained and before.get("command") == now.get("command"):
-            return None  # A job that never trains, such as one that prepares data, is tried again.
-        return Kept(self.status, None if is_same_job else before)
-
     def inherit(self, state: SavedState, *, same_run: bool) -> None:
-        self.clock = state.clock
+        self.clock, self.logged_step = state.clock, state.logged_step
         self.latest = dict(state.latest)
         if not same_run:
             return
+        self.names |= state.all_names
         saved = {ranking.name: without_files(ranking) for ranking in state.checkpoints}
         own = self.checkpoints.rankings
         # A job can come back to a machine whose journal ends before the state was saved.
         is_behind = max(self.starts, default=0) < state.run.started
         self.checkpoints.rankings = own | saved if is_behind else saved | own
         if state.run.started not in self.starts:
+            self.furthest = sys.maxsize  # The trackers may hold anything from the attempts on other machines.
             self.checkpoints.resumed_scores = state.latest
             self.checkpoints.resumed_step = state.clock.position
 
     def _follow(self, record: Record) -> None:
         kind, body = record.kind, record.body
-        if kind in TRAINING:
+        if kind in _TAKEN_BACK and record.step > self.furthest:
+            self.furthest = record.step
+        if kind in _PROGRESS:
             self.has_trained = True
         elif kind is Kind.END:
             self.status = record.status
         elif kind is Kind.EDIT and self.identity and (edit := record.parsed(Edit)):
             before, self.identity = self.identity, edit.applied_to(self.identity)
             self.edits.note(before, self.identity)
+            self.names.add(edit.name)
         if kind is Kind.STEP:
             self.clock.step, self.clock.stepped = record.step, True
         if kind in ROWS:
@@ -169,6 +201,7 @@ class History(msgspec.Struct, kw_only=True):
         self.so_far.follow(record)
         with contextlib.suppress(msgspec.ValidationError):
             if kind is Kind.REWIND:
+                self.furthest = min(self.furthest, record.step)
                 self.clock = msgspec.convert(body, Clock)
             elif kind is Kind.CHECKPOINT:
                 ranking = msgspec.convert(body, Ranking)

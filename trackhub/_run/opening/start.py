@@ -43,6 +43,7 @@ def start(
     trackers: str | Iterable[str] | Mapping[str, Mapping[str, Any] | None] | None = None,
     plugins: Sequence[object] = (),
     resume: Mapping[str, Any] | None = None,
+    fork: Mapping[str, Any] | None = None,
     id: str | None = None,
     dir: str | os.PathLike[str] | None = None,
     rank: int | None = None,
@@ -61,8 +62,9 @@ def start(
         config: The first params; see `Run.log_params`.
         trackers: Names, or a dict from name to options. By default, all that are installed; `[]` for none.
         plugins: Objects with hooks, called in this process.
-        resume: A `run.state_dict()` to continue from, or None for a new run.
-        id: The run's identity. An existing run of this id is added to. With `resume`, another id forks.
+        resume: A `run.state_dict()` to continue from, or None for a new run. Under another name or id it forks.
+        fork: A `run.state_dict()` to branch from: a new run that begins with that run's scalars.
+        id: The run's identity. An existing run of this id is added to.
         dir: Where journals go; by default `./.trackhub`.
         rank: This process's global rank, if it cannot be detected.
         strict: Raise `DeliveryError` in the trainer when a tracker fails.
@@ -84,7 +86,7 @@ def start(
         rank=rank, strict=strict, timeout=timeout, disabled=disabled,
         console=console, send_console=send_console, send_diff=send_diff,
     )  # fmt: skip
-    return start_from(settings, config=config, plugins=plugins, resume=resume, id=id)
+    return start_from(settings, config=config, plugins=plugins, resume=resume, fork=fork, id=id)
 
 
 def start_from(
@@ -93,6 +95,7 @@ def start_from(
     config: Any = None,
     plugins: Sequence[object] = (),
     resume: Mapping[str, Any] | None = None,
+    fork: Mapping[str, Any] | None = None,
     id: str | None = None,
     keep: Callable[[Choice], bool] = lambda _: True,
 ) -> Run:
@@ -116,7 +119,7 @@ def start_from(
         send_diff=settings.send_diff,
         context=msgspec.structs.replace(Context.current(), cwd=str(launch_folder())),
     )
-    request = Request(settings, None if id is None else text_of(id), resume, None)
+    request = Request(settings, None if id is None else text_of(id), resume, fork=fork, config=config)
     return open_run(Opening(setup, request, [*callbacks, *listed(plugins)], installed, warn), config)
 
 

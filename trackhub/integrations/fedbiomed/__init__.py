@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from trackhub import Run, SetupError
-from trackhub._run.ending.exit import status_after
+from trackhub._journal.status import status_after
 from trackhub.integrations._shared.imports import needs
 from trackhub.integrations._shared.tracking import RunOrProject, Tracking, takes_start_arguments
 from trackhub.integrations.fedbiomed._federation import FEDBIOMED, Federation, State

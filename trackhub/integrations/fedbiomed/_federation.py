@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from trackhub._base.messages import describe
+from trackhub._journal.status import status_after
 from trackhub._run.controls import controls
-from trackhub._run.ending.exit import status_after
 from trackhub._run.logging.clock import Clock
 from trackhub._run.run import Run
 from trackhub.integrations._shared.framework import Framework

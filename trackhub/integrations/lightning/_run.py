@@ -16,8 +16,8 @@ from typing import Any
 from trackhub import Run, SetupError
 from trackhub._base.messages import warn
 from trackhub._contract.names import merge
+from trackhub._journal.status import status_after
 from trackhub._run.controls import controls
-from trackhub._run.ending.exit import status_after
 from trackhub._values.params import plain_params
 from trackhub.integrations._shared import state_file
 from trackhub.integrations._shared.tracking import State, Tracking

@@ -1,0 +1,106 @@
+"""The moment at which an attempt begins to train: it takes over the run's status, and its rewind takes effect.
+
+Until then the attempt only adds to the run, so a script that scores an early checkpoint hides nothing.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+import msgspec
+
+from trackhub._base.locks import locked
+from trackhub._journal import snapshots
+from trackhub._journal.records import Kind
+from trackhub._run.logging.checkpoints import Checkpoints
+from trackhub._run.logging.clock import Clock
+from trackhub._run.logging.recorder import Recorder
+
+
+class Rewind(msgspec.Struct, frozen=True):
+    clock: Clock
+    step: int
+    token: str = msgspec.field(default_factory=lambda: os.urandom(4).hex())
+    """The same in the run's forked and unpickled copies, of which only the first to train may write it."""
+
+
+class Pending(msgspec.Struct):
+    """What waits for the attempt to train."""
+
+    status: bool = False
+    rewind: Rewind | None = None
+    stop_reason: bool = False
+    """The summary has the reason for which an earlier attempt stopped."""
+
+
+class Training:
+    def __init__(self, recorder: Recorder, pending: Pending, checkpoints: Checkpoints, furthest: int) -> None:
+        self.pending = pending
+        self.is_awaited = pending != Pending()
+        self.furthest = furthest
+        """The highest step at which the run is known to hold anything."""
+        self._recorder = recorder
+        self._checkpoints = checkpoints
+
+    def go_back_to(self, clock: Clock, step: int) -> None:
+        """Have the next training take back what lies after `step`, if anything does."""
+        clock = msgspec.structs.replace(clock, loop_starts=[*clock.loop_starts])
+        self.pending.rewind = Rewind(clock, step) if self.furthest > step else None
+        self.pending.stop_reason = "stop_reason" in self._recorder.so_far.summary
+        self.is_awaited = True
+
+    def announce(self) -> None:
+        """The trainer is about to train. With nothing to take back that is enough, for a job that has no step left."""
+        if not self.pending.rewind:
+            self.take_status()
+
+    def take_status(self) -> None:
+        if self.pending.status:
+            self.pending.status = False
+            self._recorder.write(Kind.TRAINS, {})
+
+    def begin(self) -> None:
+        """Call it under the recorder's lock, before the clock moves."""
+        self.take_status()
+        pending, self.pending, self.is_awaited = self.pending, Pending(), False
+        if pending.rewind:
+            self._take_back(pending.rewind)
+        if pending.stop_reason:
+            # Most trackers cannot delete from a summary.
+            self._recorder.write(Kind.SUMMARY, {"stop_reason": "none"})
+
+    def _take_back(self, rewind: Rewind) -> None:
+        recorder, step = self._recorder, rewind.step
+        self.furthest = step
+        gone = self._checkpoints.take_back(step)
+        with self._claim(rewind) as is_first:
+            if not is_first:
+                return
+            body = msgspec.to_builtins(rewind.clock)
+            if gone.rankings:
+                body |= {"slots": gone.slots, "summary": gone.summary}
+            recorder.write(Kind.REWIND, body, step)
+            for ranking in gone.rankings:
+                recorder.write(Kind.CHECKPOINT, ranking.as_record(), step)
+                if best := ranking.summary():
+                    recorder.write(Kind.SUMMARY, best, step)
+        if gone.files and recorder.folder and not recorder.closed:
+            recorder.sync()
+            for file in gone.files:
+                snapshots.discard(file, recorder.folder.path)
+
+    @contextlib.contextmanager
+    def _claim(self, rewind: Rewind) -> Iterator[bool]:
+        """A second copy that wrote the rewind would take back what the first has logged since."""
+        recorder, is_first = self._recorder, True
+        with contextlib.ExitStack() as stack:
+            if recorder.has_copies and (folder := recorder.folder_written_to()):
+                with contextlib.suppress(OSError):
+                    own = folder.own_segment(recorder.attempt)
+                    stack.enter_context(locked(own.with_suffix(".rewinding")))
+                    note = own.with_suffix(f".rewound-{rewind.token}")
+                    is_first = not note.exists()
+                    note.touch()
+            yield is_first
