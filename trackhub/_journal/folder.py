@@ -48,9 +48,6 @@ class RunFolder:
         self.path = path
         self._journal = path / "journal"
 
-    def __reduce__(self) -> tuple[type[RunFolder], tuple[Path]]:
-        return RunFolder, (self.path,)
-
     @cached_property
     def _past(self) -> past.Past:
         return past.Past(self._journal)

@@ -86,6 +86,8 @@ class Outline(msgspec.Struct, kw_only=True):
     media: list[LoggedValue] = []
     """Oldest first, without those that a rewind put out of date."""
     rewinds: list[int] = []
+    rewound_in: list[float] = []
+    """For each rewind, the start of its attempt."""
     emptied_slots: set[tuple[str, str | None]] = set()
     """The name and slot of each checkpoint that a rewind has taken back. Not every tracker can delete it."""
     forked_from: tuple[str, int] | None = None
@@ -288,6 +290,7 @@ class _Reader:
         if not outline.forked_from and (parent := identity.environment.get("forked_from")):
             outline.forked_from = parent, record.step
         outline.rewinds.append(record.step)
+        outline.rewound_in.append(identity.started)
         outline.media = [each for each in outline.media if each.step <= record.step]
         for slot, name in record.body.get("slots", ()):
             outline.files.pop(f"{slot}/{name}", None)

@@ -81,7 +81,9 @@ def _changed_param(folder: RunFolder, state: SavedState, params: Params) -> str 
         from trackhub._reading.outline import outline_of
 
         outline = outline_of(folder, store=False)
-        if state.position < outline.finished_at:
+        rewinds = zip(outline.rewinds, outline.rewound_in, strict=True)
+        was_left = any(step < state.position and started > state.run.started for step, started in rewinds)
+        if outline.finished_at > (-1 if was_left else state.position):
             old = flatten(outline.so_far.params)
             return next((key for key in new if key in old and not _is_same(old[key], new[key])), None)
     return None
