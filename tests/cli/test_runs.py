@@ -157,8 +157,9 @@ def test_the_step_is_where_the_trainers_count_stands():
         state = run.state_dict()
         run.step({"loss": 1}, step=20)
     assert steps() == {"other-axis": 10, "quiet": 20}
-    start("quiet", resume=state).finish()
-    assert steps()["quiet"] == 7
+    with start("quiet", resume=state) as run:
+        run.step()
+    assert steps()["quiet"] == 8
 
 
 def test_without_a_count_the_step_is_that_of_the_main_axis():

@@ -185,7 +185,9 @@ def test_a_cache_is_never_believed_over_the_journal():
     cache = run.dir / outline.CACHE
     cache.write_bytes(cache.read_bytes().replace(b"abandoned", b"abandoneD"))
     assert trackhub.read("one").series_names == ("loss", "abandoned")
-    start(resume=state).finish("failed")
+    with start(resume=state) as resumed:
+        resumed.step()
+        resumed.finish("failed")
     assert (trackhub.read("one").status, trackhub.read("one").series_names) == ("failed", ("loss",))
     segment().with_name("0002.journal").unlink()
     assert trackhub.read("one").status == "finished"
