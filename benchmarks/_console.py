@@ -30,6 +30,17 @@ def print_turns(console: bool, text: str, end: str) -> Iterator[float]:
             yield (time.perf_counter() - began) / _PRINTS * 1e6
 
 
+def tee_turns(text: str, end: str) -> Iterator[float]:
+    """The floor: a print whose line is also written to a file at once, as it must be to survive `kill -9`."""
+    with open("console.txt", "wb", buffering=0) as file:
+        for _ in range(_TURNS):
+            began = time.perf_counter()
+            for _ in range(_PRINTS):
+                print(text, end=end)
+                file.write((text + end).encode())
+            yield (time.perf_counter() - began) / _PRINTS * 1e6
+
+
 def flood_turn() -> Iterator[list[float]]:
     with open(os.devnull, "w", encoding="utf-8") as sys.stdout, trackhub.start(trackers=[]) as run:
         for _ in range(1_000_000):
@@ -45,15 +56,16 @@ def measure(report: Report) -> None:
     rows = []
     for label, line in LINES.items():
         cases = [Case(print_turns, console, *line) for console in (False, True)]
-        plain, captured = map(
+        cases.append(Case(tee_turns, *line))
+        plain, captured, floor = map(
             median, zip(*([case.turn() for case in cases] for _ in range(_TURNS)), strict=True)
         )
         for case in cases:
             case.finish()
-        rows.append((label, plain, captured))
-    report.table(("µs per `print`", "`console=False`", "Captured"), rows)
-    for label, plain, captured in rows:
-        report.at_most(f"{label}, µs added", captured - plain, 10)
+        rows.append((label, plain, floor, captured))
+    report.table(("µs per `print`", "`console=False`", "And a bare write", "Captured"), rows)
+    for label, _, floor, captured in rows:
+        report.at_most(f"{label}, times a print and a bare write", captured / floor, 4)
     flood = Case(flood_turn)
     on_disk, text = flood.turn()
     flood.finish()
