@@ -147,7 +147,7 @@ class Wrappers:
         if id(run) in self._recordings:
             return  # The SDK has returned the run that is open.
         settings, disabled = run.settings, run.disabled
-        if disabled and settings.reinit in (True, "finish_previous"):
+        if disabled and (arguments.get("reinit") or settings.reinit) in (True, "finish_previous"):
             self._torn_down(None)
         labels = _labels(run, arguments)
         stream = self._capture.open(
