@@ -5,7 +5,7 @@ PARALLEL := -n auto --maxprocesses 4 --dist loadfile
 # Each worker process imports trackhub again, which is slow without cached bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-versions test-trainers lint bench chaos
+.PHONY: demo test test-versions test-trainers test-newest lint docs bench chaos
 
 # A repository of its own, since DVC's commands pass over a folder that git ignores.
 demo: .venv/.demo
@@ -22,6 +22,15 @@ test-versions: .venv/.dev
 
 test-trainers: .venv/.dev
 	"$(BIN)/nox"
+
+# With pre-releases, to hear of a change in an SDK before users meet it.
+test-newest: .venv/.dev
+	"$(BIN)/python" -m pip install --upgrade --pre dvc dvclive mlflow tensorboard wandb
+	"$(BIN)/python" -m pytest $(PARALLEL) plugins tests/project tests/testing
+
+# The site is in site/.
+docs: .venv/.dev
+	"$(BIN)/mkdocs" build
 
 lint: .venv/.dev
 	"$(BIN)/ruff" check .

@@ -95,7 +95,8 @@ class ProgressBar:
     """Show progress and the latest values on stderr: a bar on a terminal, occasional lines in a log file.
 
     Args:
-        epochs, steps: The run's totals. With either, the time left is shown.
+        epochs: The run's total. With it or with `steps`, the time left is shown.
+        steps: The run's total.
         metrics: The names to show; by default the first six that are logged.
     """
 

@@ -58,7 +58,9 @@ def start(
 
     Args:
         project: By default, the name of the current folder.
-        name, group, tags: How the run is shown in each tracker.
+        name: What the run is called in each tracker.
+        group: A label that related runs share.
+        tags: Further labels.
         config: The first params; see `Run.log_params`.
         trackers: Names, or a dict from name to options. By default, all that are installed; `[]` for none.
         plugins: Objects with hooks, called in this process.
