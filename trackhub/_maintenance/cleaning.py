@@ -22,10 +22,10 @@ from trackhub._journal.freed import NOTE, note_freed
 from trackhub._maintenance.comparison import Expected
 from trackhub._maintenance.findings import Part
 from trackhub._maintenance.leftovers import DISCARDED, discard_run, remove_leftovers_in
-from trackhub._maintenance.read_back import Answer
 from trackhub._maintenance.verification import Verifier
 from trackhub._reading.outline import CACHE, LoggedFile, Outline, Segments, outline_of
 from trackhub._setup.targets import Target, saved_targets
+from trackhub._workers.questions import Answer
 
 _ORIGIN = "imported_from"
 _OWN_ENTRIES = ("journal", "files", "trackers", CACHE, NOTE)

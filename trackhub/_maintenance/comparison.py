@@ -20,9 +20,9 @@ from trackhub._journal.records import Kind
 from trackhub._journal.snapshots import StoredFile
 from trackhub._maintenance.findings import ELSEWHERE, OPTIONAL_PARTS, PARTS, Finding, Part
 from trackhub._maintenance.points import Column, at_steps, compare_points, same_number
-from trackhub._maintenance.read_back import Answer
 from trackhub._maintenance.run_details import RunDetails
 from trackhub._reading.outline import LoggedFile, Outline, label
+from trackhub._workers.questions import Answer
 
 
 class Expected:

@@ -15,7 +15,6 @@ from trackhub._delivery.cursor import stored_state
 from trackhub._journal.folder import RunFolder
 from trackhub._maintenance.comparison import Expected
 from trackhub._maintenance.leftovers import draft_folder, remove_abandoned_drafts
-from trackhub._maintenance.read_back import Fetch
 from trackhub._maintenance.verification import Verifier
 from trackhub._maintenance.wanted import reference
 from trackhub._reading.outline import LoggedFile, LoggedValue, Outline
@@ -26,6 +25,7 @@ from trackhub._values.table import Table
 from trackhub._values.tabular import as_csv, as_table
 from trackhub._values.text import Text
 from trackhub._values.video import Video
+from trackhub._workers.questions import Fetch
 
 _OTHER_FOLDER = "Choose another folder with --out."
 

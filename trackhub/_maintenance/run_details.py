@@ -9,8 +9,8 @@ from trackhub._journal.console import console_of
 from trackhub._journal.folder import RunFolder
 from trackhub._journal.records import Kind
 from trackhub._maintenance.findings import Finding, Part
-from trackhub._maintenance.read_back import Answer
 from trackhub._reading.outline import Outline
+from trackhub._workers.questions import Answer
 
 _LINES_COMPARED = 20
 # A tracker may cut a line that is longer.

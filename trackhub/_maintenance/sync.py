@@ -18,7 +18,8 @@ from trackhub._setup.discovery import Installed
 from trackhub._setup.settings import Settings
 from trackhub._setup.targets import Choice, Target, configure, saved_targets
 from trackhub._workers.handles import Handle
-from trackhub._workers.pool import Context, WorkerHandle, reserve_standard_streams
+from trackhub._workers.pool import WorkerHandle
+from trackhub._workers.process import Context, reserve_standard_streams
 from trackhub._workers.waiting import wait
 
 

@@ -12,12 +12,13 @@ from trackhub._delivery.cursor import Cursor, stored_state
 from trackhub._journal.folder import RunFolder
 from trackhub._maintenance.comparison import Expected
 from trackhub._maintenance.findings import OPTIONAL_PARTS, PARTS, Finding, Part
-from trackhub._maintenance.read_back import Answer, Fetch, Question, Readers
+from trackhub._maintenance.read_back import Readers
 from trackhub._maintenance.sync import Sync
 from trackhub._reading.outline import outline_of
 from trackhub._setup.discovery import Installed
 from trackhub._setup.settings import Settings
 from trackhub._setup.targets import Target, saved_targets
+from trackhub._workers.questions import Answer, Fetch, Question
 
 
 class Verdict(msgspec.Struct):

@@ -20,7 +20,7 @@ from trackhub._run.logging.recorder import Recorder
 from trackhub._run.logging.timeline import Timeline
 from trackhub._run.opening.resume import History, SavedState, without_files
 from trackhub._setup.targets import Choice
-from trackhub._workers.pool import Context
+from trackhub._workers.process import Context
 from trackhub._workers.trackers import Trackers
 
 

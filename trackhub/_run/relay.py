@@ -20,7 +20,7 @@ from trackhub._setup.home import in_launch_folder
 from trackhub._setup.targets import Choice, configure
 from trackhub._values.params import plain_params, text_of
 from trackhub._values.scalars import whole_number
-from trackhub._workers.pool import Context
+from trackhub._workers.process import Context
 from trackhub._workers.trackers import Trackers
 
 

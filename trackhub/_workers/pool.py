@@ -5,13 +5,9 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
-import signal
-import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
 
 import msgspec
 
@@ -22,50 +18,24 @@ from trackhub._setup.targets import Choice, Target
 from trackhub._workers.cores import is_runnable
 from trackhub._workers.credentials import renewed
 from trackhub._workers.handles import Handle
+from trackhub._workers.process import Context, WorkerProcess
 from trackhub._workers.protocol import (
-    HELD_SIGNALS,
     Alive,
     Deliver,
     FromWorker,
     Hurry,
     Notice,
     Renew,
+    Report,
     ToWorker,
     Waited,
-    line,
 )
 
 HOOK_DEADLINE = 120.0
 _IDLE_SECONDS = 120.0
 _STARTUP_SECONDS = 60.0
 _NICENESS = 10
-# Workers are started with `python -c`, since multiprocessing would import the user's __main__ again.
-_BOOTSTRAP = (
-    "import os, sys; sys.path[:] = os.environ.pop('TRACKHUB_WORKER_PATH').split(os.pathsep); "
-    "from trackhub._workers.worker import main; main()"
-)
 _keys = itertools.count()
-
-
-class Context(msgspec.Struct, frozen=True):
-    """What a worker inherits, as it was at `start()`."""
-
-    cwd: str
-    environ: dict[str, str]
-    path: list[str]
-
-    @classmethod
-    def current(cls) -> Context:
-        # What a worker gives to a tracker's SDK must not be captured.
-        environ = {name: value for name, value in os.environ.items() if name != "TRACKHUB_CAPTURE"}
-        return cls(os.getcwd(), environ, [os.path.abspath(entry) for entry in sys.path])
-
-
-def reserve_standard_streams() -> None:
-    """Fill closed standard streams. A pipe or a journal would get their numbers, and with them stray output."""
-    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
-        os.set_inheritable(fd, True)
-    os.close(fd)
 
 
 class WorkerHandle(Handle):
@@ -122,15 +92,12 @@ class _Worker:
         self.handles: dict[int, WorkerHandle] = {}
         self.idle_since = time.monotonic()
         self.context = context
-        self._process: subprocess.Popen[bytes] | None = None
-        self._inbox = self._outbox = -1
-        self._received, self._unsent = b"", b""
+        self._process: WorkerProcess | None = None
         self._heard_at = self._extra_seconds = self._waited = self._restart_at = 0.0
 
     def send(self, message: ToWorker) -> None:
         if self._process:
-            self._unsent += line(message)
-            self._write()
+            self._process.send(message)
 
     def renew_credentials(self) -> None:
         if variables := renewed(self.context.environ, dict(os.environ)):
@@ -139,9 +106,9 @@ class _Worker:
 
     def poll(self) -> None:
         if self._process:
-            self._write()
-            exited = self._process.poll()
-            self._read()
+            exited = self._process.exit_status()
+            for message in self._process.exchange():
+                self._hear(message)
             if exited is not None:
                 self._restart_later(f"Its worker ended with status {exited}")
             elif self._is_hung(self._process.pid):
@@ -160,17 +127,15 @@ class _Worker:
         # At low priority on a busy machine, a healthy worker can wait long for its turn on a core.
         return is_runnable(self._process.pid)
 
-    def dismiss(self) -> subprocess.Popen[bytes] | None:
-        """Close the pipes. The worker then delivers what it can, and exits."""
+    def dismiss(self) -> WorkerProcess | None:
         process, self._process, self.serving = self._process, None, None
         if process:
-            os.close(self._inbox)
-            os.close(self._outbox)
+            process.dismiss()
         return process
 
     def kill(self) -> None:
         if process := self.dismiss():
-            _kill(process)
+            process.kill()
 
     def _is_hung(self, pid: int) -> bool:
         silence = time.monotonic() - self._heard_at - self._extra_seconds - self._waited
@@ -179,80 +144,32 @@ class _Worker:
 
     def _start(self) -> None:
         first = next(iter(self.handles.values()))
-        log_path = first.target.folder_in(first.folder) / "worker.log"
-        own = {"TRACKHUB_WORKER": "1", "TRACKHUB_WORKER_PATH": os.pathsep.join(self.context.path)}
-        # A group of its own keeps Ctrl-C and a launcher's clean-up away from it.
-        group: dict[str, Any] = (
-            {"process_group": 0} if sys.version_info >= (3, 11) else {"start_new_session": True}
-        )
-        with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
-            their_inbox, outbox = os.pipe()
-            theirs.callback(os.close, their_inbox)
-            ours.callback(os.close, outbox)
-            inbox, their_outbox = os.pipe()
-            theirs.callback(os.close, their_outbox)
-            ours.callback(os.close, inbox)
-            log = theirs.enter_context(open(log_path if log_path.parent.is_dir() else os.devnull, "ab"))
-            mask = signal.pthread_sigmask(signal.SIG_BLOCK, HELD_SIGNALS)
-            theirs.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
-            self._process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-c",
-                    _BOOTSTRAP,
-                    self.choice.name,
-                    str(their_inbox),
-                    str(their_outbox),
-                    str(HOOK_DEADLINE),
-                ],
-                cwd=self.context.cwd if os.path.isdir(self.context.cwd) else None,
-                env=self.context.environ | own,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                pass_fds=(their_inbox, their_outbox),
-                **group,
-            )
-            ours.pop_all()
+        home = first.target.folder_in(first.folder)
+        log = home / "worker.log" if home.is_dir() else None
+        self._process = WorkerProcess(self.choice.name, self.context, deadline=HOOK_DEADLINE, log=log)
         with contextlib.suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, self._process.pid, os.nice(0) + _NICENESS)
-        self._inbox, self._outbox = inbox, outbox
-        os.set_blocking(inbox, False)
-        os.set_blocking(outbox, False)
-        self._received, self._unsent = b"", b""
         self._heard_at, self._extra_seconds, self._waited = time.monotonic(), _STARTUP_SECONDS, 0.0
         for handle in self.handles.values():
             handle.uploads_before_restart = handle.progress.completed_uploads
             self.send(handle.request)
 
-    def _write(self) -> None:
-        with contextlib.suppress(BlockingIOError, BrokenPipeError):
-            while self._unsent:
-                self._unsent = self._unsent[os.write(self._outbox, self._unsent) :]
-
-    def _read(self) -> None:
-        with contextlib.suppress(BlockingIOError):
-            while chunk := os.read(self._inbox, 1 << 16):
-                self._received += chunk
-        *lines, self._received = self._received.split(b"\n")
-        for text in lines:
-            message = msgspec.json.decode(text, type=FromWorker)
-            if isinstance(message, Waited):
-                self._waited += message.seconds
-                continue
-            self._heard_at, self._waited = time.monotonic(), 0.0
-            if isinstance(message, Alive):
-                self.serving, self._extra_seconds = message.serving, message.extra_seconds
-                if message.serving in self.handles:
-                    self.handles[message.serving].turns += 1
-            elif handle := self.handles.get(message.key):
-                if isinstance(message, Notice):
-                    handle.hear(handle.progress, message.message)
-                    continue
-                handle.update(message.progress)
-                if handle.progress.done or handle.progress.refused:
-                    del self.handles[message.key]
-                    self.idle_since = time.monotonic()
+    def _hear(self, message: FromWorker) -> None:
+        if isinstance(message, Waited):
+            self._waited += message.seconds
+            return
+        self._heard_at, self._waited = time.monotonic(), 0.0
+        if isinstance(message, Alive):
+            self.serving, self._extra_seconds = message.serving, message.extra_seconds
+            if message.serving in self.handles:
+                self.handles[message.serving].turns += 1
+        elif isinstance(message, Notice) and (handle := self.handles.get(message.key)):
+            handle.hear(handle.progress, message.message)
+        elif isinstance(message, Report) and (handle := self.handles.get(message.key)):
+            handle.update(message.progress)
+            if handle.progress.done or handle.progress.refused:
+                del self.handles[message.key]
+                self.idle_since = time.monotonic()
 
     def _restart_later(self, reason: str) -> None:
         self.kill()
@@ -263,18 +180,11 @@ class _Worker:
         self._restart_at = time.monotonic() + min(0.1 * (2 ** min(crashes, 10) - 2), 30)
 
 
-def _kill(process: subprocess.Popen[bytes]) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        process.wait(5)
-
-
 class Pool:
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self._workers: list[_Worker] = []
-        self._leaving: list[subprocess.Popen[bytes]] = []
+        self._leaving: list[WorkerProcess] = []
         self._supervising = False
 
     def submit(self, handle: WorkerHandle, context: Context) -> _Worker:
@@ -305,7 +215,7 @@ class Pool:
                 ) and self._is_newest(worker):
                     worker.renew_credentials()
             self._retire(lambda each: time.monotonic() - each.idle_since > _IDLE_SECONDS)
-            self._leaving = [process for process in self._leaving if process.poll() is None]
+            self._leaving = [process for process in self._leaving if process.exit_status() is None]
 
     def shut_down(self) -> None:
         """See the idle workers out. Those with work left, as after Ctrl-C in `finish()`, go on alone."""
@@ -315,16 +225,13 @@ class Pool:
                 worker.dismiss()
             leaving, self._leaving, self._workers = self._leaving, [], []
         for process in leaving:
-            try:
-                process.wait(10)
-            except subprocess.TimeoutExpired:
-                _kill(process)
+            process.kill(patience=10)
 
     def forget_inherited(self) -> None:
         # A fork that kept the pipes open would hide the trainer's death from the workers.
         for worker in self._workers:
             if process := worker.dismiss():
-                process.returncode = 0
+                process.disown()
         Pool.__init__(self)
 
     def _is_newest(self, worker: _Worker) -> bool:

@@ -1,4 +1,4 @@
-"""The messages between a trainer and its workers: one line of JSON each, over a pair of pipes."""
+"""The messages between a trainer or a command and its workers: one line of JSON each, over a pair of pipes."""
 
 from __future__ import annotations
 
@@ -32,6 +32,15 @@ class Renew(msgspec.Struct, tag=True):
     variables: dict[str, str]
 
 
+class Ask(msgspec.Struct, tag=True):
+    question: bytes
+    """A `Question`. The worker answers each with a `Reply`."""
+
+
+class Reply(msgspec.Struct, tag=True):
+    answer: bytes
+
+
 class Alive(msgspec.Struct, tag=True):
     serving: int | None = None
     """The key of the delivery whose turn it is."""
@@ -55,8 +64,8 @@ class Notice(msgspec.Struct, tag=True):
     message: str
 
 
-ToWorker = Deliver | Hurry | Renew
-FromWorker = Alive | Waited | Report | Notice
+ToWorker = Deliver | Hurry | Renew | Ask
+FromWorker = Alive | Waited | Report | Notice | Reply
 
 
 def line(message: ToWorker | FromWorker) -> bytes:

@@ -14,7 +14,8 @@ from trackhub._delivery.state import DeliveryState
 from trackhub._journal.folder import RunFolder
 from trackhub._setup.targets import Target
 from trackhub._workers.handles import Handle, InlineHandle
-from trackhub._workers.pool import Context, WorkerHandle
+from trackhub._workers.pool import WorkerHandle
+from trackhub._workers.process import Context
 from trackhub._workers.waiting import wait
 
 

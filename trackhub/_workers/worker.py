@@ -29,16 +29,19 @@ from trackhub._workers.pacing import Pace
 from trackhub._workers.protocol import (
     HELD_SIGNALS,
     Alive,
+    Ask,
     Deliver,
     FromWorker,
     Hurry,
     Notice,
     Renew,
+    Reply,
     Report,
     ToWorker,
     Waited,
     line,
 )
+from trackhub._workers.questions import answer
 from trackhub._workers.sdk_import import import_sdk
 from trackhub._workers.watchdog import Watchdog
 
@@ -60,7 +63,7 @@ class _Trainer:
 
     def __init__(self, inbox: int, outbox: int, deadline: float) -> None:
         self.gone = False
-        self._outbox = os.fdopen(outbox, "wb", buffering=0)
+        self._outbox = outbox
         self.deadline = deadline
         self._sending = threading.Lock()
         self._messages: queue.SimpleQueue[ToWorker | None] = queue.SimpleQueue()
@@ -104,7 +107,9 @@ class _Trainer:
 
     def send(self, message: FromWorker) -> None:
         with self._sending, contextlib.suppress(BrokenPipeError):
-            self._outbox.write(line(message))
+            unsent = memoryview(line(message))
+            while unsent:  # A signal can cut a long write short.
+                unsent = unsent[os.write(self._outbox, unsent) :]
 
     def allow(self, seconds: float, serving: int | None = None) -> None:
         self.watchdog.allow(self.deadline + seconds)
@@ -227,6 +232,9 @@ def _serve(trainer: _Trainer) -> None:
         for message in trainer.receive(0 if busy else _POLL_SECONDS / (4 if trainer.gone else 1)):
             if isinstance(message, Deliver):
                 hosts.append(_Host(message, trainer))
+            elif isinstance(message, Ask):
+                trainer.allow(0)
+                trainer.send(Reply(answer(message.question)))
             else:
                 if isinstance(message, Renew):
                     os.environ.update(message.variables)

@@ -22,11 +22,11 @@ from trackhub._journal.folder import RunFolder
 from trackhub._journal.records import Edit
 from trackhub._maintenance.comparison import Expected
 from trackhub._maintenance.findings import Part
-from trackhub._maintenance.read_back import packed
 from trackhub._reading.outline import outline_of
 from trackhub._setup.discovery import Installed, Plugin
 from trackhub._setup.targets import Target, saved_targets
 from trackhub._workers.handles import InlineHandle
+from trackhub._workers.questions import packed
 from trackhub._workers.waiting import wait
 from trackhub.plugin import Artifact, ReadBack, RunInfo, digest
 from trackhub.testing import _expected

@@ -16,9 +16,9 @@ from trackhub._delivery.delivery import Delivery
 from trackhub._journal.folder import RunFolder
 from trackhub._maintenance import editing
 from trackhub._maintenance.comparison import Expected
-from trackhub._maintenance.read_back import packed
 from trackhub._reading.outline import outline_of
 from trackhub._setup.targets import saved_targets
+from trackhub._workers.questions import packed
 from trackhub.plugin import RunInfo, RunRefused
 
 

@@ -29,7 +29,7 @@ from trackhub._setup.discovery import Installed
 from trackhub._setup.home import in_launch_folder
 from trackhub._setup.settings import Settings
 from trackhub._setup.targets import Choice, Target, configure
-from trackhub._workers.pool import Context
+from trackhub._workers.process import Context
 from trackhub._workers.trackers import Trackers
 
 _OTHER_FOLDER = "Choose another folder with dir= or TRACKHUB_DIR."

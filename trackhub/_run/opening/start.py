@@ -26,7 +26,7 @@ from trackhub._setup.settings import Settings
 from trackhub._setup.targets import Choice
 from trackhub._setup.tracker_defaults import with_defaults
 from trackhub._values.params import remember_secrets, text_of
-from trackhub._workers.pool import Context, reserve_standard_streams
+from trackhub._workers.process import Context, reserve_standard_streams
 
 on_start: list[Callable[[], None]] = []
 """Called at the top of each `start()`."""

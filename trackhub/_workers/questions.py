@@ -1,0 +1,118 @@
+"""What `verify`, `clean` and `fetch` ask of a tracker, and how its worker answers."""
+
+from __future__ import annotations
+
+import os
+from array import array
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from trackhub._base.messages import describe
+from trackhub._contract.data import ReadBack
+from trackhub._contract.info import Identity, RunInfo
+from trackhub._setup.discovery import Installed
+from trackhub._setup.targets import Target
+from trackhub._values.params import text_of
+
+
+class Fetch(msgspec.Struct):
+    """Which file a tracker is to write, and where."""
+
+    name: str
+    slot: str | None
+    path: bytes
+
+
+class Question(msgspec.Struct):
+    folder: bytes
+    target: Target
+    identity: Identity
+    state: dict[str, Any]
+    fetch: Fetch | None = None
+    """In place of reading the run back. The answer's `has_run` then tells whether the file was there."""
+
+
+class Answer(msgspec.Struct, kw_only=True):
+    """A `ReadBack`, packed for the way between processes."""
+
+    error: str | None = None
+    has_run: bool = True
+    series: dict[str, tuple[bytes, bytes]] | None = None
+    """Steps as 64-bit integers, and values as doubles."""
+    params: dict[str, Any] | None = None
+    status: str | None = None
+    artifacts: list[tuple[str, str | None, str | None]] | None = None
+    limits: frozenset[str] = frozenset()
+    summary: dict[str, Any] | None = None
+    media: list[tuple[str, int]] | None = None
+    versions: dict[str, list[str | None]] | None = None
+    name: str | None = None
+    tags: list[str] | None = None
+    note: str | None = None
+    error_text: str | None = None
+    console: str | None = None
+    packages: list[str] | None = None
+
+    def part(self, part: str) -> Any:
+        """That field of the `ReadBack`. `error` is taken here, for the failure to ask."""
+        return getattr(self, "error_text" if part == "error" else part)
+
+
+def answer(question: bytes) -> bytes:
+    """Both are MessagePack, since JSON holds neither NaN nor every path."""
+    try:
+        result = _answer(msgspec.msgpack.decode(question, type=Question))
+        encoded = msgspec.msgpack.encode(result, enc_hook=str)
+        msgspec.msgpack.decode(encoded, type=Answer)  # A plugin may have returned the wrong types.
+    except (Exception, SystemExit) as error:
+        return msgspec.msgpack.encode(Answer(error=text_of(describe(error))))
+    return encoded
+
+
+def _answer(question: Question) -> Answer:
+    plugin = Installed().get(question.target.choice.plugin)
+    plugin.preload()
+    run = RunInfo(question.identity, Path(os.fsdecode(question.folder)), question.state, lambda _: None)
+    hooks = plugin.build(question.target.options)
+    if fetch := question.fetch:
+        path = Path(os.fsdecode(fetch.path))
+        return Answer(
+            has_run=bool(hooks.call("on_fetch", run=run, name=fetch.name, slot=fetch.slot, path=path))
+        )
+    return packed(hooks.call("on_read_back", run=run))
+
+
+def packed(held: ReadBack | None) -> Answer:
+    if held is None:
+        return Answer(has_run=False)
+    answer = Answer(
+        status=held.status,
+        limits=frozenset(held.limits),
+        name=held.name,
+        tags=None if held.tags is None else list(held.tags),
+        note=held.note,
+        error_text=held.error,
+        console=held.console,
+        packages=None if held.packages is None else list(held.packages),
+    )
+    if held.series is not None:
+        answer.series = {
+            name: (
+                array("q", (step for step, _ in points)).tobytes(),
+                array("d", (value for _, value in points)).tobytes(),
+            )
+            for name, points in held.series.items()
+        }
+    if held.params is not None:
+        answer.params = dict(held.params)
+    if held.artifacts is not None:
+        answer.artifacts = [(name, slot, digest) for (name, slot), digest in held.artifacts.items()]
+    if held.summary is not None:
+        answer.summary = dict(held.summary)
+    if held.media is not None:
+        answer.media = [(name, int(step)) for name, step in held.media]
+    if held.versions is not None:
+        answer.versions = {name: list(digests) for name, digests in held.versions.items()}
+    return answer
