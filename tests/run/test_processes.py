@@ -55,10 +55,26 @@ def test_an_exit_under_another_name_fails_the_run(prelude):
     assert trackhub.read("run").status == "failed"
 
 
+@pytest.mark.parametrize(
+    ("ending", "exit_status", "status"),
+    [
+        ("raise SystemExit(main(3))", 3, "failed"),
+        ("raise SystemExit(main('no data'))", 1, "failed"),
+        ("raise SystemExit(main(None))", 0, "finished"),
+        ("sys.exit(main(3))", 3, "failed"),
+        ("try: raise SystemExit(main(3))\nexcept SystemExit: pass", 0, "finished"),
+    ],
+)
+def test_below_trackhub_run_the_exit_code_of_main_counts(ending, exit_status, status):
+    source = f"def main(code):\n    trackhub.start(id='run', trackers=[])\n    return code\n{ending}"
+    command("run", sys.executable, write_script(source), status=exit_status)
+    assert trackhub.read("run").status == status
+
+
 def test_exit_is_itself_again_once_no_run_needs_watching():
     before = sys.exit, builtins.exit
     run = trackhub.start(trackers=[])
-    assert sys.exit is not before[0]
+    assert (sys.exit is before[0]) == hasattr(sys, "monitoring")
     run.finish()
     assert (sys.exit, builtins.exit) == before
 

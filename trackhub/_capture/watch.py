@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable
 
 import wrapt
 
+from trackhub._base.exit_watch import exit_watch
+
 VARIABLE = "TRACKHUB_CAPTURE"
 SESSION = "trackhub._capture.session"
 _START = "trackhub._run.opening.start"
@@ -52,6 +54,7 @@ def begin(plan: str) -> None:
                 say_last_line(notes)
 
     watch_imports(modules.split(","), imported)
+    exit_watch.install_before_script()
     atexit.register(at_exit)  # The first to be registered runs last.
 
 
