@@ -140,9 +140,9 @@ def on_summary(run: RunInfo, summary: Mapping[str, float | str], step: int, time
 
 @_hookspec
 def on_rewind(run: RunInfo, step: int, time: float) -> None:
-    """Fires when training goes back to `step`: at a resume, or when `epochs()` starts over under `id=`.
+    """Fires when training goes on from `step`, and the run may hold something later, as after a resume.
 
-    Scalars and media that the tracker holds for later steps are out of date. It may hold none.
+    Scalars, media and checkpoints that the tracker holds for later steps are out of date. It may hold none.
     """
 
 

@@ -142,6 +142,19 @@ def test_on_macos_a_flush_asks_the_drive_to_write(monkeypatch, is_offered):
         assert calls == ([51] if is_offered else [51, "fsync"])
 
 
+@pytest.mark.parametrize(
+    ("format", "forks_losses", "bases_status"),
+    [(1, [(3, 9)], "finished"), (2, [(1, 3), (2, 2), (3, 9)], "failed")],
+)
+def test_stored_forks_and_rewinds_keep_their_meaning(format, forks_losses, bases_status):
+    """Both were written by `tests/fixtures/forks/make.py`. In format 1, its last score took the run over."""
+    shutil.copytree(FIXTURES / f"forks/format-{format}", ".trackhub")
+    base, fork = trackhub.read("base"), trackhub.read("fork")
+    assert (fork.forked_from, fork.series("loss")) == (("base", 2), forks_losses)
+    assert (base.series("loss"), base.status) == ([(1, 3), (2, 2), (3, 5)], bases_status)
+    assert base.summary["best/loss"] == {1: 1, 2: 2}[format]
+
+
 def test_format_1_still_opens_whole(start):
     """The fixture was written by the first release. Never write it again: add one for each new format."""
     shutil.copytree(FIXTURES / "format-1/run", ".trackhub/format-1")
