@@ -147,3 +147,14 @@ def test_a_transformers_training_that_was_resumed_with_more_steps_is_one_run():
     checkpoint([3, 2, 1], planned=3, saved=1e9 + 1)
     [run] = imported("out")
     assert run.series("loss") == [(1, 3), (2, 2), (3, 1)]
+
+
+def test_each_transformers_training_of_a_folder_gets_the_times_of_its_own_event_file():
+    for began, losses in {1e9: [3, 2, 1], 1.5e9: [3, 1.5]}.items():
+        checkpoint(losses, planned=3, saved=began)
+        values = [{"value": [{"tag": "train/loss", "simple_value": loss}]} for loss in losses]
+        events = [Event(wall_time=began, step=step, summary=each) for step, each in enumerate(values, 1)]
+        Path(f"out/runs/{began}").mkdir(parents=True)
+        Path(f"out/runs/{began}/events.out.tfevents.1").write_bytes(framed(events))
+        os.utime(f"out/checkpoint-{len(losses)}/trainer_state.json", (2e9, 2e9))
+    assert sorted(times(run, "loss") for run in imported("out")) == [[1e9] * 3, [1.5e9] * 2]

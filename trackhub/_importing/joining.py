@@ -6,9 +6,9 @@ import contextlib
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 
 import msgspec
@@ -42,7 +42,10 @@ def _joined(findings: list[Finding]) -> list[Finding]:
     """A trainer's own log takes in what a logger wrote in its folder, or for Transformers in `runs/` there."""
     beside: dict[Path | str, list[FoundRun]] = defaultdict(list)
     below: dict[Path | str, list[FoundRun]] = defaultdict(list)
+    histories: dict[Path | str, list[FoundRun]] = defaultdict(list)
     for run, _ in findings:
+        if run.format == TRANSFORMERS:
+            histories[run.origin].append(run)
         if run.has_times and run.created is not None and not run.part and isinstance(run.origin, Path):
             beside[run.origin].append(run)
             if run.origin.parent.name == "runs":
@@ -51,7 +54,8 @@ def _joined(findings: list[Finding]) -> list[Finding]:
     for run, root in findings:
         twins = []
         if run.format == TRANSFORMERS:
-            twins = [each for each in beside[run.origin] + below[run.origin] if _is_logged_in(run, each)]
+            logs = histories[run.origin]
+            twins = [each for each in beside[run.origin] + below[run.origin] if _logged_in(logs, each) is run]
         elif run.format in (LIGHTNING, ULTRALYTICS) and len(beside[run.origin]) == 1:
             twins = beside[run.origin]
         if twins := sorted(
@@ -124,15 +128,27 @@ def _as_in_trainer_state(name: str) -> str:
     return _GROUP.sub(lambda match: f"{match[2]}_" if match[2] else "", name)
 
 
-def _is_logged_in(log: FoundRun, other: FoundRun) -> bool:
-    """Whether the first loss of `other` is in the history. An output folder also keeps the logs of earlier tries."""
+def _logged_in(logs: list[FoundRun], other: FoundRun) -> FoundRun | None:
+    """Find the history that `other` follows for longest. An output folder also keeps the logs of earlier tries."""
     with contextlib.suppress(Exception):  # Reading it again will report the fault.
-        for item in islice(other.read(), _ITEMS_TO_RECOGNISE):
-            for name in ("train/loss", "eval/loss"):
-                if isinstance(item, Values) and name in item.values:
-                    at_step = (
-                        each for each in log.read() if isinstance(each, Values) and each.step == item.step
-                    )
-                    losses = (each.values.get(_as_in_trainer_state(name), math.nan) for each in at_step)
-                    return any(math.isclose(loss, item.values[name], rel_tol=1e-6) for loss in losses)
-    return False
+        items = other.read() if len(logs) > 1 else islice(other.read(), _ITEMS_TO_RECOGNISE)
+        theirs = _losses(items, _as_in_trainer_state)
+
+        def fit(log: FoundRun) -> tuple[int, int]:
+            own = _losses(log.read(), str)
+            same = takewhile(lambda at: math.isclose(own.get(at, math.nan), theirs[at], rel_tol=1e-6), theirs)
+            return len(list(same)), -len(own)
+
+        (shared, _), best = max(((fit(log), log) for log in logs), key=lambda each: each[0])
+        return best if shared else None
+    return None
+
+
+def _losses(items: Iterable[Item], rename: Callable[[str], str]) -> dict[tuple[str, int], float]:
+    return {
+        (rename(name), item.step): value
+        for item in items
+        if isinstance(item, Values)
+        for name, value in item.values.items()
+        if rename(name) in ("loss", "eval_loss")
+    }
