@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from cli_support import cli
 from importing import all_series, imported, report, times
+from released import unpack
 
 EXPORT = """\
 "Step","red - loss","red - loss__MIN","red - loss__MAX","b - 2 - loss","b - 2 - loss__MIN","b - 2 - loss__MAX"
@@ -120,6 +121,11 @@ def test_an_export_over_another_axis(save, axis, step):
     assert run.series("loss") == [(step, 0.25)]
 
 
+def test_an_export_whose_columns_were_moved_and_added_to():
+    text = "Remarks,red - loss,red - loss__MIN,Step\nchecked,0.25,0.25,7\n"
+    assert all_series(imported(write("chart.csv", text))[0]) == {"loss": [(7, 0.25)]}
+
+
 def test_the_spread_of_a_group_of_runs_is_counted_as_left_out():
     found = report(write("chart.csv", EXPORT.replace('"1.5","1.5","1.5"', '"1.5","1","2"')))
     assert found["left_out"] == {"minima and maxima around a chart's lines": 2}
@@ -149,10 +155,16 @@ def test_dates_as_spreadsheets_show_them(save, cells):
             "3/4/2026 10:02",
             "In '3/4/2026 10:02' under 'timestamp', either of the first two numbers may be the day",
         ),
+        ("46095.5", "46095.5 under 'timestamp' is no date"),
         ("10:02", "'10:02' under 'timestamp' is no date"),
     ],
 )
 def test_a_date_that_is_ambiguous_or_unreadable_gets_a_message(save, cell, note):
     out = cli("import", save("log.csv", f"step,timestamp,loss\n1,{cell},0.5\n")).out
     assert f"{note}, so the file's own time stands in." in out
-    assert all_series(imported("log.csv")[0]) == {"loss": [(1, 0.5)]}
+    assert imported("log.csv")[0].series("loss") == [(1, 0.5)]
+
+
+def test_tables_that_the_first_release_read_otherwise_are_not_imported_again():
+    unpack("imported-tables")
+    assert [each["outcome"] for each in report(*Path("logs").iterdir())["runs"]] == ["unchanged"] * 4

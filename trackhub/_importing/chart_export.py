@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from trackhub._importing.sheets import Line
+from trackhub._importing.sheets import STEP_COLUMNS, Line, column_called
 from trackhub.sources import Damage, LeftOut
 
 _COLUMN = re.compile(r"(?P<run>.+) - (?P<series>.+?)(?P<bound>__MIN|__MAX)?", re.IGNORECASE)
@@ -18,11 +18,12 @@ def runs_in_export(
     path: Path, names: list[str], lines: Callable[[], Iterable[_Row]]
 ) -> dict[str, tuple[list[str], list[_Row]]]:
     """Return each run's columns and lines, or nothing for another table. An export is sampled, so it is small."""
-    columns = {name: match for name in names[1:] if (match := _COLUMN.fullmatch(name))}
+    columns = {name: match for name in names if (match := _COLUMN.fullmatch(name))}
+    others = [name for name in names if name not in columns]
     is_export = path.name.startswith("wandb_export") or any(each["bound"] for each in columns.values())
-    if not is_export or len(columns) < len(names) - 1:
+    if not (is_export and others):
         return {}
-    axis, runs = names[0], dict[str, tuple[list[str], list[_Row]]]()
+    axis, runs = column_called(others, *STEP_COLUMNS) or others[0], dict[str, tuple[list[str], list[_Row]]]()
     for column in columns.values():
         if not column["bound"]:
             runs.setdefault(column["run"], ([axis], []))[0].append(column["series"])
@@ -34,8 +35,8 @@ def runs_in_export(
         by_run: dict[str, dict[str, float | str]] = {}
         for name, value in line.values.items():
             if not (found := columns.get(name)):
-                continue
-            if not found["bound"]:
+                first_run += [LeftOut("cells of a chart's export that belong to no run")] * (name != axis)
+            elif not found["bound"]:
                 by_run.setdefault(found["run"], {})[found["series"]] = value
             elif repr(value) != repr(line.values.get(name.removesuffix(found["bound"]))):
                 first_run.append(LeftOut("minima and maxima around a chart's lines"))

@@ -26,7 +26,7 @@ def imported_earlier(root: Path, draft: Draft) -> tuple[RunFolder, Held] | None:
     if not all(map(_is_earlier, own[:1])):
         return None
     folders = [each for each in own + sorted(others, key=lambda each: each.path) if _is_earlier(each)]
-    if not folders or (own and not others and Held(own[0], part).agrees_with(draft.records)):
+    if not folders or (own and not others and _agrees(Held(own[0], part), draft)):
         return None
     found = {folder.path: _shared_points(folder, draft) for folder in folders}
     folder = max(folders, key=lambda each: found[each.path].total())
@@ -42,6 +42,12 @@ def imported_earlier(root: Path, draft: Draft) -> tuple[RunFolder, Held] | None:
     return folder, held
 
 
+def _agrees(held: Held, draft: Draft) -> bool:
+    """Series that have all been renamed agree too, but only because there is nothing to compare."""
+    names = (name for record in draft.records() if record.kind is Kind.LOG for name in record.body)
+    return any(name in held.points for name in names) and held.agrees_with(draft.records)
+
+
 def _journals(root: Path, key: str) -> Iterator[RunFolder]:
     folders = (RunFolder(root / run_id(key, ordinal)) for ordinal in itertools.count())
     return itertools.takewhile(RunFolder.segments, folders)
@@ -55,11 +61,12 @@ def _is_earlier(folder: RunFolder) -> bool:
 
 def _shared_points(folder: RunFolder, draft: Draft) -> Counter[str]:
     """Count, for each of the draft's series, the points that the journal has too."""
-    has_times = draft.run.has_times
+    # The first rules read fewer forms of dates.
+    has_times = draft.run.has_times and "imported_times" not in folder.newest()[1].environment
     records = (each for sizes in folder.segments().values() for each in folder.records(sizes, lambda _: None))
     stored: Counter[int] = Counter()
     lengths: Counter[str] = Counter()
-    for name, mark in _marks(records, has_times):
+    for name, mark in _marks(records, has_times, prefix=f"{draft.run.name} - "):
         stored[mark] += 1
         lengths[name] += 1
     shared: Counter[str] = Counter()
@@ -72,8 +79,11 @@ def _shared_points(folder: RunFolder, draft: Draft) -> Counter[str]:
     return shared
 
 
-def _marks(records: Iterable[Record], has_times: bool) -> Iterator[tuple[str, int]]:
+def _marks(records: Iterable[Record], has_times: bool, prefix: str = "") -> Iterator[tuple[str, int]]:
     """Yield each point's name, and a hash of what no rule changes. Values are text, since NaN equals nothing."""
     for record in records:
         for name, value in record.body.items() if record.kind is Kind.LOG else ():
+            name = name.removeprefix(
+                prefix
+            )  # A W&B chart's export was one run, with the series "red - loss".
             yield name, hash((record.time if has_times else name, repr(float(value))))

@@ -69,13 +69,14 @@ def _run(table: _Table, step: str | None) -> FoundRun:
     clock, day_first, remarks = _clock(table, first)
     if not axis:
         remarks.append(_row_numbers_remark(table))
-    is_download = [name.lower() for name in table.names] == DOWNLOAD_COLUMNS
+    is_download = {name.lower() for name in table.names}.issuperset(DOWNLOAD_COLUMNS)
     tag = _DOWNLOAD_NAME.fullmatch(path.stem) if is_download else None
 
     def read() -> Iterator[Item]:
         for item in rows(path, table.lines(), axis, clock, day_first=day_first):
             if tag and isinstance(item, Values) and "value" in item.values:
-                item = Values(item.step, item.time, {tag[1]: item.values["value"]})
+                named = {tag[1] if name == "value" else name: each for name, each in item.values.items()}
+                item = Values(item.step, item.time, named)
             yield item
 
     return FoundRun(
@@ -92,8 +93,11 @@ def _run(table: _Table, step: str | None) -> FoundRun:
 def _clock(table: _Table, first: dict[str, Any]) -> tuple[str | None, bool, list[str]]:
     """Return the column of the times, whether its dates begin with the day, and what the report must say."""
     clock = column_called([name for name in first if dates.seconds(first[name])], *_TIMES)
-    text = column_called([name for name in first if isinstance(first[name], str)], *_TIMES)
-    if not text or clock not in (None, text):
+    if clock and not isinstance(first[clock], str):
+        return clock, False, []
+    # A number under `time` is a duration, and needs no remark.
+    meant = [name for name in first if isinstance(first[name], str) or name.lower() in ("timestamp", "date")]
+    if not (text := clock or column_called(meant, *_TIMES)):
         return clock, False, []
     problem = f"{first[text]!r:.40} under {text!r} is no date"
     if clock:
