@@ -210,11 +210,27 @@ class Capture(Protocol):
             folder: Where the SDK writes, if it has no such id.
             resumes: Continue the run that last wrote to `folder`.
             parent: Makes this a child run.
-            is_run: Whether the SDK calls it a run, so that two of them are never one. A mere writer's run
-                ends only when another begins, or with the script.
+            is_run: Whether the SDK calls it a run, so that two of them are never one. A mere writer becomes part
+                of the run that is under way. Otherwise each folder is a run, which all processes share.
             points_elsewhere: Whether the tracker, given these options, would store the run in another place.
             flush: Adds what the source has not yet seen. It is called if the stream is open when the script ends.
         """
+
+    def expect(
+        self,
+        tracker: str,
+        *,
+        points_elsewhere: Callable[[Mapping[str, Any]], bool] | None = None,
+        flush: Callable[[], object] | None = None,
+    ) -> None:
+        """Say that the script has opened a writer, if only its first values will tell which run that is.
+
+        The arguments are those of `open()`, but `flush` is always called when the script ends.
+        """
+
+    @property
+    def is_in_run(self) -> bool:
+        """Whether an SDK's run or a framework's training is under way, of which a mere writer would be part."""
 
     def wrap(self, owner: object, name: str, after: Callable[..., object]) -> None:
         """Have `after(result, *args, **kwargs)` called, guarded, whenever this function or method has returned.

@@ -127,7 +127,7 @@ def test_streams_that_are_open_together_are_one_run_with_each_point_once():
     assert run.series("late") == [(step, step) for step in range(4)] and run.series("after") == [(9, 1)]
 
 
-def test_a_writer_that_is_closed_each_epoch_is_one_attempt_and_the_next_folder_is_another_run():
+def test_a_writer_that_is_closed_each_epoch_stays_open_and_the_next_folder_is_another_run():
     toy(
         """
         for folder in ("a", "b"):
@@ -141,7 +141,8 @@ def test_a_writer_that_is_closed_each_epoch_is_one_attempt_and_the_next_folder_i
     runs = by_name()
     assert list(runs) == ["a", "b"]
     for run in runs.values():
-        assert len(run.series("x")) == 3 and len(list(run.dir.glob("journal/*.journal"))) == 1
+        assert len(run.series("x")) == 3
+        assert len(list(run.dir.glob("journal/*.journal"))) == 2
 
 
 @pytest.mark.parametrize(
@@ -174,6 +175,19 @@ def test_a_script_that_resumes_its_run_resumes_ours(first, second, count):
 def test_the_sdk_run_that_ends_last_gives_the_status(calls, status):
     toy(calls, status=None)
     assert only_journal().status == status
+
+
+def test_writers_in_turn_within_one_run_have_a_series_each():
+    toy("""
+        run = Writer(name="folds")
+        for fold in range(3):
+            board = Writer(tracker="board", folder=Path(f"fold{fold}/logs"), name="logs", is_run=False)
+            board.log({"loss": float(fold)}, 0)
+            board.close()
+    """)
+    run = only_journal()
+    series = {name: run.series(name) for name in run.series_names}
+    assert series == {"loss": [(0, 0)], "fold1/loss": [(0, 1)], "fold2/loss": [(0, 2)]}
 
 
 def test_a_stream_that_is_used_after_its_end_adds_to_its_run():
@@ -223,6 +237,20 @@ def test_a_fork_logs_to_the_run_that_it_inherits_and_begins_runs_of_its_own():
         "forked": ("finished", [(2, 2)]),
     }
     assert last_line(done) == "captured 2 runs from toy: 3 values."
+
+
+def test_the_command_waits_for_the_delivery_of_a_pool_s_runs():
+    source = """
+        import multiprocessing
+        def task(number):
+            writer = Writer(folder=Path(str(number)), is_run=False)
+            writer.log({"x": 0.0}, 0), writer.log({"x": 1.0}, 1)
+            writer.close()
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            pool.map(task, range(3))
+    """
+    toy(source, to="probe")
+    assert [[each["status"] for each in Seen(run.id).of("run_end")] for run in journals()] == [["finished"]] * 3
 
 
 @pytest.mark.parametrize("imports", ["import toy_sdk, trackhub", "import trackhub"])

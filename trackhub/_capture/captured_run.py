@@ -2,79 +2,32 @@
 
 from __future__ import annotations
 
-import contextlib
-import hashlib
-import os
-import threading
+import sys
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
 import msgspec
 
 from trackhub._base.errors import SetupError
-from trackhub._base.files import write_atomically
-from trackhub._base.messages import WarnOnce
+from trackhub._base.leases import Lease
+from trackhub._capture.bookmarks import Bookmark
 from trackhub._capture.echoes import Echoes
-from trackhub._capture.tally import Tally
+from trackhub._capture.state import Origin, Shared
 from trackhub._contract.data import Status
 from trackhub._importing.names import run_id
+from trackhub._journal.folder import RunFolder
 from trackhub._run.controls import controls
 from trackhub._run.opening.resume import Continuation
 from trackhub._run.opening.start import start_from
+from trackhub._run.ranks import detect_rank
 from trackhub._run.relay import Relay
-from trackhub._run.run import Run
+from trackhub._run.run import Run, guest_of
 from trackhub._setup import settings as _settings
 from trackhub._setup.targets import Choice
-from trackhub._workers.trackers import Trackers
 
 Ending = tuple[Status, BaseException | None]
-PointsElsewhere = Callable[[Mapping[str, Any]], bool]
-
-
-class Origin(msgspec.Struct, kw_only=True):
-    """What a stream says of itself."""
-
-    tracker: str
-    key: str | None = None
-    key_is_unique: bool = False
-    resumes: bool = False
-    is_run: bool = False
-    is_framework: bool = False
-    facts: dict[str, Any] = {}
-    """Arguments of `start()`. None stands for one that it does not know."""
-    saved_state: Callable[[], Mapping[str, Any] | None] = lambda: None
-    """For a framework: the run's state in the checkpoint that it has loaded."""
-
-
-class Shared:
-    """What all of a process's captured runs have in common."""
-
-    def __init__(self, tally: Tally, on_open: Callable[[], None]) -> None:
-        self.tally, self.on_open = tally, on_open
-        self.lock = threading.RLock()
-        self.warn = WarnOnce()
-        self.is_on = True
-        self.is_muted = False
-        """A framework's own logger is being told what the adapter logs too."""
-        self.arguments: Mapping[str, Any] = {}
-        self.imported: set[str] = set()
-        """The trackers whose SDK the script has imported."""
-        self.written: dict[str, list[PointsElsewhere | None]] = {}
-        """The trackers that it writes to."""
-        self.ended: dict[str, Relay] = {}
-        self.waiter: Trackers | None = None
-        """Waits at exit for the runs that have ended, so that a script's `finish()` takes no longer than before."""
-
-    def is_given(self, setting: str) -> bool:
-        """Whether a flag or an argument of `capture()` beats what the script says."""
-        return setting in self.arguments or bool(os.environ.get(f"TRACKHUB_{setting.upper()}", "").strip())
-
-    def would_double(self, choice: Choice) -> bool:
-        return any(
-            not (choice.named and choice.options and elsewhere and elsewhere(choice.options))
-            for elsewhere in self.written.get(choice.plugin, ())
-        )
 
 
 class Member(Protocol):
@@ -93,6 +46,10 @@ class CapturedRun:
         self.last_step = 0
         self.echoes = Echoes()
         self.has_several_sdks = False
+        self.writer_of: dict[str, str | None] = {}
+        """By name, the key of the first mere writer that logged it within another SDK's run or a training."""
+        self.host: Lease | None = None
+        """That of the process which owns the run, while this one only adds to it."""
         self.claimed: set[str] = set()
         """The names that an adapter logs."""
         self.held: list[Choice] = []
@@ -111,13 +68,21 @@ class CapturedRun:
         return any(each.is_framework for each in self._origins)
 
     @property
+    def is_led(self) -> bool:
+        """Whether an SDK's run or a training is under way in it."""
+        return any(each.origin.leads for each in self.streams)
+
+    @property
     def is_left(self) -> bool:
         """Whether it can end. One that was taken up again stays, or two models in turn would end each other's."""
         return not (self.streams or self._has_ended or self._children())
 
     def admits(self, origin: Origin) -> bool:
-        if origin.is_run and any(each.is_run and each.tracker == origin.tracker for each in self._origins):
+        same_sdk = [each for each in self._origins if each.tracker == origin.tracker]
+        if origin.is_run and any(each.is_run for each in same_sdk):
             return False
+        if not origin.leads and same_sdk:
+            return self.is_led  # Writers in different folders are different trainings.
         return bool(self.streams)
 
     def enter(self, stream: Member) -> None:
@@ -125,7 +90,7 @@ class CapturedRun:
         self.streams.append(stream)
         self._be_unended()
         if any(each.key == origin.key and each.tracker == origin.tracker for each in self._origins):
-            if origin.is_run or origin.is_framework:
+            if origin.leads or not any(each.leads for each in self._origins):
                 self._ending = None  # It is tried again.
             return
         is_first_run = origin.is_run and not any(each.is_run for each in self._origins)
@@ -146,8 +111,16 @@ class CapturedRun:
             self._ending = ending
         elif stream.origin.is_run and not any(each.origin.is_run for each in self.streams):
             self._ending = self._ending or ending
-        if not self.streams and any(each.is_run for each in self._origins):
+        if self.streams:
+            return
+        if any(each.is_run for each in self._origins):
             self.end()
+        elif not self.has_adapter:
+            self._ending = self._ending or ending
+            # Some scripts open a writer for each step, so a run that was taken up again stays open. That
+            # cannot be done in a child of multiprocessing, which its pool may kill without notice.
+            if not self._has_ended or _is_multiprocessing_child():
+                self.end()
 
     def open(self, resume: Mapping[str, Any] | None = None) -> Run:
         with self.shared.lock:
@@ -174,6 +147,8 @@ class CapturedRun:
         return self.relay
 
     def store(self, values: Mapping[str, Any], step: int, time: float | None) -> None:
+        if self.host and not self.host.is_held():
+            self._outlive_host()
         relay = self.relay or self.placed()
         relay.log(values, step, time)
         if relay.records:
@@ -215,12 +190,26 @@ class CapturedRun:
         run, relay = self.open(), self.placed()
         self.release()
         status, error = self._ending or of_script or ("finished", None)
+        if self.host:
+            self._outlive_host()
+            self.shared.tally.save()
+            return
         self._ended_at = Continuation(run.state_dict())
         relay.note_error(error)
         run.finish(status)
         if not self._parent:
             self.shared.ended[run.id] = relay
+            if relay.choices and relay.records:
+                self.shared.tally.unawaited.add(str(run.dir))
         self.shared.tally.save()
+
+    def _outlive_host(self) -> None:
+        """Stop adding to another process's attempt. Whatever comes later resumes the run."""
+        with self.shared.lock:
+            if self.host and self.run:
+                self.run.finish()
+                self.run = self.relay = self.host = None
+                self._origins[0].resumes = True
 
     def _store_waiting(self) -> None:
         for call in self.echoes.release():
@@ -237,7 +226,7 @@ class CapturedRun:
         with self.shared.lock:
             held, self.held = self.held, []
             if self.relay:
-                self.relay.add_trackers([each for each in held if not self.shared.would_double(each)])
+                self.relay.add_trackers([each for each in held if not self._is_double(each)])
 
     def _start(self, resume: Mapping[str, Any] | None) -> Run:
         facts: dict[str, Any] = {}
@@ -252,22 +241,44 @@ class CapturedRun:
         own = {key: given.pop(key) for key in ("config", "plugins", "resume", "id") if key in given}
         facts = {key: fact for key, fact in facts.items() if not self.shared.is_given(key)}
         try:
-            if self._ended_at:
-                return start_from(_settings.load(**given), resume=resume or self._ended_at, keep=self._keeps)
-            settings = _settings.load(**facts, **given)
-            resume = resume or next(filter(None, (each.saved_state() for each in self._origins)), None)
-            found: dict[str, Any] = {
-                "resume": resume,
-                "id": self._known_id(settings.dir, has_state=bool(resume)),
-            }
-            return start_from(settings, **found | own, keep=self._keeps)
+            settings = _settings.load(**given) if self._ended_at else _settings.load(**facts, **given)
+            start = partial(self._start_own, settings, resume, own)
+            key = None if any(each.leads for each in self._origins) else self._origins[0].key
+            rank = detect_rank(lambda _: None) if settings.rank is None else settings.rank
+            return (
+                self._share_folder(settings, key, start)
+                if key and not (rank or settings.disabled)
+                else start()
+            )
         except SetupError as error:
             self.shared.warn(f"A run is not captured. {error}")
             self.shared.tally.leave_out("runs that could not be started")
             return start_from(_settings.Settings(dir=Path.cwd(), trackers={}, disabled=True))
 
+    def _start_own(
+        self, settings: _settings.Settings, resume: Mapping[str, Any] | None, own: dict[str, Any]
+    ) -> Run:
+        if self._ended_at:
+            return start_from(settings, resume=resume or self._ended_at, keep=self._keeps)
+        resume = resume or next(filter(None, (each.saved_state() for each in self._origins)), None)
+        found: dict[str, Any] = {"resume": resume, "id": self._known_id(settings.dir, has_state=bool(resume))}
+        return start_from(settings, **found | own, keep=self._keeps)
+
+    def _share_folder(self, settings: _settings.Settings, key: str, start: Callable[[], Run]) -> Run:
+        """Processes that write to one folder at one time are one run, which the first of them owns."""
+        bookmark = Bookmark(settings.dir, key)
+        with bookmark.held():
+            id = bookmark.read()
+            if id and id not in self.shared.owned and (folder := RunFolder(settings.dir / id)).is_live():
+                self.host = folder.owner_lease(folder.newest()[0])
+                return guest_of(folder)
+            run = start()
+            self.shared.owned.add(run.id)
+            bookmark.write(run.id)
+            return run
+
     def _keeps(self, choice: Choice) -> bool:
-        if self.shared.would_double(choice):
+        if self._is_double(choice):
             return False
         # An inline tracker would be captured as if it were the script.
         if choice.inline or choice.plugin in self.shared.imported - self.shared.written.keys():
@@ -275,13 +286,24 @@ class CapturedRun:
             return False
         return True
 
+    def _is_double(self, choice: Choice) -> bool:
+        is_double = self.shared.would_double(choice)
+        if is_double and choice.named:
+            self.shared.warn(
+                f"{choice.name} gets no second copy, since the script writes to it itself. For a copy in another "
+                f"place, give it options under [tool.trackhub.trackers.{choice.name}] in pyproject.toml."
+            )
+        return is_double
+
     def _known_id(self, root: Path, *, has_state: bool) -> str | None:
-        for origin in self._origins:
-            with contextlib.suppress(OSError):
-                if origin.key and origin.resumes and (origin.key_is_unique or not has_state):
-                    return _bookmark(root, origin.key).read_text(encoding="utf-8")
+        # A mere writer's folder is no identity for another SDK's run, or for a trainer's.
+        origins = [each for each in self._origins if each.leads] or self._origins
+        for origin in origins:
+            resumes = origin.resumes and (origin.key_is_unique or not has_state)
+            if origin.key and resumes and (id := Bookmark(root, origin.key).read()):
+                return id
         # The same on every machine, so that a resumed job needs none of the earlier one's files.
-        return next((run_id(each.key) for each in self._origins if each.key and each.key_is_unique), None)
+        return next((run_id(each.key) for each in origins if each.key and each.key_is_unique), None)
 
     def _note(self, origin: Origin, run: Run) -> None:
         tally = self.shared.tally
@@ -289,12 +311,9 @@ class CapturedRun:
         tally.sources.add(origin.tracker)
         tally.save()
         if origin.key and not origin.is_framework:
-            with contextlib.suppress(OSError):
-                path = _bookmark(run.dir.parent, origin.key)
-                path.parent.mkdir(exist_ok=True)
-                write_atomically(path, run.id.encode())
+            Bookmark(run.dir.parent, origin.key).write(run.id)
 
 
-def _bookmark(root: Path, key: str) -> Path:
-    """The file that names the run into which an SDK's run or folder was last captured."""
-    return root / ".captured" / hashlib.sha256(os.fsencode(key)).hexdigest()[:24]
+def _is_multiprocessing_child() -> bool:
+    multiprocessing = sys.modules.get("multiprocessing")
+    return bool(multiprocessing and multiprocessing.parent_process())

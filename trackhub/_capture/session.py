@@ -14,8 +14,9 @@ from typing import Any
 from trackhub._base.messages import describe
 from trackhub._base.public import public
 from trackhub._capture import wrapping
-from trackhub._capture.captured_run import CapturedRun, Origin, Shared
+from trackhub._capture.captured_run import CapturedRun
 from trackhub._capture.sources import installed_sources
+from trackhub._capture.state import Origin, Shared
 from trackhub._capture.stream import Stream
 from trackhub._capture.tally import Tally, new_notes_folder, say_last_line
 from trackhub._capture.watch import notes_folder, watch_imports
@@ -75,6 +76,7 @@ class Session:
         self._runs: list[CapturedRun] = []
         """Those that have not ended, the newest last."""
         self._by_key: dict[str, CapturedRun] = {}
+        self._flushes: dict[Callable[[], object], str] = {}
         self._awaits_exit = False
         start.on_start.append(self.stand_aside)
         os.register_at_fork(after_in_child=self._forget_parent)
@@ -130,6 +132,22 @@ class Session:
         self.shared.written.setdefault(tracker, []).append(points_elsewhere)
         return self.join(origin, parent.captured if isinstance(parent, Stream) else None, flush)
 
+    def expect(
+        self,
+        tracker: str,
+        *,
+        points_elsewhere: Callable[[Mapping[str, Any]], bool] | None = None,
+        flush: Callable[[], object] | None = None,
+    ) -> None:
+        self.shared.written.setdefault(tracker, []).append(points_elsewhere)
+        if flush:
+            self._flushes[flush] = tracker
+        self._end_with_script()
+
+    @property
+    def is_in_run(self) -> bool:
+        return any(run.is_led for run in self._runs)
+
     def wrap(self, owner: object, name: str, after: Callable[..., object]) -> None:
         shared, what = self.shared, getattr(getattr(owner, name), "__qualname__", name)
 
@@ -165,6 +183,8 @@ class Session:
     ) -> Stream:
         with self.shared.lock:
             run = self._by_key.get(origin.key or "") if origin.resumes else None
+            if not (origin.leads or parent):
+                run = next((each for each in reversed(self._runs) if each.is_led), run)
             if not (run or parent):
                 run = next((each for each in reversed(self._runs) if each.admits(origin)), None)
             run = run or CapturedRun(self.shared, self._runs, parent)
@@ -189,15 +209,16 @@ class Session:
         self.shared.tally.save()
         if self.shared.waiter:
             self.shared.waiter.finish()
+            self.shared.tally.unawaited.clear()
+            self.shared.tally.save()
         for relay in self.shared.ended.values():
             relay.say_end()
 
     def _end_all(self, ending: tuple[Status, BaseException | None] | None) -> None:
-        for run in list(self._runs):
-            for stream in list(run.streams):
-                if stream.flush:
-                    with self.guard(f"The last of what went to {stream.origin.tracker}"):
-                        stream.flush()
+        own = [(each.flush, each.origin.tracker) for run in self._runs for each in run.streams if each.flush]
+        for flush, tracker in [*self._flushes.items(), *own]:
+            with self.guard(f"The last of what went to {tracker}"):
+                flush()
         while self._runs:
             with self.guard("The end of a run"):
                 self._runs[-1].end(ending)
@@ -207,6 +228,7 @@ class Session:
         shared = self.shared
         shared.lock, shared.tally, shared.waiter = threading.RLock(), Tally(shared.tally.notes), None
         shared.ended.clear()
+        shared.owned.clear()
         self._awaits_exit = False
         self._runs[:] = [each for each in self._runs if not each.run]
 

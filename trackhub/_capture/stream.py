@@ -5,11 +5,12 @@ from __future__ import annotations
 import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from trackhub._capture.captured_run import CapturedRun, Ending, Origin
+from trackhub._capture.captured_run import CapturedRun, Ending
+from trackhub._capture.state import Origin
 from trackhub._contract.data import Status
 from trackhub._importing.names import file_name
 from trackhub._journal.status import status_after
@@ -24,6 +25,7 @@ class Stream:
         self._shared = captured.shared
         if self._shared.is_on:
             captured.enter(self)
+        self._is_part = not origin.leads and captured.is_led
 
     @property
     def last_step(self) -> int:
@@ -42,7 +44,9 @@ class Stream:
             return
         if captured.claimed:
             values = {name: value for name, value in values.items() if name not in captured.claimed}
-        if captured.has_several_sdks:
+        if self._is_part:
+            values = self._named_apart(values)
+        if len(shared.written) > 1:
             with shared.lock:
                 for call in captured.echoes.take(self.origin.tracker, values, step, time, step_was):
                     captured.store(*call)
@@ -70,8 +74,10 @@ class Stream:
         elif isinstance(item, File):
             self._add_file(item)
         elif isinstance(item, Restart):
-            # A mere writer cannot speak for what an adapter or another SDK has logged.
-            if not captured.has_adapter and (self.origin.is_run or not captured.has_several_sdks):
+            # A mere writer cannot speak for what an adapter, another SDK or another process has logged.
+            if not (captured.has_adapter or captured.host) and (
+                self.origin.is_run or not captured.has_several_sdks
+            ):
                 captured.placed().rewind_to(item.step)
                 captured.last_step = max(item.step, 0)
         elif isinstance(item, End):
@@ -100,6 +106,26 @@ class Stream:
         if self._shared.is_on:
             with self._shared.lock:
                 self.captured.leave(self, ending)
+
+    def _named_apart(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Within one run, a name that another writer has used begins with this writer's label, as for folds."""
+        key, writer_of = self.origin.key, self.captured.writer_of
+        return {
+            name if writer_of.setdefault(name, key) == key else f"{self._label}/{name}": value
+            for name, value in values.items()
+        }
+
+    @cached_property
+    def _label(self) -> str:
+        """The part of the writer's folder that tells it from the others: `2` for folds/2/logs."""
+        others = {
+            part
+            for key in self.captured.writer_of.values()
+            if key != self.origin.key
+            for part in Path(key or "").parts
+        }
+        own = (part for part in reversed(Path(self.origin.key or "").parts) if part not in others)
+        return next(own, str(self.origin.facts["name"]))
 
     def _add_file(self, file: File) -> None:
         relay = self.captured.placed()

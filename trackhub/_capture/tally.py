@@ -17,6 +17,8 @@ class Tally:
         self.notes = notes
         self.runs: set[str] = set()
         self.sources: set[str] = set()
+        self.unawaited: set[str] = set()
+        """The folders of the runs that have ended, until this process has waited for their trackers."""
         self.captured: dict[str, int] = {}
         self.left_out: dict[str, int] = {}
         self._path = os.path.join(notes, os.urandom(8).hex())
@@ -36,7 +38,7 @@ class Tally:
         with contextlib.suppress(OSError):
             os.makedirs(self.notes, 0o700, exist_ok=True)
             with open(self._path, "wb") as file:
-                marshal.dump((self.runs, self.sources, self.captured, self.left_out), file)
+                marshal.dump((self.runs, self.unawaited, self.sources, self.captured, self.left_out), file)
 
 
 def new_notes_folder() -> str:
@@ -52,8 +54,9 @@ def say_last_line(notes: str) -> None:
     with contextlib.suppress(OSError):
         for name in sorted(os.listdir(notes)):
             with open(os.path.join(notes, name), "rb") as file, contextlib.suppress(EOFError, ValueError):
-                runs, sources, captured, left_out = marshal.load(file)
+                runs, unawaited, sources, captured, left_out = marshal.load(file)
                 total.runs |= runs
+                total.unawaited |= unawaited
                 total.sources |= sources
                 for kind, count in captured.items():
                     total.count(kind, count)
@@ -63,8 +66,21 @@ def say_last_line(notes: str) -> None:
         os.rmdir(notes)
     with contextlib.suppress(OSError, ValueError, AttributeError):
         sys.stdout.flush()
+    if total.unawaited:
+        _deliver(sorted(total.unawaited))
     with contextlib.suppress(OSError, ValueError, AttributeError):
         sys.stderr.write(f"trackhub: {_last_line(total)}\n")
+
+
+def _deliver(folders: list[str]) -> None:
+    """Wait for the trackers of runs whose process was killed after them, as the workers of a pool are."""
+    import subprocess
+
+    environ = {name: value for name, value in os.environ.items() if name != "TRACKHUB_CAPTURE"}
+    with contextlib.suppress(OSError, KeyboardInterrupt):
+        subprocess.run(
+            [sys.executable, "-m", "trackhub", "sync", *folders], env=environ, stdout=subprocess.DEVNULL
+        )
 
 
 def _last_line(total: Tally) -> str:

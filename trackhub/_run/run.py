@@ -383,6 +383,15 @@ def owned_run(id: object) -> Run | None:
     return next((run for run in runs if run.id == id), None)
 
 
+def guest_of(folder: RunFolder) -> Run:
+    """Add to the attempt that another process has open, as a copy of its run would."""
+    attempt, identity = folder.newest()
+    setup = Setup(
+        root=folder.path.parent, rank=0, records=True, strict=False, timeout=0, trackers=[], context=None
+    )
+    return _rejoin(identity, setup, History(), folder, attempt)
+
+
 def _rejoin(
     identity: Identity, setup: Setup, history: History, folder: RunFolder | None, attempt: int
 ) -> Run:

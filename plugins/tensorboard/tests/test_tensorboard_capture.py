@@ -92,9 +92,22 @@ def test_which_writers_are_one_run():
         train.add_scalars("acc", {"top": 1}, 0)
         for number, writer in enumerate([train, val]):
             writer.add_scalar("loss", number, 0)
-    with SummaryWriter("logs/student/pair") as one, SummaryWriter("logs/teacher/pair") as other:
+    with SummaryWriter("logs/student") as one, SummaryWriter("logs/teacher") as other:
         other.add_scalar("loss", 2, 0)
         one.add_scalar("loss", 1, 0)
+    for side in [SummaryWriter(f"exp/{name}") for name in ("train_inner", "train", "valid")]:
+        side.add_scalar("loss", 1, 0)
+    import threading
+    kept, together = [], threading.Barrier(3)
+    def train(kind, number, wait=lambda: None):
+        kept.append(writer := SummaryWriter(f"{kind}-{number}"))
+        for step in range(2):
+            wait()
+            writer.add_scalar("loss", number, step)
+    for number in range(3):
+        train("kept", number)
+    threads = [threading.Thread(target=train, args=("thread", n, together.wait)) for n in range(3)]
+    [thread.start() for thread in threads], [thread.join() for thread in threads]
     for trial in range(2):
         writer = SummaryWriter(f"dropped-{trial}")
         writer.add_scalars("loss", {"a": trial}, 0)
@@ -114,7 +127,10 @@ def test_which_writers_are_one_run():
         assert identity(child).parent.id == sweep.id
     assert {name: all_series(run) for name, run in runs.items()} == {
         "sides": {"train/acc/top": [(0, 1)], "train/loss": [(0, 0)], "val/loss": [(0, 1)]},
-        "pair": {"loss": [(0, 1)], "teacher/loss": [(0, 2)]},
+        "student": {"loss": [(0, 1)]},
+        "teacher": {"loss": [(0, 2)]},
+        "exp": {f"{side}/loss": [(0, 1)] for side in ("train_inner", "train", "valid")},
+        **{f"{kind}-{n}": {"loss": [(0, n), (1, n)]} for kind in ("kept", "thread") for n in range(3)},
         "dropped-0": {"loss/a": [(0, 0)]},
         "dropped-1": {"loss/a": [(0, 1)]},
         "reopened": {"loss": points(range(3), 0)},
@@ -127,7 +143,8 @@ SESSIONS = {
     "dies-early": ("loss=range(9), val=[4, 8]", "loss=range(5, 7)"),
     "two-axes": ("loss=range(10, 80, 10), acc=[1, 2, 3]", "loss=range(50, 100, 10), acc=[3, 4]"),
     "tested": ("loss=range(5), epoch=range(5)", "epoch=[0], final=[0]"),
-    "anew": ("loss=range(3)", "loss=range(2)"),
+    "scored": ("loss=range(9)", "loss=[4]"),
+    "constant": ("size=[0], loss=range(9)", "size=[0], loss=range(5, 12)"),
     "purged": ("loss=range(8)", "purge_step=3, loss=[6]"),
     "goes-on": ("loss=range(3)", "loss=range(3, 5)"),
 }
@@ -146,6 +163,61 @@ def test_a_folder_that_is_written_again_rewinds_as_in_an_import(processes):
     assert runs["far-back"]["loss"] == points(range(50), 0) + points(range(50, 300), 0.5)
     assert runs["tested"]["loss"] == points(range(5), 0)
     assert runs == {run.name: all_series(run) for run in imported("logs")}
+
+
+@pytest.mark.parametrize("processes", [1, 2])
+def test_a_folder_that_is_trained_in_twice_from_scratch_has_two_runs(processes):
+    source = """
+    for lr in map(float, sys.argv[1:]):
+        with SummaryWriter("logs", filename_suffix=f".{lr}") as writer:
+            writer.add_text("config", f"lr={lr}")
+            for step in range(4):
+                writer.add_scalar("loss", lr, step)
+            writer.add_hparams({"lr": lr}, {"score": lr})
+    """
+    for arguments in [[0.5, 0.25]] if processes == 1 else [[0.5], [0.25]]:
+        captured(X + source, arguments=arguments)
+    assert [(run.params, run.summary, run.series("loss"), run.media[0].value.text) for run in journals()] == [
+        ({"lr": lr}, {"score": lr}, [(step, lr) for step in range(4)], f"lr={lr}") for lr in (0.5, 0.25)
+    ]
+
+
+def test_the_tasks_of_a_pool_are_finished_and_counted():
+    source = """
+    import multiprocessing
+    def task(number):
+        session(f"task-{number}", 0, loss=range(3))
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        pool.map(task, range(4))
+    """
+    done = captured(X + source)
+    assert [(run.status, len(run.series("loss"))) for run in journals()] == [("finished", 3)] * 4
+    assert last_line(done) == "captured 4 runs from tensorboard: 12 values."
+
+
+def test_a_spawned_child_adds_to_the_run_of_its_parent():
+    source = """
+    import multiprocessing
+    def evaluate():
+        for folder in ("same", "exp/eval", "early"):
+            session(folder, 0.5, score=[0, 1])
+    if __name__ == "__main__":
+        writers = [SummaryWriter(folder) for folder in ("same", "exp/train", "early")]
+        for writer in writers[:2]:
+            writer.add_scalar("loss", 0, 0)
+        child = multiprocessing.get_context("spawn").Process(target=evaluate)
+        child.start(), child.join()
+        for writer in writers:
+            writer.add_scalar("loss", 1, 1)
+            writer.close()
+    """
+    captured(X + source)
+    loss, score = points([0, 1], 0), points([0, 1], 0.5)
+    assert {name: (run.status, all_series(run)) for name, run in by_name().items()} == {
+        "same": ("finished", {"loss": loss, "score": score}),
+        "exp": ("finished", {"train/loss": loss, "eval/score": score}),
+        "early": ("finished", {"loss": loss[1:], "score": score}),
+    }
 
 
 def test_a_folder_that_was_deleted_is_a_new_run_and_a_kill_loses_nothing():
@@ -170,8 +242,10 @@ def test_tensorboard_gets_a_copy_only_in_another_place():
         X.replace(', "tensorboard", "google_crc32c"', "")
         + '    session("runs/own", 0, loss=[1])\n    1 / 0\n'
     )
-    captured(source, to="tensorboard", status=1)
-    assert only_journal().status == "failed" and not stored_runs(Path())
+    done = captured(source, to="tensorboard", status=1)
+    assert only_journal().status == "finished"  # Its writer was closed.
+    assert not stored_runs(Path())
+    assert "tensorboard gets no second copy, since the script writes to it itself" in done.stderr
     Path("pyproject.toml").write_text(
         '[tool.trackhub.trackers]\ntensorboard = {dir = "team/runs"}', encoding="utf-8"
     )

@@ -6,6 +6,7 @@ from pathlib import Path
 import all_stores
 import numpy as np
 import pytest
+import released
 from cli_support import cli
 from importing import all_series, identity, imported, media, report, sample, snapshot, times
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -131,16 +132,51 @@ def test_a_restart_hides_nothing_that_is_not_replaced():
     session("two-axes", 1, loss=range(50, 100, 10), acc=[3, 4])
     session("tested", 0, loss=range(5), epoch=range(5))
     session("tested", 1, epoch=[0], test=[0])
-    session("anew", 0, loss=range(3))
-    session("anew", 1, loss=range(2))
+    session("scored", 0, loss=range(9))
+    session("scored", 1, loss=[4])
     session("purged", 0, loss=range(8))
     session("purged", 1, purge_step=3, loss=[6])
-    axes, tested, anew, purged = imported("two-axes", "tested", "anew", "purged")
+    axes, tested, scored, purged = imported("two-axes", "tested", "scored", "purged")
     assert axes.series("loss") == points(range(10, 50, 10), 0) + points(range(50, 100, 10), 1)
     assert axes.series("acc") == points([1, 2, 3], 0) + points([3, 4], 1)
     assert tested.series("loss") == points(range(5), 0)
-    assert anew.series("loss") == points(range(2), 1)
+    assert sorted(scored.series("loss")) == sorted(points(range(9), 0) + points([4], 1))
     assert purged.series("loss") == points(range(3), 0) + points([6], 1)
+
+
+@pytest.mark.parametrize("one_by_one", [False, True])
+@pytest.mark.parametrize(
+    ("first", "second", "purge_step"),
+    [
+        (range(1000), [0, 1], None),
+        (range(3), range(6), None),
+        (range(32, 320, 32), range(64, 320, 64), None),
+        ([0], [0], None),
+        (range(3), range(3), 0),
+    ],
+)
+def test_logs_that_start_over_are_another_run(first, second, purge_step, one_by_one):
+    session("logs", 0, loss=first)
+    if one_by_one:
+        imported("logs")
+    session("logs", 2, purge_step, loss=second)
+    assert [run.series("loss") for run in imported("logs")] == [points(first, 0), points(second, 2)]
+    assert [each["outcome"] for each in report("logs")["runs"]] == ["unchanged"] * 2
+
+
+def test_what_the_release_imported_is_not_imported_again_and_can_grow():
+    released.unpack("imported")
+    before = snapshot(".trackhub")
+    assert {each["outcome"] for each in report("logs")["runs"]} == {"unchanged"}
+    assert snapshot(".trackhub") == before
+    for folder in ("logs/reused", "logs/exp/train"):
+        with SummaryWriter(folder) as writer:
+            writer.add_scalar("loss", 7, 3)
+    changed = [each for each in report("logs")["runs"] if each["outcome"] != "unchanged"]
+    assert [(each["outcome"], each["added"]) for each in changed] == [("grown", {"scalars": 1})] * 2
+    assert trackhub.read("reused").series("loss") == [(0, 2), (1, 2), (3, 7)]
+    assert trackhub.read("exp").series("train/loss")[-1] == (3, 7)
+    assert {each["outcome"] for each in report("logs")["runs"]} == {"unchanged"}
 
 
 def test_a_torn_damaged_or_empty_file_costs_only_itself_and_is_named():
@@ -180,13 +216,15 @@ def test_a_run_arrives_whole_in_every_tracker_and_later_only_what_is_new():
     everywhere = [word for tracker in all_stores.STORES for word in ("--to", tracker)]
     imported("logs", *everywhere)
     session("logs", 1, loss=[3, 4])
-    [run] = imported("logs", *everywhere)
+    imported("logs", *everywhere)
     for tracker, stored in all_stores.only_run().items():
         assert stored.series["loss"] == points(range(3), 0) + points([3, 4], 1), tracker
         assert (float(stored.params["lr"]), stored.summary["best"]) == (0.1, 0.5), tracker
         assert (stored.media["picture"], stored.status) == ([1], "finished"), tracker
     session("logs", 2, loss=[0, 1])
-    [run] = imported("logs", *everywhere)
-    assert run.series("loss") == points([0, 1], 2)
-    verified = cli("verify", run.id)
+    first, second = imported("logs", *everywhere)
+    for tracker, store in all_stores.STORES.items():
+        lengths = {each.id: len(each.series["loss"]) for each in store.stored_runs(Path.cwd())}
+        assert lengths == {first.id: 5, second.id: 2}, tracker
+    verified = cli("verify", first.id)
     assert verified.status == 0, verified.out

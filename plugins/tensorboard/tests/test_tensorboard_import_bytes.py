@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from tensorboard.compat.proto.event_pb2 import Event
 from trackhub_tensorboard._format import records as _source_records
 from trackhub_tensorboard._format.events import Decoder
+from trackhub_tensorboard._format.file import EventFile
 from trackhub_tensorboard._format.framing import framed
-from trackhub_tensorboard._format.records import events_in
-from trackhub_tensorboard._importing.file import EventFile
+from trackhub_tensorboard._format.records import Reader
 
 from trackhub.sources import Damage, Values
 
@@ -19,14 +19,16 @@ quick = settings(
     max_examples=200, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 [_FILE] = (Path(__file__).parents[3] / "tests/fixtures/imports/tensorflow-2").iterdir()
-EVENTS = list(events_in(_FILE))
+READER = Reader()
+EVENTS = [event for event, _, _ in READER.events(_FILE)]
 DATA = framed(EVENTS)
 ENDS = list(accumulate(len(framed([event])) for event in EVENTS))
 
 
 def read(data):
     Path("events").write_bytes(data)
-    found = list(events_in(Path("events")))
+    records = [record for _, record in READER.records(Path("events"))]
+    found = [each if isinstance(each, Damage) else READER.parse(each, "events") for each in records]
     return [each for each in found if isinstance(each, Event)], [
         each for each in found if isinstance(each, Damage)
     ]
@@ -92,9 +94,9 @@ def test_the_shortcut_for_scalars_agrees_with_protobuf(rows, data):
     expected = [
         item for event in events for item in Decoder("here").decode(event) if isinstance(item, Values)
     ]
-    assert repr([item for item in EventFile(Path("events")).items() if isinstance(item, Values)]) == repr(
-        expected
-    )
+    assert repr(
+        [item for item in EventFile(Path("events"), READER).items() if isinstance(item, Values)]
+    ) == repr(expected)
 
 
 def test_sizes_past_the_limits_are_refused(monkeypatch):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from trackhub._capture import session as _session
-from trackhub._capture.captured_run import Origin
+from trackhub._capture.state import Origin
 from trackhub._capture.stream import Stream
 from trackhub._journal.status import status_after
 from trackhub._run.run import Run

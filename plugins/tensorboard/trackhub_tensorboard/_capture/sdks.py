@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from trackhub.sources import Capture
 
 if TYPE_CHECKING:
-    from trackhub_tensorboard._capture.runs import Writer, Writers
     from trackhub_tensorboard._capture.tensorflow import Follower
+    from trackhub_tensorboard._capture.writers import Writer, Writers
 
 
 class Sdks:
@@ -21,7 +21,7 @@ class Sdks:
 
     @cached_property
     def _writers(self) -> Writers:
-        from trackhub_tensorboard._capture.runs import Writers
+        from trackhub_tensorboard._capture.writers import Writers
 
         return Writers(self._capture)
 
@@ -37,24 +37,25 @@ class Sdks:
         elif module.__name__.startswith("tensorflow."):
             from tensorflow.core.util.event_pb2 import Event
 
-            self._wrap_file_writer(module.EventFileWriter, Event)
+            self._wrap_file_writer(module.EventFileWriter, Event, takes_step=False)
         else:
-            self._wrap_file_writer(module.FileWriter, module.Event)
+            self._wrap_file_writer(module.FileWriter, module.Event, takes_step=True)
             self._wrap_summary_writer(module.SummaryWriter)
 
-    def _wrap_file_writer(self, cls: type, event_class: Any) -> None:
+    def _wrap_file_writer(self, cls: type, event_class: Any, *, takes_step: bool) -> None:
         """Every value passes `add_event`, also from scripts that go around `add_scalar`."""
 
         def opened(_: None, own: Any, /, *args: Any, **kwargs: Any) -> Writer:
-            from trackhub_tensorboard._capture.runs import Writer
+            from trackhub_tensorboard._capture.writers import Writer
 
             writer = self._known[own] = Writer(str(own.get_logdir()), weakref.ref(own), event_class)
             self._writers.opened(writer)
             return writer
 
-        def added(_: None, own: Any, /, event: Any, *args: Any, **kwargs: Any) -> None:
+        def added(_: None, own: Any, /, event: Any, step: Any = None, *args: Any, **kwargs: Any) -> None:
+            has_step = step is not None or not takes_step or event.step != 0
             # In a notebook, the writer can be older than the capture.
-            self._writers.take(self._known.get(own) or opened(None, own), event)
+            self._writers.take(self._known.get(own) or opened(None, own), event, has_step=has_step)
 
         def closed(_: None, own: Any) -> None:
             if writer := self._known.get(own):

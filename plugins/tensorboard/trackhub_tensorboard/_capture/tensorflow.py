@@ -13,8 +13,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from trackhub_tensorboard._capture.files import Tail, event_files, first_tag
-from trackhub_tensorboard._capture.runs import Writer, Writers
+from trackhub_tensorboard._capture.writers import Writer, Writers
+from trackhub_tensorboard._format.file import EventFile
+from trackhub_tensorboard._format.names import event_files
 
 _PAUSE_SECONDS = 0.2
 
@@ -25,8 +26,9 @@ class _Followed:
     owner: Callable[[], object]
     suffix: str
     earlier: set[Path]
-    tail: Tail | None = None
+    path: Path | None = None
     """None until the file is there. In a graph, that takes a session."""
+    offset: int = 0
     was_dropped: bool = False
 
 
@@ -52,7 +54,7 @@ class Follower:
         # It counts as open until its file has been read to the end.
         writer = Writer(_text(logdir), lambda: True, tf.compat.v1.Event)
         # In a container, an earlier process can have had the same id. This writer's file has no value yet.
-        earlier = {path for path in event_files(writer.folder) if first_tag(path, writer.event_class)}
+        earlier = {path for path in event_files(writer.folder) if EventFile(path, writer.reader).first}
         followed = _Followed(writer, owner, _text(suffix or ""), earlier)
         with self._writers.lock:
             self._writers.opened(writer)
@@ -64,6 +66,8 @@ class Follower:
 
     def read(self, *, in_background: bool = False) -> None:
         with self._writers.lock:
+            for each in self._followed:
+                self._claim(each)  # All first, so that none is taken for the file of an earlier training.
             for each in list(self._followed):
                 own = each.owner()
                 if own is None and in_background and not each.was_dropped:
@@ -71,21 +75,23 @@ class Follower:
                     each.was_dropped = True
                     return
                 is_done = own is None or getattr(own, "_closed", False)
-                for event in tail.new_events() if (tail := self._claim(each)) else ():
+                for event, offset, length in (
+                    each.writer.reader.events(each.path, each.offset) if each.path else ()
+                ):
+                    each.offset = offset + length
                     if not event.file_version:
                         self._writers.take(each.writer, event)
                 if is_done:
                     self._followed.remove(each)
                     self._writers.closed(each.writer)
 
-    def _claim(self, followed: _Followed) -> Tail | None:
-        for path in () if followed.tail else reversed(event_files(followed.writer.folder)):
+    def _claim(self, followed: _Followed) -> None:
+        for path in () if followed.path else reversed(event_files(followed.writer.folder)):
             is_ours = f".{os.getpid()}." in path.name and path.name.endswith(followed.suffix)
             if is_ours and path not in self._claimed and path not in followed.earlier:
                 self._claimed.add(path)
-                followed.tail = Tail(path, followed.writer.event_class)
+                followed.path = followed.writer.file = path
                 break
-        return followed.tail
 
     def _keep_reading(self) -> None:
         while True:

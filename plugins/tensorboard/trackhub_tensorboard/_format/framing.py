@@ -9,9 +9,10 @@ import struct
 from collections.abc import Iterable
 from typing import Any
 
-import google_crc32c
+from trackhub_tensorboard._format.records import checksums
 
 HEAD, TAIL = 12, 4
+_checksum = checksums()
 
 
 def framed(events: Iterable[Any]) -> bytes:
@@ -19,11 +20,5 @@ def framed(events: Iterable[Any]) -> bytes:
     for event in events:
         body = event.SerializeToString()
         length = struct.pack("<Q", len(body))
-        parts += [length, _checksum(length), body, _checksum(body)]
+        parts += [length, struct.pack("<I", _checksum(length)), body, struct.pack("<I", _checksum(body))]
     return b"".join(parts)
-
-
-def _checksum(data: bytes) -> bytes:
-    """CRC-32C, masked as the format demands."""
-    crc = google_crc32c.value(data)
-    return struct.pack("<I", (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)

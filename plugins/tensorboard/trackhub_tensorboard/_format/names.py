@@ -6,14 +6,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 FORMAT = "event files"
-SIDE = re.compile(r"train|training|learn|val|valid|validation|eval|evaluation|test|metrics")
-"""Keras, CatBoost, tf.estimator and many scripts keep each side of one training in a folder of such a name."""
+SIDE = re.compile(r"train|train_inner|training|learn|val|valid|validation|eval|evaluation|test|metrics")
+"""Keras, CatBoost, fairseq, tf.estimator and many scripts keep each side of one training in a folder of such a name."""
 ESTIMATORS_SIDE = re.compile(r"eval_.+")
-TRIAL = "_hparams_/experiment"
-"""The first tag that `add_hparams()` writes, in a sub-folder for each call."""
 # Hidden files, and what the profiler and the projector leave in a writer's folder.
 _BESIDE_EVENTS = re.compile(r"\.|plugins$|.*profile-empty$|projector_|keras_embedding|checkpoint$")
-_DEEPEST = 5
+DEEPEST = 5
 _OTHERS = (".profile-empty", ".dvc", ".gz", ".zip", ".sagemaker-uploaded", ".py", ".go")
 
 
@@ -22,20 +20,22 @@ def is_event_file(name: str) -> bool:
     return "tfevents" in name and not name.startswith(".") and not name.endswith(_OTHERS)
 
 
-def is_line(folder: str, tag: str) -> bool:
-    """`add_scalars("loss", {"a": 1})` writes the tag `loss` in `loss_a`, or with tensorboardX in `loss/a`."""
-    return folder.startswith((tag.replace("/", "_") + "_", tag + "/"))
+def event_files(folder: Path) -> list[Path]:
+    return [folder / name for name in names_in(folder) if is_event_file(name)]
 
 
-def line_name(folder: str, tag: str) -> str:
-    return f"{tag}/{folder[len(tag) + 1 :]}"
+def names_in(folder: Path) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []
 
 
 def only_events(
     folder: Path, inside: Callable[[Path], bool] = Path.exists, depth: int = 0
 ) -> list[Path] | None:
     """The event files below a folder, or None if it has something else and so is more than a writer's."""
-    if depth > _DEEPEST or folder.is_symlink() or not folder.is_dir() or not os.access(folder, os.R_OK):
+    if depth > DEEPEST or folder.is_symlink() or not folder.is_dir() or not os.access(folder, os.R_OK):
         return None
     found = []
     for path in sorted(folder.iterdir()):

@@ -37,9 +37,9 @@ class TensorBoardSource:
             names.clear()
             yield LeftOut("runs that trackhub wrote")
         elif events or any(_has_events(folder / name) for name in names if SIDE.fullmatch(name)):
-            from trackhub_tensorboard._importing.folders import Folder
+            from trackhub_tensorboard._importing.folders import runs_in
 
-            yield from Folder(folder, inside).runs(names)
+            yield from runs_in(folder, names, inside)
 
 
 def _has_events(path: Path) -> bool:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 import struct
+from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from trackhub.sources import Damage, Item, Values
 from trackhub_tensorboard._format.events import Decoder
-from trackhub_tensorboard._format.records import parsed, records_in
+from trackhub_tensorboard._format.records import Reader
 
 # The fields of an event: its time, its step unless that is 0, and a summary that ends in a `simple_value`.
 _match_scalar = re.compile(
@@ -21,20 +21,38 @@ _double_at, _float_at = struct.Struct("<d").unpack_from, struct.Struct("<f").unp
 _MOST_LAYOUTS = 10_000
 
 
-@dataclass
 class EventFile:
-    path: Path
-    rename: Callable[[str], str] = str
+    def __init__(self, path: Path, reader: Reader) -> None:
+        self.path = path
+        self.folder = path.parent
+        self.rename: Callable[[str], str] = str
+        self.opened: float | None = None
+        self.first: Any = None
+        """The first event with a summary."""
+        self._reader = reader
+        for event in self.events():
+            self.opened = self.opened or event.wall_time
+            if event.summary.value:
+                self.first = event
+                break
+
+    def events(self) -> Iterator[Any]:
+        return (event for event, _, _ in self._reader.events(self.path))
+
+    def last_time(self) -> float:
+        records = (record for _, record in self._reader.records(self.path) if isinstance(record, bytes))
+        last = [self._reader.parse(record, self.path) for record in deque(records, maxlen=1)]
+        return max(getattr(event, "wall_time", 0.0) for event in [self.first, *last])
 
     def items(self) -> Iterator[Item]:
         decode, shortcut = Decoder(self.path, self.rename).decode, _Shortcut()
         read = shortcut.read
-        for record in records_in(self.path):
+        for _, record in self._reader.records(self.path):
             if isinstance(record, Damage):
                 yield record
             elif values := read(record):
                 yield values
-            elif isinstance(event := parsed(record, self.path), Damage):
+            elif isinstance(event := self._reader.parse(record, self.path), Damage):
                 yield event
             else:
                 items = decode(event)

@@ -1,0 +1,113 @@
+"""A script's live writers, and the run's folder that each belongs to."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import threading
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from trackhub.sources import Capture, LeftOut
+from trackhub_tensorboard._capture.home import Home, Writer, points_elsewhere
+from trackhub_tensorboard._format.events import Decoder
+from trackhub_tensorboard._format.file import EventFile
+from trackhub_tensorboard._format.layout import is_trial, place_of
+from trackhub_tensorboard._format.names import event_files
+
+__all__ = ["Writer", "Writers"]
+
+
+class Writers:
+    def __init__(self, capture: Capture) -> None:
+        self.capture = capture
+        self.catch_up: Callable[[bool], None] = lambda flush: None
+        """Takes the events that TensorFlow has written, and if asked those in its buffers."""
+        self._clock = itertools.count()
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self.lock = threading.RLock()
+        self._open: list[Writer] = []
+        self._homes: dict[Path, Home] = {}
+
+    def opened(self, writer: Writer) -> None:
+        with self.lock:
+            self.catch_up(False)
+            self._close_dropped()
+            writer.opened = next(self._clock)
+            newest = max(event_files(writer.folder), key=os.path.getmtime, default=None)
+            writer.file = newest if newest and not EventFile(newest, writer.reader).first else None
+            self._open.append(writer)
+            elsewhere = partial(points_elsewhere, place_of(writer.folder).home)
+            self.capture.expect("tensorboard", points_elsewhere=elsewhere, flush=self._flush)
+
+    def closed(self, writer: Writer) -> None:
+        with self.lock:
+            if writer not in self._open:
+                return
+            self._place(writer, is_whole=True)
+            self._open.remove(writer)
+            home = self._homes.get(writer.place.home)
+            others = (each for each in self._open if not each.place.line and each.owner() is not None)
+            if home and not writer.place.line and all(each.place.home != home.path for each in others):
+                home.close()
+
+    def take(self, writer: Writer, event: Any, *, has_step: bool = True) -> None:
+        with self.lock:
+            if writer.home:
+                return writer.home.take(writer, event, has_step)
+            if writer not in self._open:
+                self._open.append(writer)
+            writer.early.append((event, has_step))
+            self._place(writer, is_whole=False)
+
+    def _place(self, writer: Writer, *, is_whole: bool) -> None:
+        """A writer's first tags tell whether the SDK has opened it for `add_scalars()` or `add_hparams()`."""
+        events = [event for event, _ in writer.early]
+        tag = next((value.tag for event in events for value in event.summary.value), None)
+        if tag is None:
+            for item in (
+                item for event in events * is_whole for item in Decoder(writer.folder).decode(event)
+            ):
+                if isinstance(item, LeftOut):
+                    self.capture.leave_out(item.kind)
+            writer.early = [] if is_whole else writer.early
+            return
+        place = place_of(writer.folder, tag, is_trial=is_trial(events))
+        if place.is_trial and not is_whole:
+            return  # It may yet turn out to have curves, as a writer of the script's that began with hparams.
+        # In a loop, the next trial's writer is made before the last one is dropped.
+        self._close_dropped(but=writer)
+        writer.place, writer.decode = place, Decoder(writer.folder, place.rename).decode
+        home = self._homes.get(place.home)
+        if not home or not home.exists():
+            if home:
+                home.close()
+            own = {each.file for each in self._open}
+            home = self._homes[place.home] = Home(self.capture, place.home, writer.reader, own, self._clock)
+        for each in self._open:
+            if each is writer or (
+                not each.home and each.place.home == home.path and each.folder in writer.folder.parents
+            ):
+                home.join(each)
+        early, writer.early, writer.home = writer.early, [], home
+        if place.is_trial:
+            return home.take_trial(writer, events)
+        for event, has_step in early:
+            home.take(writer, event, has_step)
+
+    def _close_dropped(self, but: Writer | None = None) -> None:
+        for dropped in [each for each in self._open if each is not but and each.owner() is None]:
+            self.closed(dropped)
+
+    def _flush(self) -> None:
+        self.catch_up(True)
+        with self.lock:
+            for writer in list(self._open):
+                self._place(writer, is_whole=True)
+            for home in self._homes.values():
+                home.end_session()

@@ -1,0 +1,70 @@
+"""What a captured script's streams say of themselves, and what its runs have in common."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from trackhub._base.messages import WarnOnce
+from trackhub._capture.tally import Tally
+from trackhub._run.relay import Relay
+from trackhub._setup.targets import Choice
+from trackhub._workers.trackers import Trackers
+
+PointsElsewhere = Callable[[Mapping[str, Any]], bool]
+
+
+class Origin(msgspec.Struct, kw_only=True):
+    """What a stream says of itself."""
+
+    tracker: str
+    key: str | None = None
+    key_is_unique: bool = False
+    resumes: bool = False
+    is_run: bool = False
+    is_framework: bool = False
+    facts: dict[str, Any] = {}
+    """Arguments of `start()`. None stands for one that it does not know."""
+    saved_state: Callable[[], Mapping[str, Any] | None] = lambda: None
+    """For a framework: the run's state in the checkpoint that it has loaded."""
+
+    @property
+    def leads(self) -> bool:
+        """False for a mere writer, which becomes part of whatever run or training is under way."""
+        return self.is_run or self.is_framework
+
+
+class Shared:
+    """What all of a process's captured runs have in common."""
+
+    def __init__(self, tally: Tally, on_open: Callable[[], None]) -> None:
+        self.tally, self.on_open = tally, on_open
+        self.lock = threading.RLock()
+        self.warn = WarnOnce()
+        self.is_on = True
+        self.is_muted = False
+        """A framework's own logger is being told what the adapter logs too."""
+        self.arguments: Mapping[str, Any] = {}
+        self.imported: set[str] = set()
+        """The trackers whose SDK the script has imported."""
+        self.written: dict[str, list[PointsElsewhere | None]] = {}
+        """The trackers that it writes to."""
+        self.owned: set[str] = set()
+        """The ids of the runs that this process has started."""
+        self.ended: dict[str, Relay] = {}
+        self.waiter: Trackers | None = None
+        """Waits at exit for the runs that have ended, so that a script's `finish()` takes no longer than before."""
+
+    def is_given(self, setting: str) -> bool:
+        """Whether a flag or an argument of `capture()` beats what the script says."""
+        return setting in self.arguments or bool(os.environ.get(f"TRACKHUB_{setting.upper()}", "").strip())
+
+    def would_double(self, choice: Choice) -> bool:
+        return any(
+            not (choice.named and choice.options and elsewhere and elsewhere(choice.options))
+            for elsewhere in self.written.get(choice.plugin, ())
+        )
