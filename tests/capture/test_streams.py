@@ -250,7 +250,9 @@ def test_the_command_waits_for_the_delivery_of_a_pool_s_runs():
             pool.map(task, range(3))
     """
     toy(source, to="probe")
-    assert [[each["status"] for each in Seen(run.id).of("run_end")] for run in journals()] == [["finished"]] * 3
+    assert [[each["status"] for each in Seen(run.id).of("run_end")] for run in journals()] == [
+        ["finished"]
+    ] * 3
 
 
 @pytest.mark.parametrize("imports", ["import toy_sdk, trackhub", "import trackhub"])

@@ -37,8 +37,10 @@ class Tally:
         # Not JSON, whose import would slow the end of a script that logs nothing.
         with contextlib.suppress(OSError):
             os.makedirs(self.notes, 0o700, exist_ok=True)
-            with open(self._path, "wb") as file:
+            # A pool kills its workers just as they save for the last time.
+            with open(f"{self._path}.draft", "wb") as file:
                 marshal.dump((self.runs, self.unawaited, self.sources, self.captured, self.left_out), file)
+            os.replace(file.name, self._path)
 
 
 def new_notes_folder() -> str:
@@ -53,6 +55,9 @@ def say_last_line(notes: str) -> None:
     total = Tally(notes)
     with contextlib.suppress(OSError):
         for name in sorted(os.listdir(notes)):
+            if name.endswith(".draft"):
+                os.remove(os.path.join(notes, name))
+                continue
             with open(os.path.join(notes, name), "rb") as file, contextlib.suppress(EOFError, ValueError):
                 runs, unawaited, sources, captured, left_out = marshal.load(file)
                 total.runs |= runs

@@ -19,7 +19,7 @@ _START = "trackhub._run.opening.start"
 def watch_imports(modules: Iterable[str], imported: Callable[[str], None]) -> None:
     """Call `imported` with the name of each of these modules, as soon as the module has been run."""
     for name in sorted(set(modules)):
-        wrapt.register_post_import_hook(lambda _, name=name: imported(name), name)
+        wrapt.register_post_import_hook(lambda module: imported(module.__name__), name)
 
 
 def plan(modules: Iterable[str], notes: str) -> str:

@@ -131,7 +131,7 @@ class Session:
     def _see_number(self, key: Key, step: int) -> None:
         if key not in self._numbers:
             steps = self.series.get(key)
-            self._numbers[key] = _Start(step, steps and (steps.first, steps.top))
+            self._numbers[key] = _Start(step, (steps.first, steps.top) if steps else None)
         start, earlier = self._numbers[key]
         if self.is_in_doubt:
             self._steps_seen.setdefault(key, set()).add(step)
