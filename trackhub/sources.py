@@ -150,6 +150,8 @@ class FoundRun(Struct, frozen=True, kw_only=True):
     """In Unix seconds. By default, the time of the first value."""
     has_times: bool = True
     """False if the format has no times, so that a file's own time stands in."""
+    has_fixed_params: bool = False
+    """True if a run keeps its params as it grows. Another value then marks another training that begins alike."""
     environment: Mapping[str, str] = {}
     """What is known of the trainer, under the keys of `RunInfo.environment`."""
     remarks: Sequence[str] = ()

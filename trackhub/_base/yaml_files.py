@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,8 @@ from trackhub._base.public import public
 _MOST_BYTES = 5_000_000
 _MOST_VALUES = 200_000
 _DEEPEST = 50
+# A number in YAML 1.2, which DVCLive writes. PyYAML follows 1.1, and takes it for text.
+_EXPONENT = re.compile(r"-?\d+e[-+]\d+")
 
 
 @public("trackhub.sources")
@@ -65,6 +68,8 @@ class _Flattener:
                     own[key.value if key.id == "scalar" else str(self.plain(key, above))] = value
             return merged | own
         kind = node.tag.removeprefix("tag:yaml.org,2002:")
+        if kind == "str" and not node.style and _EXPONENT.fullmatch(node.value):
+            return float(node.value)
         if kind in ("null", "bool", "int", "float"):
             try:
                 return self._constructor.construct_object(node)

@@ -7,7 +7,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+from trackhub._base.secrets import MASK
 from trackhub._contract.data import Status
+from trackhub._contract.names import flatten
 from trackhub._journal.folder import RunFolder
 from trackhub._journal.records import Kind, Record
 from trackhub._journal.replay import RunSoFar
@@ -52,6 +54,12 @@ class Held:
             # The source may be an older copy, which ends sooner.
             ours = _tally(self._records(), {name: count for name, (count, _) in theirs.items()})
         return all(theirs[name] == ours[name] for name in theirs)
+
+    def contradicts(self, params: Mapping[str, Any]) -> bool:
+        """Whether a param that both have differs. A masked value could have been anything."""
+        ours = flatten(self.so_far.params)
+        pairs = ((str(ours[key]), str(value)) for key, value in flatten(params).items() if key in ours)
+        return any(old != new and MASK not in old + new for old, new in pairs)
 
     def _records(self) -> Iterator[Record]:
         for sizes in self._attempts:

@@ -135,7 +135,8 @@ class Importer:
                 continue
             folder.refuse_links()
             held = Held(folder, text_of(run.part))
-            if held.agrees_with(draft.records):
+            has_other_params = run.has_fixed_params and held.contradicts(draft.params)
+            if not has_other_params and held.agrees_with(draft.records):
                 break
         self._names[folder.path.name] = run.name
         if ordinal and not folder.segments():

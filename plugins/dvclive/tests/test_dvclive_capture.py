@@ -9,6 +9,7 @@ import PIL.Image
 from capturing import captured, journals, last_line, only_journal
 from dvclive_helpers import load_yaml
 from dvclive_store import stored_run
+from importing import imported
 
 TOUR = """
 import pickle
@@ -116,9 +117,15 @@ def test_every_call_is_recorded_and_the_script_keeps_its_folder():
 def test_a_killed_script_loses_nothing_and_resumes_its_run():
     captured(RESUMING, to="dvclive", arguments=["die"], status=-signal.SIGKILL)
     assert (only_journal().status, only_journal().series("last")) == ("killed", [(2, 1)])
+    name = only_journal().name
     captured(RESUMING, to="dvclive", arguments=["live"])
 
     run = only_journal()
+    assert run.name == name == Path.cwd().name
     assert (run.status, run.summary) == ("finished", {})
     assert run.series("loss") == [(step, step / 10) for step in range(4)]
     assert list(Path().rglob("trackhub.json")) == []
+
+    [twin] = imported("dvclive")
+    assert twin.name == run.name
+    assert twin.series("loss") == run.series("loss")

@@ -109,6 +109,28 @@ def test_a_run_that_grew_and_moved_adds_only_what_is_new():
     assert numbers == [(0, 3), (1, 2.5)] and math.isnan(last)
 
 
+def test_a_longer_training_with_the_same_seed_is_a_run_of_its_own():
+    def train(epochs):
+        with Live("src/dvclive", save_dvc_exp=False, dvcyaml=None) as live:
+            live.log_params({"epochs": epochs, "lr": 1e-5, "note": "1e-05", "hf_token": "FAKE123456"})
+            for epoch in range(epochs):
+                live.log_metric("loss", 1 / (epoch + 1))
+                live.next_step()
+            live.log_metric("score", epochs / 10, plot=False)
+
+    train(2)
+    [short] = imported("src")
+    train(3)
+    [long] = imported("src")
+    short = trackhub.read(short.id)
+    assert [(run.params["epochs"], len(run.series("loss")), run.summary) for run in (short, long)] == [
+        (2, 2, {"score": 0.2}),
+        (3, 3, {"score": 0.3}),
+    ]
+    assert (long.params["lr"], long.params["note"]) == (1e-5, "1e-05")
+    assert [(each["id"], each["outcome"]) for each in report("src")["runs"]] == [(long.id, "unchanged")]
+
+
 def test_damaged_files_and_links_that_lead_out_cost_only_themselves():
     path = write("loss", f"step\tloss\n0\t{'1' * LONGEST_LINE}\n1\t2\n")
     write("empty", "")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import weakref
 from collections.abc import Callable, Mapping
@@ -13,7 +14,7 @@ from trackhub.sources import Capture, File, LeftOut, Params, Summary
 from trackhub_dvclive import _sdk
 from trackhub_dvclive._format import plots
 from trackhub_dvclive._format.series import value_of
-from trackhub_dvclive._importing.folder import artifact_details, leaves
+from trackhub_dvclive._importing.folder import artifact_details, leaves, run_name
 from trackhub_dvclive._store.workspace import absolute, scripts_dvcyamls
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ class Recordings:
         self._in_folder: dict[Path, Recording] = {}
 
     def attach(self, cls: type[Live]) -> None:
+        self._signature = inspect.signature(cls.__init__)
         self._capture.wrap(cls, "__init__", self._created)
         for name in _CALLS:
             self._capture.wrap(cls, name, self._passing_to(getattr(Recording, name)))
@@ -56,9 +58,12 @@ class Recordings:
         return after
 
     def _created(self, _: None, live: Live, /, *args: Any, **kwargs: Any) -> None:
-        resumes = _sdk.resumes(live, kwargs.get("resume"))
-        # DVC makes up a new name each time, which must not rename the run that is resumed.
-        name = kwargs.get("exp_name") if resumes else getattr(live, "_exp_name", None)
+        given = self._signature.bind(live, *args, **kwargs).arguments
+        resumes = _sdk.resumes(live, given.get("resume"))
+        # The name that DVC makes up for each experiment is in no file, so an import could not find it.
+        name = given.get("exp_name")
+        if not (resumes and Path(live.metrics_file).exists()):
+            name = name or os.environ.get("DVC_EXP_NAME") or run_name(absolute(live.dir))
         self._of[live] = self._begin(live, name, resumes)
 
     def _begin(self, live: Live, name: str | None = None, resumes: bool = False) -> Recording | None:

@@ -28,6 +28,11 @@ def files_below(folder: Path, inside: Callable[[Path], bool], *suffixes: str) ->
             yield from filter(inside, paths)
 
 
+def run_name(folder: Path) -> str:
+    """Nearly every folder is called dvclive, so such a run takes the name of the folder above."""
+    return (folder.name == "dvclive" and folder.parent.name) or folder.name
+
+
 class LiveFolder:
     def __init__(self, folder: Path, layout: Layout, inside: Callable[[Path], bool]) -> None:
         self._folder = folder
@@ -59,15 +64,15 @@ class LiveFolder:
             beginning = sorted(tuple(first) for first in firsts if first.step == step)
         else:
             beginning = [plots.content(path) for path in self._texts]
-        # Nearly every folder is called dvclive.
-        is_default = self._folder.name == "dvclive" and self._folder.parent.name
         return FoundRun(
             key=f"dvclive:{hashlib.sha256(ascii(beginning).encode()).hexdigest()}",
             read=self._read,
             format="DVCLive",
             origin=self._folder,
-            name=self._folder.parent.name if is_default else self._folder.name,
+            name=run_name(self._folder),
             has_times=bool(timed),
+            # Without times, a longer training with the same seed looks like the earlier one, grown.
+            has_fixed_params=not timed,
         )
 
     def _read(self) -> Iterator[Item]:
