@@ -15,7 +15,7 @@ from trackhub_dvclive import DVCLiveTracker
 from trackhub_tensorboard import TensorBoardTracker
 
 import trackhub
-from trackhub.plugin import Artifact, RecordId, digest, locked
+from trackhub.plugin import Artifact, RecordId, Row, digest, locked
 
 FOLDERS = {"dvclive": Path("dvclive"), "tensorboard": Path("runs/demo/job@job")}
 
@@ -156,3 +156,16 @@ def test_versions_that_format_1_stored_are_ranked_with_those_that_come_later(tra
     assert newest_after("newer", "model", None, ("s2000", 9), step=5, time=1107.0)
     assert not newest_after("2000", "model", None, ("s2000", 3), step=4, time=2004.0)
     instance.on_close()
+
+
+def test_an_early_status_is_stored_at_once_and_points_can_follow(tracker):
+    run = SimpleNamespace(id="job", project="demo", name="job", group=None, tags=(), parent=None, state={})
+    vars(run).update(created=1000.0, started=1000.0, environment={}, warn=print, edit_only=False)
+    instance = {"dvclive": DVCLiveTracker, "tensorboard": TensorBoardTracker}[tracker]()
+    instance.on_open(run)
+    instance.on_early_status("killed", *([1002.0] if tracker == "tensorboard" else []))
+    assert stored(tracker).status == "killed"
+    instance.on_scalars([Row(id=RecordId("s", 0), step=1, epoch=None, time=1001.0, values={"loss": 1.0})])
+    instance.on_flush()
+    instance.on_close()
+    assert (stored(tracker).status, stored(tracker).series) == ("killed", {"loss": [(1, 1.0)]})

@@ -71,7 +71,7 @@ def listed_paths(repo: Any) -> list[str]:
     """
     from dvc.repo.experiments.executor.base import BaseExecutor
 
-    return BaseExecutor._get_top_level_paths(repo)  # noqa: SLF001
+    return list(BaseExecutor._get_top_level_paths(repo))  # noqa: SLF001
 
 
 def experiment_ref(baseline: str, name: str) -> str:
@@ -102,4 +102,4 @@ def studio_subdir(repo: Any) -> str:
     """Studio wants DVC's root, relative to git's, in the form that DVC itself sends."""
     from dvc.utils.studio import get_subrepo_relpath
 
-    return get_subrepo_relpath(repo)
+    return str(get_subrepo_relpath(repo))

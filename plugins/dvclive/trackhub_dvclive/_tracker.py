@@ -131,6 +131,10 @@ class DVCLiveTracker:
         return self._run.flush()
 
     @hookimpl
+    def on_early_status(self, status: Status) -> None:
+        self._run.folder.end(status)
+
+    @hookimpl
     def on_run_end(self, status: Status, uploading: bool) -> None:
         self._run.end(status, uploading=uploading)
 

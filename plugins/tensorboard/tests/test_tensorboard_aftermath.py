@@ -25,7 +25,7 @@ def shown(folder, topic):
 
 def opened(started):
     run = SimpleNamespace(id="job", project="p", name="n", group=None, tags=(), parent=None, created=100.0)
-    vars(run).update(started=started, environment={}, state={}, warn=print)
+    vars(run).update(started=started, environment={}, state={}, warn=print, edit_only=False)
     tracker = TensorBoardTracker()
     tracker.on_open(run)
     return tracker, run

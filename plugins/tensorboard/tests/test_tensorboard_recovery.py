@@ -28,6 +28,7 @@ def info(started, state=None):
         group=None,
         tags=(),
         parent=None,
+        edit_only=False,
         created=100.0,
         started=started,
         environment={},

@@ -18,6 +18,7 @@ from trackhub.plugin import (
     Row,
     RunInfo,
     Status,
+    TrackerRun,
     background,
 )
 from trackhub_tensorboard._destination import destination
@@ -54,7 +55,7 @@ class TensorBoardTracker:
         return destination(self._dir)
 
     @hookimpl
-    def on_open(self, run: RunInfo) -> str:
+    def on_open(self, run: TrackerRun) -> str:
         from trackhub_tensorboard._store.writer import Writer
 
         self._root = Path(self._dir).absolute()
@@ -111,6 +112,11 @@ class TensorBoardTracker:
     def on_edit(self, name: str, tags: Sequence[str], note: str | None) -> None:
         number, now = self._writer.count_call("edit"), clock.time()
         self._writer.add(lambda batch: batch.overview.edit(name, tags, note, number, now))
+
+    @hookimpl
+    def on_early_status(self, status: Status, time: float) -> None:
+        self._writer.add(lambda batch: batch.overview.end(status, time))
+        self._writer.commit()
 
     @hookimpl
     def on_run_end(self, status: Status, time: float, uploading: bool) -> None:

@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypedDict, cast
 
-from trackhub.plugin import RunRefused, write_atomically
+from trackhub.plugin import RunRefused, in_worker, write_atomically
 
 FILE = "trackhub.json"
 VERSION = 1
@@ -158,9 +158,11 @@ class Ledger:
             raise RuntimeError(f"{self.folder} was changed or removed by another program.")
 
     def commit(self) -> None:
-        while self.unsynced:
-            with open(self.unsynced.pop(), "rb") as file:
+        # An inline tracker commits at each step, and training must not wait for the disk.
+        for path in self.unsynced if in_worker() else ():
+            with open(path, "rb") as file:
                 os.fsync(file.fileno())
+        self.unsynced.clear()
         data = encoded(self.contents)
         if data != self._on_disk:
             write_atomically(self.folder / FILE, data)

@@ -29,7 +29,7 @@ def opened(root: Path) -> Iterator[Any]:
 
 def may_have_studio(root: Path) -> bool:
     """Tell, without opening the repository, whether any of DVC's settings could hold a token for Studio."""
-    files = [Path(folder, "config") for folder in (*_sdk.config_folders(), root / ".dvc")]
+    files = [Path(folder, "config") for folder in (*_sdk.config_folders(), str(root / ".dvc"))]
     for path in (*files, root / ".dvc/config.local"):
         with contextlib.suppress(OSError):
             if b"studio" in path.read_bytes().lower():

@@ -9,7 +9,7 @@ from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event
 
-from trackhub.plugin import Attempts, Media, RecordId, Row, RunInfo
+from trackhub.plugin import Attempts, Media, RecordId, Row, TrackerRun
 from trackhub_tensorboard._store.ledger import Ledger
 from trackhub_tensorboard._store.overview import RESERVED, Overview
 from trackhub_tensorboard._store.scalar_events import Layout, ScalarEvent
@@ -30,7 +30,7 @@ def mark_of(event: Any) -> Mark:
 
 class Batch:
     def __init__(
-        self, ledger: Ledger, run: RunInfo, reached: dict[str, int], survivors: Callable[[], set[Mark]]
+        self, ledger: Ledger, run: TrackerRun, reached: dict[str, int], survivors: Callable[[], set[Mark]]
     ) -> None:
         """`reached` has the last position per source that this instance has committed.
 

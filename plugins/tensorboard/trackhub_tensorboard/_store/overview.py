@@ -13,7 +13,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.plugins.hparams import api_pb2, plugin_data_pb2
 
 from trackhub import Table
-from trackhub.plugin import RunInfo, Status, as_markdown, flatten, merge, write_atomically
+from trackhub.plugin import Status, TrackerRun, as_markdown, flatten, merge, write_atomically
 from trackhub_tensorboard._format.framing import framed
 from trackhub_tensorboard._store import documents
 from trackhub_tensorboard._store.event_file import version_event
@@ -37,7 +37,7 @@ _STATUSES = {
 
 
 class Overview:
-    def __init__(self, ledger: Ledger, run: RunInfo, *, is_late: bool) -> None:
+    def __init__(self, ledger: Ledger, run: TrackerRun, *, is_late: bool) -> None:
         self._is_late = is_late
         self._ledger = ledger
         self._run = run
@@ -45,7 +45,7 @@ class Overview:
         self._changed = False
         self._files: dict[str, bytes] = {}
         # An edit belongs to the attempt before it.
-        self._only_edits = getattr(run, "edit_only", False)
+        self._only_edits = run.edit_only
         known = [
             each
             for each in ledger.attempts

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from trackhub.plugin import Media, Row, RunInfo, locked
+from trackhub.plugin import Media, Row, TrackerRun, locked
 from trackhub_tensorboard._store.batch import Batch, Mark, mark_of
 from trackhub_tensorboard._store.event_file import EventFile
 from trackhub_tensorboard._store.folders import folder_name, run_folder
@@ -30,7 +30,7 @@ _SYNC_PAUSE_SECONDS = 0.5
 
 
 class Writer:
-    def __init__(self, root: Path, run: RunInfo) -> None:
+    def __init__(self, root: Path, run: TrackerRun) -> None:
         self._root = root
         self._folder = run_folder(root, run)
         self._label: str | None = None
