@@ -82,9 +82,14 @@ def forget_delivery(run):
     (run.dir / "trackers" / "mlflow" / "cursor.json").unlink()
 
 
+def forget_sent(place):
+    """As if each request had died between its points and its tag."""
+    place.client.delete_tag(place.run.info.run_id, "mlflow.trackhub.sent")
+
+
 def paused():
     """Keep inline trackers from delivering, as if the store were out of reach."""
-    return mock.patch("trackhub_mlflow._store.opening.Store", side_effect=RunRefused("Paused by the test"))
+    return mock.patch("trackhub_mlflow._store.writers.Store", side_effect=RunRefused("Paused by the test"))
 
 
 def sync(run):
@@ -139,5 +144,5 @@ def differences(run):
 
 def _target(run):
     folder = RunFolder(run.dir)
-    (target,) = saved_targets(folder, print)
+    (target,) = (each for each in saved_targets(folder, print) if each.name == "mlflow")
     return folder, target

@@ -1,5 +1,6 @@
 """What explains a run, edits, fetching, plain names, and what MLflow's page shows."""
 
+import contextlib
 import io
 import json
 import math
@@ -95,34 +96,59 @@ def test_a_run_that_the_user_made_keeps_its_name_until_ours_is_changed(place):
     assert place.run.info.run_name == "renamed"
 
 
-def test_models_are_listed_and_fetched_and_the_page_shows_no_bookkeeping(place):
+def test_models_are_fetched_and_the_page_shows_no_bookkeeping(place):
     with place.start(config={"lr": 0.1}) as run:
         for step in (1, 2):
             run.step({"loss": step})
             run.log_checkpoint(file("last.pt", b"%d" % step), score=step, mode="min")
         run.log_artifact(file("net/a#1.bin", b"net").parent, name="net.v1", type="model", aliases=["prod"])
     deliver_again(run)
-    models = place.client.search_logged_models([place.run.info.experiment_id])
-    assert sorted(each.model_id for each in place.run.outputs.model_outputs) == sorted(
-        each.model_id for each in models
-    )
-    checkpoint, net = sorted(models, key=lambda each: each.name)
-    assert (checkpoint.status, checkpoint.params, net.tags["prod"]) == (
-        "READY",
-        {"lr": "0.1"},
-        net.tags["latest"],
-    )
-    assert [place.content(checkpoint.tags[slot].split("/", 2)[2]) for slot in ("best", "last")] == [
-        b"1",
-        b"2",
-    ]
-    assert "/artifacts/checkpoints/checkpoint-min)" in checkpoint.tags["mlflow.note.content"]
+    assert place.client.search_logged_models([place.run.info.experiment_id]) == []
     shown = {key for key in place.run.data.tags if not key.startswith(("mlflow.", "trackhub.alias."))}
     assert shown == {f"trackhub.{name}" for name in ("id", "command", "cwd", "host", "pid", "python")}
 
     assert fetch(run, "checkpoint-min", "best", Path("best")) and Path("best").read_bytes() == b"1"
     assert fetch(run, "net.v1", None, Path("folder")) and digest(Path("folder")) == digest(Path("net"))
     assert not fetch(run, "other", None, Path("other"))
+
+
+def test_every_run_has_the_same_few_bookkeeping_keys(place):
+    for number in range(2):
+        for _ in range(2):
+            with place.start({"plain_names": True}, id=f"job-{number}") as run:
+                run.step({f"loss({number})": 1})
+                run.log_artifact(file(f"notes-{number}.txt", b"notes"))
+                run.log_artifact(file("model.bin", b"model"), type="model")
+    keys = [{key for key in each.data.tags if key.startswith("mlflow.trackhub.")} for each in place.runs()]
+    assert keys == [{f"mlflow.trackhub.{name}" for name in ("attempt", "sent", "notes", "files")}] * 2
+
+
+def test_bookkeeping_that_outgrows_a_tag_goes_on_in_the_next(place):
+    with place.start() as run:
+        for name in [*range(14), 0]:
+            run.log_artifact(file("notes.txt", b"%d" % run.global_step), name=f"{name}{'n' * 200}")
+            run.step({"loss": 1})
+    assert "mlflow.trackhub.files.2" in place.run.data.tags
+    assert differences(run) == []
+
+
+def test_delivering_again_changes_nothing(place, database):
+    for attempt in range(2):
+        with place.start({"register_models": True}, id="job", config={"lr": attempt}, tags=["a=b"]) as run:
+            for _ in range(3):
+                run.step({"loss": -(step := run.global_step + 1)})
+                run.log_summary(
+                    {"score": step, "peak": math.inf, "either": "text" if step % 3 == 0 else step}
+                )
+                run.log_checkpoint(file("last.pt", b"%d" % step), metric="loss", mode="min")
+
+    def everything():
+        with contextlib.closing(sqlite3.connect(database.removeprefix("sqlite:///"))) as connection:
+            return {*connection.iterdump(), *place.paths()}
+
+    before = everything()
+    deliver_again(run)
+    assert everything() == before
 
 
 def test_clips_moving_images_and_images_in_tables(place):

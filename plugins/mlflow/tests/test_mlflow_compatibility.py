@@ -10,7 +10,8 @@ import mlflow
 import pytest
 from fixed_attempts import FIRST, SECOND, THIRD, deliver
 from mlflow.entities import Metric, Param
-from mlflow_support import Place, differences, file, forget_delivery, new_database, sync
+from mlflow_support import Place, differences, file, forget_delivery, new_database, read_back, sync
+from released import unpack
 from trackhub_mlflow import MLflowTracker
 
 import trackhub
@@ -32,7 +33,7 @@ def test_a_run_of_format_1_goes_on_and_nothing_is_sent_twice(place, again):
     client.set_terminated(run_id, held["status"])
     state = {} if again else json.loads((FIXTURE / "state.json").read_bytes()) | {"run_id": run_id}
     # The database would hide a point that is sent twice.
-    with mock.patch.object(mlflow.MlflowClient, "log_batch") as log_batch:
+    with mock.patch.object(mlflow.MlflowClient, "log_batch", side_effect=client.log_batch) as log_batch:
         for attempt in again:
             deliver(MLflowTracker(tracking_uri=place.uri), state, **attempt)
     assert [call for call in log_batch.call_args_list if any(call.args[1:3])] == []
@@ -47,16 +48,41 @@ def test_a_run_of_format_1_goes_on_and_nothing_is_sent_twice(place, again):
     assert [place.content(path) for path in place.paths("checkpoints")] == [b"3000"]
 
 
-def test_a_run_of_format_1_keeps_its_tags_where_that_release_reads_them(place):
-    tags = {"trackhub.id": "job", "trackhub.attempt": "1.0", "old": "true", "stage": "test"}
+def test_a_run_of_format_1_is_converted_once(place):
+    tags = {
+        "trackhub.id": "job",
+        "trackhub.attempt": "1.0",
+        "trackhub.sent.a": "3",
+        "old": "true",
+        "by": "me",
+    }
     place.client.create_run(place.client.create_experiment("demo"), tags=tags)
-    with place.start(id="job", tags=["old"]) as run:
-        run.step({"loss": 1})
-        run.log_artifact(file("notes.txt", b"notes"))
+    (run := place.start(id="job", tags=["new"])).finish()
     tags = place.run.data.tags
-    assert tags["trackhub.attempt"] == repr(run.started) and "trackhub.artifact.notes.txt" in tags
-    assert not [key for key in tags if key.startswith("mlflow.trackhub.")]
+    assert not {"trackhub.attempt", "trackhub.sent.a"} & tags.keys()
+    assert (tags["mlflow.trackhub.attempt"], tags["mlflow.trackhub.sent"]) == (repr(run.started), '{"a":3}')
+    assert sorted(read_back(run).tags) == ["new", "old"]
+
+
+def test_a_run_of_format_2_is_read_as_it_is_and_converted_when_it_is_written_to():
+    unpack("behind")
+    place, run = Place(f"sqlite:///{Path.cwd()}/mlflow.db", "demo"), trackhub.read("job")
+    before = place.run.data.tags
+    assert ("notes.txt", None) in read_back(run).artifacts
+    assert place.run.data.tags == before
+    assert sync(run)
     assert differences(run) == []
+    keys = {key.removeprefix("mlflow.trackhub.") for key in place.run.data.tags if "mlflow.trackhub." in key}
+    assert keys == {"attempt", "sent", "notes", "files", "has_media"}
+
+
+def test_a_tag_that_format_2_stored_under_a_repaired_key_becomes_a_pair(place):
+    described = json.dumps({"name": "0", "tags": {"stage_prod-05040bfc": "stage=prod"}})
+    tags = {"mlflow.trackhub.attempt": "1.0", "mlflow.trackhub.described": described}
+    tags |= {"trackhub.id": "job", "stage_prod-05040bfc": "true"}
+    place.client.create_run(place.client.create_experiment("demo"), tags=tags)
+    place.start(id="job", tags=["stage=prod"]).finish()
+    assert {key: value for key, value in place.run.data.tags.items() if "stage" in key} == {"stage": "prod"}
 
 
 def hide(monkeypatch, module):
@@ -102,9 +128,10 @@ def test_a_file_of_format_1_gives_way_only_to_a_newer_one(place):
         run.log_artifact(file("notes.txt", b"first"))
         run.step({"loss": 1})
         run.log_artifact(file("notes.txt", b"second"))
-        run_id, tag = place.run.info.run_id, "mlflow.trackhub.artifact.notes.txt"
-        pointer = json.loads(place.run.data.tags[tag]) | {"logged": [run.started, time.time() + 900]}
-        place.client.set_tag(run_id, tag, json.dumps(pointer))
+        run_id, tag = place.run.info.run_id, "mlflow.trackhub.files"
+        ((key, pointer),) = json.loads(place.run.data.tags[tag]).items()
+        pointer["logged"] = [run.started, time.time() + 900]
+        place.client.set_tag(run_id, tag, json.dumps({key: pointer}))
         place.client.set_tag(run_id, "mlflow.loggedArtifacts", '[{"path": "a", "type": "table"}, {"path": "b')
         run.step({"samples": trackhub.Table([[1]], columns=["a"])})
         run.log_artifact(file("notes.txt", b"after the clock went back"))
@@ -112,7 +139,7 @@ def test_a_file_of_format_1_gives_way_only_to_a_newer_one(place):
     assert len(json.loads(place.run.data.tags["mlflow.loggedArtifacts"])) == 2
 
     # Only the older versions can be sent again once the newest has been cleaned.
-    place.client.set_tag(run_id, tag, json.dumps(pointer | {"step": 2}))
+    place.client.set_tag(run_id, tag, json.dumps({key: pointer | {"step": 2}}))
     next(path for path in run.dir.glob("files/*/*") if b"clock" in path.read_bytes()).unlink()
     forget_delivery(run)
     sync(run)

@@ -1,3 +1,4 @@
+import contextlib
 import csv
 import io
 import json
@@ -10,7 +11,6 @@ import mlflow
 import numpy as np
 import PIL.Image
 import pytest
-from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 from mlflow_support import (
     Place,
     deliver_again,
@@ -22,6 +22,7 @@ from mlflow_support import (
     read_back,
     sync,
 )
+from trackhub_mlflow._store.files import Files
 
 import trackhub
 from trackhub.plugin import digest
@@ -160,7 +161,7 @@ def fetch(uri, name):
 def test_round_trip_through_the_registry(place):
     import torch
 
-    options = {"register_models": {"checkpoint-acc-max": "digits"}}
+    options = {"register_models": {"checkpoint": "digits"}}
     model, saved, state = torch.nn.Linear(2, 1), {}, None
     for scores in ([0.1, 0.6, 0.3], [0.9, 0.5]):
         with place.start(options, resume=state) as run:
@@ -181,6 +182,93 @@ def test_round_trip_through_the_registry(place):
     assert place.client.get_registered_model("digits").aliases == {"best": 4, "last": 3}
     for version, score in {"@best": 0.9, "@last": 0.5, "/1": 0.3, "/2": 0.6}.items():
         assert torch.equal(weights(version), saved[score])
+
+
+def train(place, score, error=None, metric="acc", **arguments):
+    with (
+        contextlib.suppress(ValueError),
+        place.start({"register_models": {"checkpoint": place.project}}, **arguments) as run,
+    ):
+        run.step({metric: score})
+        run.log_checkpoint(file("last.pt", str(score).encode()), metric=metric, mode="max")
+        if error:
+            raise error
+    return run
+
+
+def best(place):
+    return float(fetch(f"models:/{place.project}@best", "last.pt").read_bytes())
+
+
+def test_best_moves_only_to_a_better_score_of_a_run_that_has_not_failed(place, caplog):
+    train(place, 0.95)
+    worse = train(place, 0.10)
+    train(place, 0.01, ValueError)
+    crashed = train(place, 0.99, ValueError)
+    assert best(place) == 0.95
+    train(place, 7, metric="reward")
+    assert best(place) == 0.95
+    assert "not chosen by the same metric and mode" in caplog.text
+    train(place, 0.96)
+    assert best(place) == 0.96
+    train(place, 0.5, resume=crashed.state_dict())
+    assert best(place) == 0.99
+
+    place.client.delete_registered_model_alias(place.project, "best")
+    deliver_again(worse)
+    assert "best" not in place.client.get_registered_model(place.project).aliases
+
+
+def test_of_two_runs_that_end_together_the_better_gets_best(place, monkeypatch):
+    set_alias, rivals = mlflow.MlflowClient.set_registered_model_alias, [0.9]
+
+    def after_a_rival(client, name, alias, version):
+        if alias == "best" and rivals:
+            train(place, rivals.pop())
+        set_alias(client, name, alias, version)
+
+    monkeypatch.setattr(mlflow.MlflowClient, "set_registered_model_alias", after_a_rival)
+    train(place, 0.5)
+    assert best(place) == 0.9
+
+
+def test_a_name_in_register_models_that_the_run_lacks_is_reported(place, caplog):
+    with place.start({"register_models": {"wieghts": "digits"}}) as run:
+        run.log_checkpoint(file("last.pt", b"1"), name="weights")
+    assert "names none of this run's models, 'weights'" in caplog.text
+
+
+def test_a_folder_that_holds_journals_is_stored_whole(place):
+    file("out/a.txt", b"1"), file("out/.trackhub/old/run.json", b"2")
+    with place.start() as run:
+        run.log_artifact("out")
+    assert place.paths("files") == ["files/out/.trackhub/old/run.json", "files/out/a.txt"]
+    assert differences(run) == []
+
+
+def test_a_local_store_shares_the_bytes_of_a_snapshot(place):
+    with place.start() as run:
+        run.log_artifact(file("big.bin", bytes(2_000_000)))
+    (snapshot,) = run.dir.glob("files/*/big.bin")
+    assert Path(place.run.info.artifact_uri.removeprefix("file://"), "files/big.bin").samefile(snapshot)
+
+
+def test_an_mlflow_model_loads_from_the_run_its_logged_model_and_the_registry(place):
+    source = b"import mlflow\nmlflow.models.set_model(lambda model_input: [2 * x for x in model_input])\n"
+    mlflow.pyfunc.save_model("net", python_model=file("net.py", source), pip_requirements=[])
+    with place.start({"register_models": {"net": place.project}}, config={"lr": 0.1}) as run:
+        run.step({"loss": 0.5})
+        run.log_artifact("net", aliases=["prod"])
+        run.log_checkpoint(file("last.pt", b"no MLflow model"))
+        run.log_summary({"acc": 0.9})
+    deliver_again(run)
+
+    (model,) = place.client.search_logged_models([place.run.info.experiment_id])
+    assert (model.name, model.status, model.params) == ("net", "READY", {"lr": "0.1"})
+    assert sorted((each.key, each.value) for each in model.metrics) == [("loss", 0.5), ("summary/acc", 0.9)]
+    for uri in (f"runs:/{place.run.info.run_id}/net", model.model_uri, f"models:/{place.project}@prod"):
+        assert mlflow.pyfunc.load_model(uri).predict([1, 2]) == [2, 4]
+    assert differences(run) == []
 
 
 def test_versions_keep_their_files_aliases_and_metadata(place):
@@ -221,9 +309,7 @@ def test_delivery_can_break_off_after_any_write(place, monkeypatch):
     def lose_the_first_answer(name, method):
         def call(self, *arguments, **options):
             result = method(self, *arguments, **options)
-            request = repr(
-                (name, [Path(each).name if name == "log_artifact" else each for each in arguments], options)
-            )
+            request = repr((name, arguments[1:] if name == "upload" else arguments, options))
             if request not in done:
                 done.add(request)
                 raise ConnectionError
@@ -236,8 +322,7 @@ def test_delivery_can_break_off_after_any_write(place, monkeypatch):
             patch.setattr(
                 mlflow.MlflowClient, name, lose_the_first_answer(name, getattr(mlflow.MlflowClient, name))
             )
-        upload = LocalArtifactRepository.log_artifact
-        patch.setattr(LocalArtifactRepository, "log_artifact", lose_the_first_answer("log_artifact", upload))
+        patch.setattr(Files, "_copy", lose_the_first_answer("upload", Files._copy))
         with paused(), place.start({"register_models": True}, config={"lr": 1}) as run:
             for score in (1, 2):
                 run.step({"loss": score, "digit": trackhub.Image(np.zeros((2, 2), np.uint8))})
@@ -286,8 +371,7 @@ def test_a_version_whose_tag_a_kill_prevented_is_not_called_missing(place):
             run.log_artifact(file("model.bin", content), name="n?", type="model")
     id = place.run.info.run_id
     place.client.log_text(id, "the user's own", "models/other/final/notes.txt")
-    (tag,) = (key for key in place.run.data.tags if "trackhub.artifact." in key)
-    place.client.delete_tag(id, tag)
+    place.client.delete_tag(id, "mlflow.trackhub.files")
 
     assert read_back(run).versions.keys() == {"n?"}
     assert [(each.kind, each.name, each.detail) for each in findings(run)] == [

@@ -9,7 +9,7 @@ import PIL.Image
 import pytest
 from cli_support import cli
 from mlflow_gateway import CUT, LOGIN_PAGE, Answer
-from mlflow_support import Place, deliver_again, differences, file, paused, read_back, sync
+from mlflow_support import Place, deliver_again, differences, file, forget_sent, paused, read_back, sync
 from scripts import eventually
 
 import trackhub
@@ -107,26 +107,6 @@ def test_an_image_after_the_first_is_stored_only_when_the_server_shows_it(place,
     assert sync(run) and sorted(place.stored().media["digit"]) == [1, 2, 3]
 
 
-def test_a_worker_uses_the_proxy_for_the_hosts_that_need_it(place, gateway, monkeypatch):
-    proxied = []
-
-    def proxy(request):
-        proxied.append(request.path)
-        request.path = request.path.removeprefix(place.uri)
-
-    gateway.rule = proxy
-    for name in ("http_proxy", "HTTP_PROXY"):
-        monkeypatch.setenv(name, gateway.uri)
-    for name in ("no_proxy", "NO_PROXY"):
-        monkeypatch.setenv(name, "localhost")
-    options = {"inline": False, "registry_uri": place.uri.replace("127.0.0.1", "localhost")}
-    with place.start(options | {"register_models": True}) as run:
-        train(run, 2)
-        run.log_artifact(file("model.onnx", b"model"), type="model")
-    assert proxied and all(path.startswith(place.uri) for path in proxied)
-    assert (place.stored().series, len(place.versions())) == ({"loss": points(2)}, 1)
-
-
 @pytest.mark.parametrize("answer", [LOGIN_PAGE, 400, Answer(413, b'{"message": "Too long"}'), CUT])
 def test_batches_that_fail_for_a_while_lose_nothing(place, gateway, start, answer):
     with paused(), start(config={"lr": 1}) as run:
@@ -156,8 +136,7 @@ def test_a_request_that_died_between_its_points_and_its_tag_comes_again(place, s
     with start() as run:
         for value in (math.nan, math.inf, 1):
             run.step({"loss": value})
-    (tag,) = [key for key in place.run.data.tags if key.startswith("mlflow.trackhub.sent.")]
-    place.client.delete_tag(place.run.info.run_id, tag)
+    forget_sent(place)
     deliver_again(run)
     assert differences(run) == []
 

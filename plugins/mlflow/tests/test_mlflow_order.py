@@ -3,7 +3,7 @@
 import time
 
 import pytest
-from mlflow_support import Place, deliver_again, differences, file, new_database, paused, sync
+from mlflow_support import Place, deliver_again, differences, file, forget_sent, new_database, paused, sync
 
 
 @pytest.fixture
@@ -68,8 +68,7 @@ def test_a_row_with_a_new_time_is_stored_once_if_its_request_dies_halfway(place,
         run.log({"acc": 2})
         step_back()
         run.log({"acc": 1})
-    (tag,) = [key for key in place.run.data.tags if key.startswith("mlflow.trackhub.sent.")]
-    place.client.delete_tag(place.run.info.run_id, tag)
+    forget_sent(place)
     deliver_again(run)
     assert (place.stored().series, place.run.data.metrics) == ({"acc": [(0, 2), (0, 1)]}, {"acc": 1})
 

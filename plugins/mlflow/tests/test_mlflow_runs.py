@@ -8,7 +8,7 @@ import time
 
 import mlflow
 import pytest
-from mlflow_support import Place, deliver_again, file, new_database, paused, read_back, sync
+from mlflow_support import Place, deliver_again, file, forget_sent, new_database, paused, read_back, sync
 
 import trackhub
 
@@ -91,10 +91,7 @@ def test_odd_values_and_steps_are_stored_once(any_place):
         run.log({"a": 2, "b": 3}, step=1)
         run.log({"b": 4}, step=1)
         run.log_summary({"a": 5})
-    # As if each request had died between its points and its tags.
-    for tag in any_place.run.data.tags:
-        if tag.startswith("mlflow.trackhub.sent."):
-            any_place.client.delete_tag(any_place.run.info.run_id, tag)
+    forget_sent(any_place)
     deliver_again(run)
 
     series = any_place.stored().series

@@ -14,7 +14,7 @@ from mlflow.tracking._model_registry.utils import _get_store_registry
 from mlflow.tracking._tracking_service.utils import _tracking_store_registry
 from mlflow.utils.rest_utils import MlflowHostCreds
 from mlflow_gateway import Answer
-from mlflow_support import Place, deliver_again, differences, file, paused, sync
+from mlflow_support import Place, deliver_again, differences, file, paused, read_back, sync
 
 import trackhub
 from trackhub.plugin import SetupError
@@ -75,14 +75,17 @@ def service(plugins, gateway, mlflow_server, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_azure_ml(service, gateway, mlflow_server, monkeypatch, caplog):
-    params, refused = set(), []
+    params, tags, refused = set(), set(), []
 
     def rule(request):
         body = json.loads(request.body or "{}")
         params.update(each["key"] for each in body.get("params", ()))
+        tags.update(each["key"] for each in body.get("tags", ()))
         if (
             len(body.get("metrics", ())) > 250
             or len(params) > 200
+            or len(tags) > 50
+            or any(len(key) > 100 for key in tags)
             or any(len(each["value"]) > 500 for each in body.get("params", ()))
             or any(len(each["value"]) > 1000 for each in body.get("tags", ()))
             or not re.fullmatch(r"[\w-]*", body.get("name", ""), re.ASCII)
@@ -93,11 +96,15 @@ def test_azure_ml(service, gateway, mlflow_server, monkeypatch, caplog):
     gateway.rule = rule
     monkeypatch.setitem(_artifact_repository_registry._registry, "file", WriteOnce)
     config = {"prompt": "p" * 600} | {f"p{number}": number for number in range(220)}
-    with paused(), service(AZURE, "on azure.ml", config=config) as run:
+    labels = ["l" * 120, *(f"label{number}=value" for number in range(15))]
+    with paused(), service(AZURE, "on azure.ml", config=config, tags=labels) as run:
         for step in range(300):
             run.step({"loss": step})
         run.log_params({"p219": "changed", "prompt": "q" * 2000})
-        run.log_summary({"report": "r" * 2000})
+        run.log_summary({"report": "r" * 2000, "k" * 150: "text"})
+        run.log_summary({f"verdict{number}": "good" for number in range(30)})
+        run.log_artifact(file("model.bin", b"model"), name="m" * 150, type="model", aliases=["a" * 60])
+        run.log_summary({"verdict29": "bad"})
         for number in range(14):
             run.log({"samples": trackhub.Table([[number]], columns=["a"])}, step=number)
         for content in (b"1", b"2"):
@@ -107,6 +114,7 @@ def test_azure_ml(service, gateway, mlflow_server, monkeypatch, caplog):
     deliver_again(run)
 
     assert (refused, differences(run)) == ([], [])
+    assert sorted(read_back(run).tags) == sorted(labels)
     (experiment,) = Place(mlflow_server.uri, "").client.search_experiments(
         filter_string="name LIKE 'on_azure_ml-%'"
     )
@@ -129,6 +137,37 @@ def test_databricks_and_sagemaker(service, mlflow_server, uri, experiment, alias
     assert (place.stored().series, differences(run)) == ({"loss": [(1, 1)]}, [])
     assert [version.tags["trackhub.aliases"] for version in place.versions()] == ["prod"]
     assert list(place.client.get_registered_model(uri[:3]).aliases) == aliases
+
+
+def test_past_a_quota_of_databricks_the_rest_goes_on(service, gateway, mlflow_server, caplog):
+    used, refused = {"params": 0, "metrics": 0}, []
+
+    def rule(request):
+        body = json.loads(request.body) if request.is_batch else {}
+        wanted = {kind: count + len(body.get(kind, ())) for kind, count in used.items()}
+        if wanted["params"] > 100 or wanted["metrics"] > 100:
+            refused.append(body)
+            return Answer(400, b'{"error_code": "RESOURCE_EXHAUSTED", "message": "Over quota"}')
+        used.update(wanted)
+
+    gateway.rule = rule
+    config = {f"p{number}": number for number in range(300)}
+    with service("databricks", "digits", {"experiment": "/Users/me/quota"}, config=config) as run:
+        for step in range(60):
+            run.step({f"m{number}": step for number in range(10)})
+            run.wait(60)
+        run.log_summary({f"acc{number}": 0.5 for number in range(10)})
+
+    stored = Place(mlflow_server.uri, "/Users/me/quota").stored()
+    assert (stored.status, len(stored.params), len(stored.series["m9"])) == ("finished", 100, 10)
+    assert stored.summary == {f"acc{number}": "0.5" for number in range(10)}
+    assert caplog.text.count("does not take a value") == 1
+    assert len(refused) < 100
+    assert {part for part, _ in differences(run)} == {"series"}
+
+    gateway.heal()
+    deliver_again(run)
+    assert differences(run) == []
 
 
 @pytest.mark.parametrize(

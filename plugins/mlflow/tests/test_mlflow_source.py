@@ -19,10 +19,8 @@ from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput, Metric
 from mlflow_servers import Server
 from mlflow_support import file, new_database
+from trackhub_mlflow._format import database, mlruns
 from trackhub_mlflow._format.decoder import Point
-from trackhub_mlflow._importing import database
-from trackhub_mlflow._importing import files as _source_files
-from trackhub_mlflow._importing import server as _source_server
 
 import trackhub
 from trackhub.sources import Damage, End, FoundRun
@@ -114,8 +112,8 @@ def test_clips_and_the_images_in_a_table_are_rich_values(monkeypatch):
 
 @pytest.mark.slow
 def test_a_servers_run_is_read_page_by_page_and_arrives_in_the_other_trackers(tmp_path_factory, monkeypatch):
-    monkeypatch.setattr(_source_server, "RUNS_PER_PAGE", 2)
-    monkeypatch.setattr(_source_server, "POINTS_PER_PAGE", 2)
+    monkeypatch.setattr("trackhub_mlflow._format.server.RUNS_PER_PAGE", 2)
+    monkeypatch.setattr("trackhub_mlflow._format.server.POINTS_PER_PAGE", 2)
     folder = tmp_path_factory.mktemp("server")
     with Server(folder) as server:
         write(server.uri)
@@ -201,7 +199,7 @@ SEEDED = settings(
 
 def read(data):
     Path("loss").write_bytes(data)
-    found = list(_source_files.points(Path("loss"), "loss"))
+    found = list(mlruns.points(Path("loss"), "loss"))
     return [each for each in found if isinstance(each, Point)], any(isinstance(e, Damage) for e in found)
 
 

@@ -30,6 +30,10 @@ class Settings:
     workspace: str | None
 
 
+def as_text(option: object) -> str | None:
+    return None if option is None else str(option)
+
+
 def current_workspace() -> str | None:
     return os.environ.get("MLFLOW_WORKSPACE", "").strip() or None
 
@@ -49,8 +53,6 @@ def pin(given: Settings, project: str | None) -> Destination:
 
     options = asdict(settings)
     options["_joined"], options["_workspace"] = options.pop("joined"), options.pop("workspace")
-    if not settings.plain_names:
-        del options["plain_names"]  # An earlier release can then still sync the run.
     for key in ("tracking_uri", "registry_uri"):
         if (own := getattr(given, key)) and uris.without_credentials(own) != own:
             # The user's option stays in force: trackhub masks its password, and finds it again for a sync.

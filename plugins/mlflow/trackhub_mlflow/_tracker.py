@@ -19,7 +19,7 @@ from trackhub.plugin import (
     TrackerRun,
     background,
 )
-from trackhub_mlflow._destination import Settings, pin
+from trackhub_mlflow._destination import Settings, as_text, pin
 from trackhub_mlflow._store import description
 from trackhub_mlflow._store.errors import translated
 
@@ -45,7 +45,8 @@ class MLflowTracker:
         run_id: An existing MLflow run to log to.
         artifact_location: Where an experiment that has yet to be created keeps its files.
         register_models: True registers each model as `<project>-<artifact name>`. A mapping from artifact
-            names to registered models' names registers only those.
+            names to registered models' names registers only those. "checkpoint" stands for the checkpoints
+            that have no name of their own.
         plain_names: Drop the characters that MLflow does not take, and give the summary no `summary/` prefix,
             wherever no two names would then be one.
     """
@@ -71,12 +72,12 @@ class MLflowTracker:
     ) -> None:
         self.native: MlflowClient | None = None
         self._settings = Settings(
-            tracking_uri=_text(tracking_uri) or "",
-            registry_uri=_text(registry_uri),
-            experiment=_text(experiment),
-            experiment_id=_text(experiment_id),
+            tracking_uri=as_text(tracking_uri) or "",
+            registry_uri=as_text(registry_uri),
+            experiment=as_text(experiment),
+            experiment_id=as_text(experiment_id),
             run_id=run_id,
-            artifact_location=_text(artifact_location),
+            artifact_location=as_text(artifact_location),
             register_models=dict(register_models)
             if isinstance(register_models, Mapping)
             else register_models,
@@ -94,120 +95,70 @@ class MLflowTracker:
 
     @_hook
     def on_open(self, run: TrackerRun) -> str:
-        from trackhub_mlflow._store import artifacts, logs, metrics, opening
-        from trackhub_mlflow._store import media as _media
-        from trackhub_mlflow._store import params as _params
-        from trackhub_mlflow._store import run as _run
-        from trackhub_mlflow._store import summary as _summary
+        from trackhub_mlflow._store.writers import Writers
 
-        store = opening.Store(self._settings)
-        self.native = store.client
-        found = store.find_or_create(run)
-        # Rich values, the console and files each have a thread, which the last share with deferred work.
-        self._run, for_media, for_console, self._for_files = (
-            _run.StoredRun(store, run, found) for _ in range(4)
-        )
-        self._console = logs.Console(for_console)
-        self._metrics = metrics.Metrics(self._run)
-        self._summary = _summary.Summary(self._run, self._metrics)
-        self._params = _params.Params(self._run)
-        self._media = _media.MediaFiles(for_media)
-        self._artifacts = artifacts.Artifacts(self._for_files)
-        self._must_register = bool(self._settings.register_models)
-        return store.link(self._run.latest)
+        self._writers = Writers(self._settings, run)
+        self.native = self._writers.store.client
+        return self._writers.store.link(self._writers.run.latest)
 
     @_hook
     def on_pretrain_routine_start(self) -> None:
-        self._run.begin_attempt()
+        self._writers.run.begin_attempt()
 
     @_hook
     def on_params(self, params: Mapping[str, Any]) -> None:
-        self._params.log(params)
+        self._writers.params.log(params)
 
     @_hook
     def on_scalars(self, rows: Sequence[Row]) -> None:
-        self._metrics.add(rows)
+        self._writers.metrics.add(rows)
 
     @_hook
     def on_summary(self, summary: Mapping[str, float | str], step: int, time: float) -> None:
-        self._summary.add(summary, step, time)
+        self._writers.summary.add(summary, step, time)
 
     @_hook
     @background
     def on_media(self, media: Media) -> None:
-        self._media.log(media)
+        self._writers.media.log(media)
 
     @_hook
     @background
     def on_artifact(self, artifact: Artifact) -> None:
-        self._artifacts.log(artifact)
+        self._writers.artifacts.log(artifact)
 
     @_hook
     @background
     def on_console(self, text: str, since: float) -> None:
-        self._console.write(text, since)
+        self._writers.texts.console(text, since)
 
     @_hook
     def on_error(self, traceback: str) -> None:
-        from trackhub_mlflow._store.logs import note_error
-
-        note_error(self._run, traceback)
+        self._writers.texts.error(traceback)
 
     @_hook
     def on_provenance(self, packages: Sequence[str], dirty: bool | None, diff: str | None) -> None:
-        from trackhub_mlflow._store.logs import note_provenance
-
-        note_provenance(self._run, packages, dirty, diff)
+        self._writers.texts.provenance(packages, dirty, diff)
 
     @_hook
     def on_edit(self, name: str, tags: Sequence[str], note: str | None) -> None:
-        description.edit(self._run, name, tags, note)
+        description.edit(self._writers.run, name, tags, note)
 
     @_hook
     def on_rewind(self, step: int, time: float) -> None:
-        self._metrics.flush()
-        self._run.refresh()
-        self._run.note_resume(step)
-        if self._metrics.has_points_after(step, time):
-            self._run.note_outdated(step)
-        else:
-            self._run.info.defer("the tag trackhub.rewind", {"rewind": step, "time": time})
+        self._writers.rewind(step, time)
 
     @_hook
     def on_run_end(self, status: Status, time: float, uploading: bool) -> None:
-        if self._run.info.edit_only:
-            return
-        if not uploading:
-            self._console.end()
-        self._metrics.flush()
-        self._summary.flush()
-        self._run.end_attempt(status, time)
-        if self._must_register:
-            self._must_register = False
-            self._run.info.defer(
-                "the registry's entry for the checkpoints", {"register": self._run.info.started}
-            )
+        self._writers.end(status, time, uploading=uploading)
 
     @_hook
     def on_deferred(self, work: Mapping[str, Any]) -> None:
-        """Whatever needs the artifact store or the registry is deferred, so that neither can hold up a number."""
-        from trackhub_mlflow._store import logs
-        from trackhub_mlflow._store import media as _media
-
-        # Cursors hold pending work, so these keys never change their meaning.
-        if "register" in work:
-            self._artifacts.register_checkpoints(work["register"])
-        elif "rewind" in work:
-            _media.note_outdated(self._for_files, work["rewind"], work["time"])
-        elif "log" in work:
-            logs.put(self._for_files, work["log"], work["text"])
-        else:
-            self._for_files.files.put_json(work["json"], work["path"])
+        self._writers.do_deferred(work)
 
     @_hook
     def on_flush(self) -> None:
-        self._metrics.flush()
-        self._summary.flush()
+        self._writers.flush()
 
     @_hook
     def on_read_back(self, run: RunInfo) -> ReadBack | None:
@@ -220,7 +171,3 @@ class MLflowTracker:
         from trackhub_mlflow._store.read_back import fetch
 
         return fetch(self._settings, run, name, slot, path)
-
-
-def _text(value: object) -> str | None:
-    return None if value is None else str(value)

@@ -13,19 +13,19 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from trackhub.sources import Capture, LeftOut
+from trackhub_mlflow import _sdk
 from trackhub_mlflow._capture.run import CapturedRun
 from trackhub_mlflow._destination import is_same_store
 from trackhub_mlflow._format import decoder, uris
-from trackhub_mlflow._format.names import ID
+from trackhub_mlflow._format.names import ID, NAME, PARENT
 
-_CLIENT = "mlflow.tracking._tracking_service.client:TrackingServiceClient"
 _LEFT_OUT = {
-    f"{_CLIENT}.delete_run": "deletions of runs",
-    f"{_CLIENT}.log_model_params": "params and tags of logged models",
-    f"{_CLIENT}.set_logged_model_tags": "params and tags of logged models",
-    f"{_CLIENT}.set_experiment_tag": "tags of experiments",
-    "mlflow.tracing.trace_manager:InMemoryTraceManager.register_trace": "traces",
-    "mlflow.tracking._model_registry.client:ModelRegistryClient.create_model_version": decoder.REGISTERED,
+    f"{_sdk.INNER_CLIENT}.delete_run": "deletions of runs",
+    f"{_sdk.INNER_CLIENT}.log_model_params": "params and tags of logged models",
+    f"{_sdk.INNER_CLIENT}.set_logged_model_tags": "params and tags of logged models",
+    f"{_sdk.INNER_CLIENT}.set_experiment_tag": "tags of experiments",
+    _sdk.REGISTER_TRACE: "traces",
+    _sdk.REGISTER_VERSION: decoder.REGISTERED,
 }
 
 
@@ -40,10 +40,10 @@ class Recorder:
 
     def install(self) -> None:
         for name in (name for name in vars(Recorder) if not name.startswith("_") and name != "install"):
-            self._wrap(f"{_CLIENT}.{name}", getattr(self, name))
-        self._wrap(f"{_CLIENT}._log_artifact_async", self._queued_image)
+            self._wrap(f"{_sdk.INNER_CLIENT}.{name}", getattr(self, name))
+        self._wrap(_sdk.QUEUE_IMAGE, self._queued_image)
         self._wrap("mlflow.tracking.client:MlflowClient.log_text", self._text)
-        self._wrap("mlflow.tracking.fluent:ActiveRun.__init__", self._started)
+        self._wrap(_sdk.START_RUN, self._started)
         for place, kind in _LEFT_OUT.items():
             self._wrap(place, functools.partial(self._leave_out, kind))
 
@@ -68,11 +68,11 @@ class Recorder:
             if ID in tags:
                 return self._runs.setdefault(id, None)
             # A parent that the script has not touched is no part of it.
-            parent = self._runs.get(tags.get(decoder.PARENT))
+            parent = self._runs.get(tags.get(PARENT))
             stream = self._capture.open(
                 tracker="mlflow",
                 id=id,
-                name=tags.get(decoder.NAME) or run.info.run_name,
+                name=tags.get(NAME) or run.info.run_name,
                 project=client.get_experiment(run.info.experiment_id).name,
                 tags=decoder.labels(tags),
                 parent=parent.stream if parent else None,
@@ -82,11 +82,10 @@ class Recorder:
             return captured
 
     def _started(self, _: None, active: Any, run: Any) -> None:
-        """`start_run()` resumes a run without the client."""
         if known := self._runs.get(run.info.run_id):
             known.set_tags(run.data.tags)
         else:
-            self._open(sys.modules["mlflow"].MlflowClient()._tracking_client, run)  # noqa: SLF001
+            self._open(_sdk.default_inner_client(), run)
 
     def create_run(self, run: Any, client: Any, *_: Any, **__: Any) -> None:
         # `mlflow run` only prepares a run. The process that it starts resumes it, and finds its params there.
@@ -146,7 +145,7 @@ class Recorder:
         self, _: None, client: Any, run_id: str, status: str | None = None, name: str | None = None
     ) -> None:
         if run := self._runs.get(run_id):
-            run.set_tags({decoder.NAME: name} if name else {})
+            run.set_tags({NAME: name} if name else {})
             if status:
                 run.end(status)
 

@@ -15,8 +15,8 @@ from typing import Any
 
 from trackhub import Text
 from trackhub.sources import File, Item, Stream
-from trackhub_mlflow._format import decoder
-from trackhub_mlflow._importing.artifacts import content
+from trackhub_mlflow._format import decoder, names
+from trackhub_mlflow._format.local_artifacts import content
 
 _LONGEST_TEXT = 100_000
 
@@ -28,10 +28,11 @@ class CapturedRun:
         self._step = 0
         self._model_steps: set[int] = set()
         self._held: set[tuple[str, int, int, str]] = set()
+        self._folders: dict[str, set[Path]] = {}
         self._cells: tempfile.TemporaryDirectory[str] | None = None
         if run.data.params:
             stream.add(decoder.params(run.data.params))
-        if note := self._tags.get(decoder.NOTE):
+        if note := self._tags.get(names.NOTE):
             stream.describe(note=note)
 
     def add(self, items: Iterable[Item]) -> None:
@@ -73,7 +74,7 @@ class CapturedRun:
         before = self._tags
         after = self._tags = {key: value for key, value in {**before, **changes}.items() if value is not None}
         changed = {key: after.get(key, "") for key in changes if after.get(key) != before.get(key)}
-        name, note = changed.get(decoder.NAME), changed.get(decoder.NOTE)
+        name, note = changed.get(names.NAME), changed.get(names.NOTE)
         tags = decoder.labels(after) if decoder.labels(changed) else None
         if name or note is not None or tags is not None:
             self.stream.describe(name=name or None, tags=tags, note=note)
@@ -110,14 +111,26 @@ class CapturedRun:
             self.stream.add(File(name=name or "model", content=path, type="model"))
             return
         if name:
-            self.stream.add(File(name=name, content=path))
+            self._add_folder(path, name)
         else:
             for each in inner:
-                is_model = (each / "MLmodel").is_file()
-                self.stream.add(File(name=each.name, content=each, type="model" if is_model else "file"))
+                if (each / "MLmodel").is_file():
+                    self.stream.add(File(name=each.name, content=each, type="model"))
+                elif each.is_dir():
+                    self._add_folder(each, each.name)
+                else:
+                    self.stream.add(File(name=each.name, content=each, replaces=True))
         shown = [each for each in inner if each.suffix.lower() in decoder.SHOWN and each.is_file()]
         for each in shown if len(shown) <= decoder.MOST_SHOWN else ():
             self._show(each, _joined(name, each.name))
+
+    def _add_folder(self, path: Path, name: str) -> None:
+        """MLflow merges a folder into the one that it has, so the older goes only if the newer has all its files."""
+        files = {each.relative_to(path) for each in path.rglob("*")}
+        replaces = files >= self._folders.get(name, set())
+        if replaces:
+            self._folders[name] = files
+        self.stream.add(File(name=name, content=path, replaces=replaces))
 
     def add_text(self, text: str, artifact_file: str) -> None:
         stem, suffix = posixpath.splitext(_joined(artifact_file))

@@ -17,11 +17,10 @@ from typing import Any, NamedTuple, Protocol
 from trackhub import Audio, Image, Table, Video
 from trackhub.plugin import Status
 from trackhub.sources import Damage, End, File, FoundRun, Item, LeftOut, Params, Values
-from trackhub_mlflow._format.names import ID
+from trackhub_mlflow._format.names import ENVIRONMENT, ID, NAME, NOTE, PARENT, TABLES
 
 MOST_BYTES = 64_000_000
 DEEPEST = 50
-NAME, NOTE, PARENT = "mlflow.runName", "mlflow.note.content", "mlflow.parentRunId"
 REGISTERED = "versions in the model registry"
 CELLS = "table_images/"
 _CLIPS = dict.fromkeys((".wav", ".mp3", ".flac", ".ogg", ".m4a"), Audio) | dict.fromkeys(
@@ -31,12 +30,6 @@ SHOWN: dict[str, Any] = _CLIPS | dict.fromkeys((".png", ".jpg", ".jpeg"), Image)
 MOST_SHOWN = 32
 """A folder with more pictures or clips than this is data, and not something to look at."""
 _STATUSES: dict[str, Status] = {"FINISHED": "finished", "FAILED": "failed"}
-_ENVIRONMENT = {
-    "mlflow.user": "user",
-    "mlflow.source.name": "program",
-    "mlflow.source.git.commit": "git_commit",
-    "mlflow.source.git.branch": "git_branch",
-}
 _WORDS = {"True": True, "False": False, "None": None}
 # What log_image(key=...) writes. The separators, and what stands for a slash, have changed over the releases.
 IMAGE = re.compile(r"(.+)[+%]step[+%](\d+)[+%]timestamp[+%](\d+)[+%][\w-]+(\.png|[+%]compressed\.webp)")
@@ -61,7 +54,7 @@ class Folder(Protocol):
 
 
 @dataclass(kw_only=True)
-class StoredRun:
+class RunContents:
     id: str
     origin: Path | str
     experiment: str | None
@@ -77,7 +70,7 @@ class StoredRun:
     """Points in any order, params, and folders: "" with the run's artifacts, and each model with its name."""
 
 
-def found(run: StoredRun, lookup: Callable[[str], StoredRun | None]) -> FoundRun | LeftOut:
+def found(run: RunContents, lookup: Callable[[str], RunContents | None]) -> FoundRun | LeftOut:
     if run.is_deleted:
         return LeftOut("deleted runs")
     if ID in run.tags:
@@ -85,14 +78,12 @@ def found(run: StoredRun, lookup: Callable[[str], StoredRun | None]) -> FoundRun
     return _found(run, lookup, ())
 
 
-def _found(run: StoredRun, lookup: Callable[[str], StoredRun | None], below: tuple[str, ...]) -> FoundRun:
+def _found(run: RunContents, lookup: Callable[[str], RunContents | None], below: tuple[str, ...]) -> FoundRun:
     below, parent_id = (*below, run.id), run.tags.get(PARENT)
     parent = lookup(parent_id) if parent_id and parent_id not in below and len(below) < DEEPEST else None
     if parent and (parent.is_deleted or ID in parent.tags):
         parent = None
-    facts = {"user": run.user} | {
-        fact: run.tags[tag] for tag, fact in _ENVIRONMENT.items() if tag in run.tags
-    }
+    facts = {"user": run.user} | {fact: run.tags[tag] for fact, tag in ENVIRONMENT.items() if tag in run.tags}
     return FoundRun(
         key=f"mlflow:{run.id}",
         read=lambda: _read(run, is_orphan=bool(parent_id and not parent)),
@@ -113,7 +104,7 @@ def labels(tags: Mapping[str, str]) -> list[str]:
     return [f"{key}={value}" if value else key for key, value in own]
 
 
-def _read(run: StoredRun, *, is_orphan: bool) -> Iterator[Item]:
+def _read(run: RunContents, *, is_orphan: bool) -> Iterator[Item]:
     if is_orphan:
         yield LeftOut("links to a parent that is not imported")
     folders: list[tuple[str, Folder]] = []
@@ -184,7 +175,7 @@ def _typed(text: str) -> Any:
     return _WORDS.get(text, text)
 
 
-def _artifacts(run: StoredRun, model: str, folder: Folder, step: int, time: float) -> Iterator[Item]:
+def _artifacts(run: RunContents, model: str, folder: Folder, step: int, time: float) -> Iterator[Item]:
     if model:
         yield folder.file("", model, "model")
         return
@@ -201,12 +192,18 @@ def _artifacts(run: StoredRun, model: str, folder: Folder, step: int, time: floa
         for each in inner:
             if not IMAGE.fullmatch(each):
                 yield folder.file(f"images/{each}", f"images/{each}", "file")
-    for entry in json.loads(run.tags.get("mlflow.loggedArtifacts", "[]")):
+    for entry in listed_tables(run.tags):
         if entry["type"] == "table" and entry["path"].endswith(".json"):
             yield from _guarded(run, entry["path"], _table(folder, entry["path"], step, time))
 
 
-def _clips(run: StoredRun, folder: Folder, paths: list[str]) -> Iterator[Item]:
+def listed_tables(tags: Mapping[str, str]) -> list[dict[str, str]]:
+    """An older server may have cut the list short, in the middle of an entry."""
+    text = tags.get(TABLES, "[]")
+    return list(json.loads(text if text.endswith("]") else text.rpartition("}")[0] + "}]"))
+
+
+def _clips(run: RunContents, folder: Folder, paths: list[str]) -> Iterator[Item]:
     """A file has no step or time. It gets the run's first, which stay as they are when the run grows."""
     clips = [path for path in paths if posixpath.splitext(path)[1].lower() in _CLIPS]
     for path in clips if len(clips) <= MOST_SHOWN else ():
@@ -246,7 +243,7 @@ def _cell(cell: Any, read: Callable[[str], bytes]) -> Any:
     return cell
 
 
-def _guarded(run: StoredRun, what: str, items: Iterator[Item]) -> Iterator[Item]:
+def _guarded(run: RunContents, what: str, items: Iterator[Item]) -> Iterator[Item]:
     try:
         yield from items
     except Exception as error:

@@ -6,13 +6,22 @@ import hashlib
 import re
 
 ID = "trackhub.id"
-ATTEMPT = "trackhub.attempt"
 RESUMED_AT = "trackhub.resumed_at"
 REWIND = "trackhub.rewind"
 ERROR = "trackhub.error"
 CHANGED_PARAM = "trackhub.param."
+ALIAS = "trackhub.alias."
 SUMMARY = "summary/"
 RESERVED = ("mlflow.", "trackhub.", SUMMARY)
+
+NAME, NOTE, PARENT = "mlflow.runName", "mlflow.note.content", "mlflow.parentRunId"
+TABLES = "mlflow.loggedArtifacts"
+ENVIRONMENT = {
+    "user": "mlflow.user",
+    "program": "mlflow.source.name",
+    "git_commit": "mlflow.source.git.commit",
+    "git_branch": "mlflow.source.git.branch",
+}
 
 MAX_KEY_LENGTH = 250
 MAX_PARAM_LENGTH = 6000

@@ -10,10 +10,10 @@ from types import ModuleType
 
 from trackhub import hookimpl
 from trackhub.sources import Capture, Damage, FoundRun, LeftOut
-from trackhub_mlflow._format import uris
+from trackhub_mlflow._format import database, mlruns, uris
 from trackhub_mlflow._format.decoder import REGISTERED
-from trackhub_mlflow._importing import database, files
-from trackhub_mlflow._importing.artifacts import Inside
+from trackhub_mlflow._format.local_artifacts import Inside
+from trackhub_mlflow._format.server import Server
 
 _NOT_RUNS = {
     re.compile(r"models/[^/]+/version-\d+"): REGISTERED,
@@ -39,12 +39,12 @@ class MLflowSource:
         self, folder: Path, names: list[str], inside: Inside
     ) -> Iterator[FoundRun | LeftOut | Damage]:
         given = set(names)
-        has_id = files.RUN_ID.fullmatch(folder.name)
+        has_id = mlruns.RUN_ID.fullmatch(folder.name)
         if _MODEL_ID.fullmatch(folder.name) or (has_id and given == {"artifacts"}):
             names.clear()  # They come with their run, and a trainer's log in them is no further run.
         elif given >= _IN_A_RUN or (has_id and ("meta.yaml" in given or given >= {"metrics", "params"})):
             names.clear()
-            yield files.find(folder, inside)
+            yield mlruns.find(folder, inside)
         elif given & {"meta.yaml", "trace_info.yaml"}:
             for pattern, kind in _NOT_RUNS.items():
                 if pattern.fullmatch("/".join(folder.parts[-3:])):
@@ -60,8 +60,6 @@ class MLflowSource:
     def find_at_uri(self, uri: str) -> Iterator[FoundRun | LeftOut | Damage]:
         scheme = uris.scheme(uri)
         if scheme in ("http", "https"):
-            from trackhub_mlflow._importing.server import Server
-
             yield from Server(uri.rstrip("/")).find()
         elif given := uris.sqlite_path(uri):
             path = Path(os.path.realpath(given))

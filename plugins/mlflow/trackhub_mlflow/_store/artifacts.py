@@ -1,68 +1,27 @@
 """Files, models and checkpoints.
 
-A tag points at the version that is the newest of a name, and one at the holder of each alias. It is set
-when the upload is whole, and only then is a replaced checkpoint deleted.
+A version is pointed at when its upload is whole, and only then is a replaced checkpoint deleted.
 """
 
 from __future__ import annotations
 
-import functools
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from trackhub.plugin import Artifact, NameMap, RecordRejected, safe_name
-from trackhub_mlflow._format import names
-from trackhub_mlflow._store.logged_models import LoggedModels
+from trackhub_mlflow._format import names, pointers, tags
+from trackhub_mlflow._format.pointers import Pointer
+from trackhub_mlflow._store import logged_models
 from trackhub_mlflow._store.registry import Registry
 from trackhub_mlflow._store.run import StoredRun
 
 NAME_BYTES = 240
-_NEWEST = "trackhub.artifact."
-_ALIAS = "trackhub.alias."
-
-
-class Pointer(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    path: str
-    name: str
-    slot: str | None = None
-    is_folder: bool = False
-    is_empty: bool = False
-    renamed_inside: bool = False
-    step: int
-    logged: list[int | float]
-    """`Artifact.order`. In format 1 the second number is the time at which it was logged, and so a float."""
-    metadata: Mapping[str, Any] = {}
-    """Kept for checkpoints only, which are registered at the end of the attempt, and only if it fits."""
-
-    @property
-    def parent(self) -> str:
-        return posixpath.dirname(self.path)
-
-    @property
-    def folder(self) -> str:
-        return self.path if self.is_folder else self.parent
-
-    def is_newer_than(self, artifact: Artifact) -> bool:
-        started, place = self.logged
-        if started == artifact.order[0] and isinstance(place, float):
-            # The step is asked too, since the clock may have gone back.
-            return place > artifact.time and self.step >= artifact.step
-        return (started, place) > artifact.order
-
-
-def pointers(tags: Mapping[str, str]) -> Iterator[Pointer]:
-    """Yield the newest version per name and slot."""
-    for key, text in tags.items():
-        if key.startswith((_NEWEST, _ALIAS)):
-            pointer = msgspec.json.decode(text, type=Pointer)
-            repairs = (functools.partial(names.repair_key, colons=colons) for colons in (True, False))
-            if key in (_tag(pointer.name, pointer.slot, repair) for repair in repairs):
-                yield pointer
+_FILE_SLOTS = (None, "newest")
+"""Any other slot is a checkpoint's."""
 
 
 class Artifacts:
@@ -72,23 +31,36 @@ class Artifacts:
         self._run = run
         self._files = run.files
         self._registry = Registry(run)
-        self._models = LoggedModels(run)
         self._file_name = NameMap(run.info, names.repair_file_name, max_bytes=NAME_BYTES)
 
     def log(self, artifact: Artifact) -> None:
         self._run.refresh()
-        if artifact.slot:
+        if artifact.slot not in _FILE_SLOTS:
             self._log_checkpoint(artifact)
-        elif artifact.type == "model" or artifact.aliases or not self._log_in_place(artifact):
+        elif _is_model(artifact) or _aliases(artifact) or not self._log_in_place(artifact):
             self._log_version(artifact)
 
-    def register_checkpoints(self, started: float) -> None:
-        """Register an attempt's final checkpoints only, since a registered version is never deleted."""
+    def register_checkpoints(self, started: float, status: str | None) -> None:
+        """Register an attempt's final checkpoints only, since a registered version is never deleted.
+
+        Work that an earlier release deferred has no status.
+        """
         self._run.refresh()
+        has_failed = (status or self._run.latest.info.status.lower()) == "failed"
+        models = [
+            each
+            for each in pointers.current(self._run.tags)
+            if not each.path.startswith(("files/", "versions/"))
+        ]
         # The best goes last, so that it is also the registry's latest.
-        for pointer in sorted(pointers(self._run.tags), key=lambda each: each.slot == "best"):
-            if pointer.slot and pointer.logged[0] <= started:
-                self._registry.register(pointer.name, pointer.folder, [pointer.slot], pointer.metadata)
+        for pointer in sorted(models, key=lambda each: (each.slot == "best", each.name)):
+            if pointer.slot not in _FILE_SLOTS and pointer.logged[0] <= started:
+                self._registry.register_checkpoint(pointer, has_failed=has_failed)
+        if models and not any(map(self._registry.model_name, models)):
+            known = ", ".join(sorted({repr(each.name) for each in models}))
+            self._run.info.warn(
+                f"Nothing is registered: register_models names none of this run's models, {known}."
+            )
 
     def _log_in_place(self, artifact: Artifact) -> bool:
         """Return False if the store cannot replace what is there."""
@@ -96,7 +68,14 @@ class Artifacts:
         is_root = artifact.path.name == artifact.name or artifact.path.is_dir()
         path = root if is_root else f"{root}/{self._file_name(artifact.path.name)}"
         pointer, files = self._plan(artifact, path)
-        previous = self._holder(artifact.name, None)
+        previous = self._holder(artifact, None)
+        others = (
+            pointers.newest(self._run.tags, artifact.name, slot)
+            for slot in _FILE_SLOTS
+            if slot != artifact.slot
+        )
+        if any(other and other.path.startswith("files/") for other in others):
+            return False
         if previous and previous.is_newer_than(artifact):
             return True
         if previous and previous != pointer and not self._files.can_replace:
@@ -108,25 +87,27 @@ class Artifacts:
         leftovers = self._files.below(root).keys() - files if there and root not in files else ()
         # MLflow 2.13 deletes only folders.
         if not all(map(self._files.delete, leftovers)) and self._delete([root]):
-            self._files.put_files(files)
+            self._files.put_files(files, share=artifact.is_snapshot)
         self._point(None, artifact, pointer)
         return True
 
     def _log_version(self, artifact: Artifact) -> None:
-        is_model = artifact.type == "model"
+        is_model = _is_model(artifact)
         pointer, files = self._plan(
             artifact, self._version_path("models" if is_model else "versions", artifact)
         )
         self._upload(artifact, pointer, files)
-        aliases = [alias for alias in artifact.aliases if self._point(alias, artifact, pointer)]
-        latest = ["latest"] if self._point(None, artifact, pointer) else []
+        aliases = [alias for alias in _aliases(artifact) if self._point(alias, artifact, pointer)]
+        self._point(None, artifact, pointer)
+        if is_model and logged_models.is_mlflow_model(artifact):
+            inner = {posixpath.relpath(path, pointer.path): file for path, file in files.items()}
+            logged_models.add(self._run, artifact, inner)
         if is_model:
-            self._registry.register(artifact.name, pointer.folder, aliases, artifact.metadata)
-            self._models.point(artifact.name, artifact.step, dict.fromkeys(latest + aliases, pointer.path))
+            self._registry.register_model(pointer, aliases, artifact.metadata)
 
     def _log_checkpoint(self, artifact: Artifact) -> None:
         pointer, files = self._plan(artifact, self._version_path("checkpoints", artifact))
-        previous = self._holder(artifact.name, artifact.slot)
+        previous = self._holder(artifact, artifact.slot)
         if previous and previous.is_newer_than(artifact):
             return
         self._upload(artifact, pointer, files)
@@ -134,7 +115,6 @@ class Artifacts:
         if not self._point(artifact.slot, artifact, pointer):
             self._delete([pointer.parent])
             return
-        self._models.point(artifact.name, artifact.step, {str(artifact.slot): pointer.path})
         kept = pointer.parent
         if self._run.attempts.is_late:
             # Any other folder may be an upload that the newer attempt is in the middle of.
@@ -168,35 +148,51 @@ class Artifacts:
             renamed_inside=any(self._file_name(part) != part for parts in inner for part in parts),
             step=artifact.step,
             logged=list(artifact.order),
-            metadata=artifact.metadata if artifact.slot else {},
+            metadata=artifact.metadata if artifact.slot not in _FILE_SLOTS else {},
         )
-        if self._run.fitted(_text(pointer)) != _text(pointer):
+        if not self._fits(pointer):
             pointer = msgspec.structs.replace(pointer, metadata={})
-        if self._run.fitted(encoded := _text(pointer)) != encoded:
+        if not self._fits(pointer):
             raise RecordRejected(f"The artifact name {artifact.name[:80]!r}... is too long for MLflow.")
         # Decoded again, so that it compares equal to the same pointer read from a tag.
-        return msgspec.json.decode(encoded, type=Pointer), files
+        return pointers.parsed(pointer.text), files
+
+    def _fits(self, pointer: Pointer) -> bool:
+        entry = tags.text({pointers.key(pointer.name, pointer.slot): msgspec.to_builtins(pointer)})
+        return self._run.fitted(entry) == entry
 
     def _upload(
         self, artifact: Artifact, pointer: Pointer, files: Mapping[str, Path], *, replacing: bool = False
     ) -> None:
-        self._files.put_files(files, replacing=replacing)
+        self._files.put_files(files, share=artifact.is_snapshot, replacing=replacing)
         if (artifact.metadata and not pointer.metadata) or artifact.type not in ("file", "model"):
             about = {"path": pointer.path, "type": artifact.type, "metadata": artifact.metadata}
             self._files.put_json(
                 about, f"metadata/{self._file_name(artifact.name)}/{_version(artifact)}.json"
             )
 
-    def _holder(self, name: str, alias: str | None) -> Pointer | None:
-        text = self._run.tags.get(_tag(name, alias, self._run.repair_key))
-        return msgspec.json.decode(text, type=Pointer) if text else None
+    def _holder(self, artifact: Artifact, alias: str | None) -> Pointer | None:
+        if alias is None:
+            return pointers.newest(self._run.tags, artifact.name, artifact.slot)
+        text = self._run.tags.get(self._alias_tag(artifact.name, alias))
+        return pointers.parsed(text) if text else None
+
+    def _alias_tag(self, name: str, alias: str) -> str:
+        name = safe_name(name, lambda text: self._run.repair_key(text.replace("/", "_")), max_bytes=160)
+        alias = safe_name(alias, lambda text: re.sub(r"[^\w-]", "_", text), max_bytes=64)
+        return safe_name(f"{names.ALIAS}{name}.{alias}", str, max_bytes=self._run.store.limits.tag_key_length)
 
     def _point(self, alias: str | None, artifact: Artifact, pointer: Pointer) -> bool:
         """Give the alias to a version, unless a newer one has it."""
-        holder = self._holder(pointer.name, alias)
+        holder = self._holder(artifact, alias)
         if holder and holder.is_newer_than(artifact):
             return False
-        self._run.set_tags({_tag(pointer.name, alias, self._run.repair_key): _text(pointer)})
+        if alias is None:
+            self._run.note(
+                tags.FILES, {pointers.key(pointer.name, pointer.slot): msgspec.to_builtins(pointer)}
+            )
+        else:
+            self._run.set_tags({self._alias_tag(pointer.name, alias): pointer.text})
         return True
 
     def _delete(self, paths: Iterable[str]) -> bool:
@@ -208,16 +204,12 @@ class Artifacts:
         return deleted
 
 
-def _text(pointer: Pointer) -> str:
-    return msgspec.json.encode(pointer).decode()
+def _aliases(artifact: Artifact) -> list[str]:
+    return [alias for alias in artifact.aliases if alias != artifact.slot]
 
 
-def _tag(name: str, alias: str | None, repair_key: Callable[[str], str]) -> str:
-    key = safe_name(name, lambda text: repair_key(text.replace("/", "_")), max_bytes=160)
-    if alias is None:
-        return _NEWEST + key
-    alias = safe_name(alias, lambda text: re.sub(r"[^\w-]", "_", text), max_bytes=64)
-    return f"{_ALIAS}{key}.{alias}"
+def _is_model(artifact: Artifact) -> bool:
+    return not artifact.slot and (artifact.type == "model" or logged_models.is_mlflow_model(artifact))
 
 
 def _version(artifact: Artifact) -> str:
@@ -235,5 +227,4 @@ def _files(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
         yield path
     elif path.is_dir() and path.resolve() not in above:
         for inner in sorted(path.iterdir()):
-            if inner.name != ".trackhub":
-                yield from _files(inner, above | {path.resolve()})
+            yield from _files(inner, above | {path.resolve()})

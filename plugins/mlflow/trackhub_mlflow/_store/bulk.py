@@ -1,15 +1,13 @@
-"""Sending many points at once. MLflow's client spends over 100 µs on each, which training would pay for."""
+"""Inserting points straight into SQLite. MLflow's client spends over 100 µs on each, which training would pay for."""
 
 from __future__ import annotations
 
 import contextlib
-import json
 import math
 import sqlite3
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from mlflow.entities import Metric
 
@@ -62,25 +60,3 @@ def _stored(value: float) -> tuple[float, bool]:
 
 def _connected(database: Path) -> contextlib.closing[sqlite3.Connection]:
     return contextlib.closing(sqlite3.connect(f"{database.as_uri()}?mode=rw", _BUSY_SECONDS, uri=True))
-
-
-def post(client: Any, run_id: str, points: Sequence[Metric], tags: Sequence[tuple[str, str]]) -> bool:
-    """Make the client's own request without its detour through protobuf. False if this client has no such way."""
-    try:
-        from mlflow.protos.service_pb2 import LogBatch
-
-        call = client._tracking_client.store._call_endpoint  # noqa: SLF001
-    except (AttributeError, ImportError):
-        return False
-    metrics = [
-        {"key": each.key, "value": _number(each.value), "timestamp": each.timestamp, "step": each.step}
-        for each in points
-    ]
-    named = [{"key": key, "value": value} for key, value in tags]
-    call(LogBatch, json.dumps({"run_id": run_id, "metrics": metrics, "tags": named}))
-    return True
-
-
-def _number(value: float) -> float | str:
-    # The protocol has "NaN" and "Infinity" as strings.
-    return value if math.isfinite(value) else json.dumps(value)

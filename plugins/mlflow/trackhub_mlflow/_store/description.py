@@ -1,107 +1,80 @@
-"""A run's name, tags and note."""
+"""A run's name, note and labels, which is the word here for trackhub's tags."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from trackhub_mlflow._format import names
+from trackhub_mlflow._format import names, tags
 
 if TYPE_CHECKING:
     from trackhub_mlflow._store.run import StoredRun
 
-NOTE = "mlflow.note.content"
 FOLDER = "notes"
-_DESCRIBED = "trackhub.described"
-_NOTED = "trackhub.noted"
-_OWN_TAGS = {
-    "git_commit": "mlflow.source.git.commit",
-    "git_branch": "mlflow.source.git.branch",
-    "program": "mlflow.source.name",
-    "user": "mlflow.user",
-}
+_LONGEST_NOTED = 300
 
 
-def first_tags(run: StoredRun) -> dict[str, str]:
-    """Return the tags with which an attempt begins."""
+def describe_attempt(run: StoredRun) -> None:
     info = run.info
-    ours = _keys(run, info.tags)
-    earlier = labels(run.tags) if names.ATTEMPT in run.tags else {}
-    tags = _values(ours) | {names.ID: info.id, "mlflow.source.type": "LOCAL"}
-    tags[_DESCRIBED] = _record(run, info.name, earlier | _labels(ours))
+    facts = {names.ID: info.id, "mlflow.source.type": "LOCAL"}
     if info.group:
-        tags["trackhub.group"] = info.group
+        facts["trackhub.group"] = info.group
     for name, value in info.environment.items():
-        tags[_OWN_TAGS.get(name, f"trackhub.{name}")] = value
-    kept = {name for name in run.tags if run.is_given and name.startswith("mlflow.")}
-    return {name: value for name, value in tags.items() if name not in kept}
+        facts[names.ENVIRONMENT.get(name, f"trackhub.{name}")] = value
+    theirs = {key for key in run.tags if run.is_given and key.startswith("mlflow.")}
+    facts = {key: value for key, value in facts.items() if key not in theirs}
+    # A machine without the earlier attempts' journal does not know their labels, so those stay.
+    _describe(run, info.name, info.tags, facts, keeps_others=True)
 
 
-def edit(run: StoredRun, name: str, tags: Sequence[str], note: str | None) -> None:
+def edit(run: StoredRun, name: str, labels: Sequence[str], note: str | None) -> None:
     run.refresh()
-    if note is not None and run.info.started >= float(run.tags.get(_NOTED, 0)):
+    if note is not None and run.info.started >= float(run.notes.get(tags.NOTE_WRITER, 0)):
         _set_note(run, note)
     if run.attempts.is_late:
         return
-    ours = _keys(run, tags)
-    for key in labels(run.tags).keys() - ours.keys():
-        run.delete_tag(key)
-    changes = _values(ours)
     # A run that the user made keeps its own name until ours is changed.
-    before = json.loads(run.tags.get(_DESCRIBED, "{}")).get("name")
-    if not run.is_given or before not in (None, names.short_hash(name)):
-        changes["mlflow.runName"] = names.run_name(name)
-    run.set_tags(changes | {_DESCRIBED: _record(run, name, _labels(ours))})
+    renames = not run.is_given or run.notes.get(tags.NAME_HASH, "") not in ("", names.short_hash(name))
+    _describe(run, name, labels, {names.NAME: names.run_name(name)} if renames else {}, keeps_others=False)
 
 
-def labels(tags: Mapping[str, str]) -> dict[str, str]:
-    """Return the key and the name of each tag that came from trackhub, and not from a person in MLflow.
-
-    Earlier releases kept no list, so there the value has to tell.
-    """
-    listed: dict[str, str] | None = json.loads(tags.get(_DESCRIBED, "{}")).get("tags")
-    if listed is None:
-        return {
-            key: key for key, value in tags.items() if value == "true" and not key.startswith(names.RESERVED)
-        }
-    return {key: name for key, name in listed.items() if key in tags}
+def stored_labels(run_tags: Mapping[str, str]) -> dict[str, str]:
+    """Return the label for each key that came from trackhub, and not from a person in MLflow."""
+    notes = tags.entries(run_tags, tags.NOTES)
+    pairs = {key: f"{name}={run_tags.get(key)}" for key, name in tags.section(notes, tags.PAIR).items()}
+    return {key: label for key, label in (tags.section(notes, tags.LABEL) | pairs).items() if key in run_tags}
 
 
-def _keys(run: StoredRun, tags: Sequence[str]) -> dict[str, tuple[str, str]]:
-    """Return the label and the value for each key. `stage=prod` is a pair, unless another label has its key."""
-    key = run.keys("tag", [*run.tags, names.SUMMARY], reserved=names.RESERVED)
-    found = {}
-    taken = set(tags)
-    for tag in tags:
-        name, _, value = tag.partition("=")
-        if not (name and value) or name in taken:
-            name, value = tag, "true"
-        taken.add(name)
-        found[key(name)] = tag, value
-    return found
-
-
-def _values(ours: Mapping[str, tuple[str, str]]) -> dict[str, str]:
-    return {key: value for key, (_, value) in ours.items()}
-
-
-def _labels(ours: Mapping[str, tuple[str, str]]) -> dict[str, str]:
-    return {key: label for key, (label, _) in ours.items()}
-
-
-def _record(run: StoredRun, name: str, tags: Mapping[str, str]) -> str:
-    record = {"name": names.short_hash(name)}
-    whole = json.dumps({**record, "tags": tags})
-    return whole if run.fitted(whole) == whole else json.dumps(record)
+def _describe(
+    run: StoredRun, name: str, labels: Sequence[str], facts: Mapping[str, str], *, keeps_others: bool
+) -> None:
+    """`stage=prod` becomes a pair, unless another label has its key. Any other label gets the value `true`."""
+    legal = run.keys("tag", [*run.tags, names.SUMMARY], reserved=names.RESERVED)
+    values: dict[str, str] = {}
+    notes: dict[str, str | None] = {tags.NAME_HASH: names.short_hash(name)}
+    taken = set(labels)
+    for label in labels:
+        word, _, value = label.partition("=")
+        kind, other = tags.PAIR, tags.LABEL
+        if not (word and value) or word in taken:
+            word, value, kind, other = label, "true", other, kind
+        taken.add(word)
+        values[key := legal(word)] = value
+        notes |= {kind + key: names.shortened(word, _LONGEST_NOTED), other + key: None}
+    for key, label in stored_labels(run.tags).items():
+        if key not in values and (label in labels or not keeps_others):
+            run.delete_tag(key)
+            notes |= {tags.LABEL + key: None, tags.PAIR + key: None}
+    run.set_tags({**facts, **values})
+    run.note(tags.NOTES, notes)
 
 
 def _set_note(run: StoredRun, note: str) -> None:
     if note:
-        run.set_tags({NOTE: note})
+        run.set_tags({names.NOTE: note})
         if run.fitted(note) != note:
             work = {"path": f"{FOLDER}/{names.short_hash(note)}.json", "json": {"note": note}}
             run.info.defer("the whole note", work)
-    elif NOTE in run.tags:
-        run.delete_tag(NOTE)
-    run.set_tags({_NOTED: repr(run.info.started)})
+    elif names.NOTE in run.tags:
+        run.delete_tag(names.NOTE)
+    run.note(tags.NOTES, {tags.NOTE_WRITER: repr(run.info.started)})

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import sys
-import traceback
 from collections.abc import Iterator
 
 from trackhub import TrackhubError
 from trackhub.plugin import AccessDenied, RunRefused
 
 _DENIED = ("UNAUTHENTICATED", "PERMISSION_DENIED", "CUSTOMER_UNAUTHORIZED")
+_QUOTA = "QUOTA_EXCEEDED"
+_REFUSED = ("INVALID_PARAMETER_VALUE", "BAD_REQUEST", _QUOTA)
+# The last two are how a gateway that answers in JSON names its status.
+_STATUS_WORDS = {"was not in a valid JSON format": 200, ": Unauthorized": 401, ": Forbidden": 403}
 _MISCONFIGURED = ("MLFLOW_ALLOW_FILE_STORE", "out-of-date database schema", "unsupported URI")
 _CREDENTIALS = "MLFLOW_TRACKING_TOKEN, or MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD"
 _PACKAGES = {
@@ -32,19 +36,20 @@ def not_shown(path: str) -> Fault:
 
 
 def error_code(error: BaseException) -> str | None:
-    return getattr(error, "error_code", None)
+    """MLflow replaces a code that it does not know, such as a managed service's, but keeps the answer."""
+    answer = getattr(error, "json", None)
+    own = answer.get("error_code") if isinstance(answer, dict) else None
+    return own if own == _QUOTA else getattr(error, "error_code", None)
 
 
 def http_status(error: BaseException) -> int | None:
-    """Artifact transfers raise the errors of `requests`, which have the response.
-
-    MLflow's own errors drop the status of a gateway's answer, so it is read from the function that raised them.
-    """
-    response = getattr(error, "response", None)
-    if response is None and error_code(error) and error.__traceback__:
-        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-        response = frame.f_locals.get("response")
-    return getattr(response, "status_code", None)
+    """The errors of batches and of artifact transfers have the response. MLflow's others have only a message."""
+    if (response := getattr(error, "response", None)) is not None:
+        return getattr(response, "status_code", None)
+    message = str(error) if error_code(error) else ""
+    if found := re.search(r"failed with error code (\d+) !=", message):
+        return int(found[1])
+    return next((status for words, status in _STATUS_WORDS.items() if words in message), None)
 
 
 def is_denied(error: BaseException) -> bool:
@@ -53,7 +58,7 @@ def is_denied(error: BaseException) -> bool:
 
 def is_refusal(error: BaseException) -> bool:
     """Whether the server, or its gateway, objects to what the request holds."""
-    objects = error_code(error) == "INVALID_PARAMETER_VALUE" or http_status(error) in (400, 413)
+    objects = error_code(error) in _REFUSED or http_status(error) in (400, 413)
     return objects and not _is_about_a_deleted_run(error)
 
 

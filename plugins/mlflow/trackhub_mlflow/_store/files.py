@@ -5,17 +5,17 @@ from __future__ import annotations
 import contextlib
 import filecmp
 import functools
-import inspect
 import json
+import os
 import posixpath
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import quote
 
-from trackhub.plugin import RecordRejected, copy, write_atomically
+from trackhub.plugin import RecordRejected, copy, require_room, write_atomically
+from trackhub_mlflow import _sdk
 from trackhub_mlflow._format import names, uris
 from trackhub_mlflow._store import services
 from trackhub_mlflow._store.errors import not_shown, translated
@@ -39,7 +39,7 @@ class Files:
         self.can_replace = services.replaces_files(tracking_uri, artifact_uri)
         self.is_served = uris.scheme(artifact_uri) in ("mlflow-artifacts", "http", "https")
         self._uri = artifact_uri
-        self._is_folder = uris.scheme(artifact_uri) in ("", "file")
+        self._is_local = self.can_replace and uris.scheme(artifact_uri) in ("", "file")
         self._checked: set[str] = set()
         self._tracking_uri = tracking_uri
         self._place = f"the artifact store {uris.without_credentials(artifact_uri)}"
@@ -47,18 +47,7 @@ class Files:
 
     @functools.cached_property
     def _repository(self) -> Any:
-        """The client has no call that deletes, and it lists files by a route that older servers lack."""
-        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-        from mlflow.store.artifact.mlflow_artifacts_repo import MlflowArtifactsRepository
-        from mlflow.utils.uri import add_databricks_profile_info_to_artifact_uri
-
-        uri = add_databricks_profile_info_to_artifact_uri(self._uri, self._tracking_uri)
-        if "tracking_uri" in inspect.signature(get_artifact_repository).parameters:
-            return get_artifact_repository(uri, tracking_uri=self._tracking_uri)
-        # An older client would ask the process's default server.
-        if uris.scheme(uri) == "mlflow-artifacts":
-            uri = MlflowArtifactsRepository.resolve_uri(uri, self._tracking_uri)
-        return get_artifact_repository(uri)
+        return _sdk.artifact_repository(self._uri, self._tracking_uri)
 
     def entries(self, folder: str) -> dict[str, Entry]:
         with translated(self._place):
@@ -82,45 +71,51 @@ class Files:
 
     def put(self, content: bytes, path: str) -> None:
         """Store a small file. It is read back and not looked up, since its folder can have very many."""
-        # Only the first file of a folder needs MLflow's checks, and the copies on disk that it works with.
-        if posixpath.dirname(path) in self._checked and (
-            self._write_in_folder(content, path) or self._send_to_server(content, path)
-        ):
-            return
-        with _scratch() as scratch, translated(self._place):
-            file = scratch / posixpath.basename(path)
-            file.write_bytes(content)
-            if self.can_replace or not self._equals(file, path):
-                self._upload(file, path)
-                if not self._equals(file, path):
-                    raise not_shown(path)
-        self._checked.add(posixpath.dirname(path))
+        folder = posixpath.dirname(path)
+        with translated(self._place):
+            if self._is_local:
+                require_room(target := self._local(path), len(content))
+                write_atomically(target, content)
+                return
+            # Only the first file of a folder needs MLflow's checks, and the copies on disk that it works with.
+            is_quick = self.is_served and folder in self._checked and len(content) <= _MOST_SENT_FROM_MEMORY
+            if is_quick and _sdk.put_from_memory(self._repository, path, content):
+                return
+            with _scratch() as scratch:
+                file = scratch / posixpath.basename(path)
+                file.write_bytes(content)
+                if self.can_replace or not self._equals(file, path):
+                    self._upload(file, path)
+                    if not self._equals(file, path):
+                        raise not_shown(path)
+        self._checked.add(folder)
 
-    def _write_in_folder(self, content: bytes, path: str) -> bool:
-        if self._is_folder:
-            with contextlib.suppress(AttributeError, OSError):
-                write_atomically(Path(self._repository.artifact_dir, path), content)
-                return True
-        return False
+    def _local(self, path: str) -> Path:
+        """Return where a file goes in a store on this machine, and make its folder."""
+        target = Path(self._repository.artifact_dir, path)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        return target
 
-    def _send_to_server(self, content: bytes, path: str) -> bool:
-        """Make the client's own two requests from memory. Any doubt is left to the client, which can explain it."""
-        if not self.is_served or len(content) > _MOST_SENT_FROM_MEMORY:
-            return False
-        with translated(self._place), contextlib.suppress(AttributeError, ImportError):
-            from mlflow.utils.mime_type_utils import _guess_mime_type
-            from mlflow.utils.rest_utils import http_request
-
-            ask = functools.partial(http_request, self._repository._host_creds, quote(f"/{path}"))  # noqa: SLF001
-            if ask("PUT", data=content, extra_headers={"Content-Type": _guess_mime_type(path)}).ok:
-                return bool((stored := ask("GET")).ok and stored.content == content)
-        return False
+    def _copy(self, file: Path, path: str, *, share: bool) -> None:
+        """Unlike MLflow's own copy, trackhub's leaves a disk its reserve, and shares the bytes where it can."""
+        target = self._local(path)
+        # A kill leaves the draft behind, and its fixed name lets the next try remove it.
+        draft = target.with_name(f".{names.short_hash(target.name)}.tmp")
+        draft.unlink(missing_ok=True)
+        try:
+            copy(file, draft, share=share)
+            os.replace(draft, target)
+        finally:
+            draft.unlink(missing_ok=True)
 
     def put_json(self, value: object, path: str) -> None:
         self.put(json.dumps(value, ensure_ascii=False, indent=2).encode(), path)
 
-    def put_files(self, files: Mapping[str, Path], *, replacing: bool = False) -> None:
-        """Store those that are missing. With `replacing`, the paths may hold other bytes of the same size."""
+    def put_files(self, files: Mapping[str, Path], *, share: bool, replacing: bool = False) -> None:
+        """Store those that are missing. With `replacing`, the paths may hold other bytes of the same size.
+
+        `share` is as for `trackhub.plugin.copy`.
+        """
         with translated(self._place):
             before = self._look_up(files)
             alike = {path for path, entry in before.items() if entry.could_be(files[path])}
@@ -131,7 +126,10 @@ class Files:
                 if path not in alike or (path in unsure and not self._equals(file, path))
             }
             for path, file in missing.items():
-                self._upload(file, path)
+                if self._is_local:
+                    self._copy(file, path, share=share)
+                else:
+                    self._upload(file, path)
             after = self._look_up(missing)
             for path, file in missing.items():
                 is_listed = path in after and after[path].could_be(file)
@@ -171,7 +169,7 @@ class Files:
             # MLflow takes the name from the local file.
             named = file if file.name == name else stack.enter_context(_scratch()) / name
             if named != file:
-                copy(file, named)
+                named.symlink_to(file.absolute())
             if error := self._refusals.insist(lambda: self._repository.log_artifact(str(named), folder)):
                 raise RecordRejected(
                     f"MLflow, or a gateway before it, does not take {path}. Once it does, run trackhub sync "
@@ -192,6 +190,8 @@ class Files:
                     self._repository.delete_artifacts(folder)
 
     def _equals(self, file: Path, path: str) -> bool:
+        if self._is_local:
+            return self._local(path).is_file() and _have_same_bytes(file, self._local(path))
         with _scratch() as scratch, patience_for(file.stat().st_size):
             try:
                 self._download(path, scratch / "stored")
@@ -200,12 +200,16 @@ class Files:
                 if self.entry(path) is None:
                     return False
                 raise
-            return filecmp.cmp(file, scratch / "stored", shallow=False)
+            return _have_same_bytes(file, scratch / "stored")
 
     def _download(self, path: str, target: Path) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
-        # Every store implements this method. The public one adds a listing, threads and a progress bar.
-        self._repository._download_file(path, str(target))  # noqa: SLF001
+        _sdk.download(self._repository, path, target)
+
+
+def _have_same_bytes(file: Path, other: Path) -> bool:
+    filecmp.clear_cache()  # It goes by size and time, which two versions of a file can share.
+    return filecmp.cmp(file, other, shallow=False)
 
 
 @contextlib.contextmanager

@@ -1,22 +1,21 @@
 """The keys of a run's metrics, params and tags.
 
 Under `plain_names=True`, a plain key goes to the first name that asks for it. That depends on order, so each
-claim is noted in a tag of the run.
+claim is noted in the run's ledger.
 """
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Literal
+from typing import Any, Literal
 
 from trackhub.plugin import NameMap, RunInfo, safe_name
-from trackhub_mlflow._format.names import MAX_KEY_LENGTH, RESERVED, short_hash
+from trackhub_mlflow._format import tags
+from trackhub_mlflow._format.names import RESERVED, short_hash
 
 Kind = Literal["series", "summary", "param", "tag"]
 
-_CLAIM = "trackhub.name."
 # A summary value is a metric or a tag.
 _RIVALS: dict[Kind, tuple[Kind, ...]] = {
     "series": ("series", "summary"),
@@ -26,9 +25,9 @@ _RIVALS: dict[Kind, tuple[Kind, ...]] = {
 }
 
 
-def claimed(tags: Mapping[str, str]) -> dict[tuple[Kind, str], str]:
+def claimed(notes: Mapping[str, Any]) -> dict[tuple[Kind, str], str]:
     """Return the name for each kind and key."""
-    claims = (json.loads(text) for tag, text in tags.items() if tag.startswith(_CLAIM))
+    claims = tags.section(notes, tags.CLAIM).values()
     return {(kind, key): name for kind, key, name in claims}
 
 
@@ -36,13 +35,13 @@ class Claims:
     """Those of earlier attempts hold with or without the option, so that no series is split in two."""
 
     def __init__(
-        self, tags: Mapping[str, str], set_tags: Callable[[Mapping[str, str]], None], *, are_wanted: bool
+        self, notes: Mapping[str, Any], note: Callable[[Mapping[str, Any]], None], *, are_wanted: bool
     ) -> None:
         self.are_wanted = are_wanted
         self.used: dict[Kind, set[str]] = {kind: set() for kind in _RIVALS}
-        self.names = claimed(tags)
+        self.names = claimed(notes)
         self.keys = {(kind, name): key for (kind, key), name in self.names.items()}
-        self._set_tags = set_tags
+        self._note = note
 
     def is_taken(self, kind: Kind, key: str) -> bool:
         return any((rival, key) in self.names for rival in _RIVALS[kind])
@@ -50,7 +49,7 @@ class Claims:
     def take(self, kind: Kind, key: str, name: str) -> bool:
         if self.is_taken(kind, key) or any(key in self.used[rival] for rival in _RIVALS[kind]):
             return False
-        self._set_tags({_CLAIM + short_hash([kind, key]): json.dumps([kind, key, name], ensure_ascii=False)})
+        self._note({tags.CLAIM + short_hash([kind, key]): [kind, key, name]})
         self.names[kind, key], self.keys[kind, name] = name, key
         return True
 
@@ -65,6 +64,7 @@ class Keys:
         claims: Claims,
         repair: Callable[[str], str],
         *,
+        length: int,
         prefix: str = "",
         reserved: tuple[str, ...] = (),
         files: Iterable[str] | None = None,
@@ -76,7 +76,7 @@ class Keys:
         self._prefix = prefix
         self._reserved = reserved
         self._files = None if files is None else set(files)
-        self._room = MAX_KEY_LENGTH - len(prefix)
+        self._room = length - len(prefix)
         self._map = NameMap(run, self._repair, max_bytes=self._room)
         self._keys: dict[str, str] = {}
 

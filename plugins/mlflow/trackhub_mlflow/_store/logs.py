@@ -3,45 +3,68 @@
 from __future__ import annotations
 
 import datetime
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from trackhub import TrackhubError
+from trackhub.plugin import TextFiles, error_message
 from trackhub_mlflow._format import names
 from trackhub_mlflow._store.errors import Fault
 from trackhub_mlflow._store.files import Files
 from trackhub_mlflow._store.run import StoredRun
 
 FOLDER = "logs"
-_CONSOLE = f"{FOLDER}/console"
-TRACEBACK = "traceback.txt"
-PACKAGES = "requirements.txt"
 _DIRTY = "mlflow.source.git.dirty"
+_FILES = TextFiles(
+    error="traceback.txt",
+    packages="requirements.txt",
+    diff="diff.txt",
+    console_suffix=lambda since: f"_{_stamp(since)}",
+)
 
 
-def note_error(run: StoredRun, traceback: str) -> None:
-    _defer(run, TRACEBACK, traceback)
-    if not run.attempts.is_late:
-        # What follows the last frame is the exception and its message.
-        message = re.split(r'(?m)^  File ".*\n(?:  .*\n)*', traceback)[-1].strip() or traceback
-        run.set_tags({names.ERROR: message if len(message) <= 250 else f"{message[:247]}..."})
+class Texts:
+    def __init__(self, run: StoredRun, for_console: StoredRun) -> None:
+        self._run = run
+        self._for_console = for_console
+        self._unsent_console: list[str] = []
+
+    def error(self, traceback: str) -> None:
+        self._defer(_FILES.for_error(traceback))
+        if not self._run.attempts.is_late:
+            message = error_message(traceback)
+            self._run.set_tags({names.ERROR: message if len(message) <= 250 else f"{message[:247]}..."})
+
+    def provenance(self, packages: Sequence[str], dirty: bool | None, diff: str | None) -> None:
+        self._defer(_FILES.for_provenance(packages, diff))
+        if dirty is not None and not self._run.attempts.is_late:
+            self._run.set_tags({_DIRTY: str(dirty).lower()})
+
+    def console(self, text: str, since: float) -> None:
+        run = self._for_console
+        if not run.files.can_replace:
+            self._unsent_console[:] = [text]
+            return
+        for name, content in _FILES.for_console(run.info, text, since).items():
+            put(run, f"{FOLDER}/{name}", content, only_longer=run.attempts.is_late)
+
+    def end(self) -> None:
+        """A store that replaces nothing gets the console once."""
+        if self._unsent_console:
+            text = self._unsent_console.pop()
+            path = f"{FOLDER}/console_{_stamp(self._run.info.started)}-{len(text)}.log"
+            self._run.info.defer("the console", {"log": path, "text": text})
+
+    def _defer(self, files: Mapping[str, bytes]) -> None:
+        info = self._run.info
+        for name, content in files.items():
+            if content:
+                path = f"{FOLDER}/{_stamp(info.started)}/{name}"
+                info.defer(f"the file {name}", {"log": path, "text": content.decode()})
 
 
-def note_provenance(run: StoredRun, packages: Sequence[str], dirty: bool | None, diff: str | None) -> None:
-    _defer(run, PACKAGES, "".join(f"{package}\n" for package in packages))
-    if diff:
-        _defer(run, "diff.txt", diff)
-    if dirty is not None and not run.attempts.is_late:
-        run.set_tags({_DIRTY: str(dirty).lower()})
-
-
-def _defer(run: StoredRun, name: str, text: str) -> None:
-    run.info.defer(f"the file {name}", {"log": f"{FOLDER}/{_stamp(run.info.started)}/{name}", "text": text})
-
-
-def put(run: StoredRun, path: str, text: str, *, only_longer: bool = False) -> None:
+def put(run: StoredRun, path: str, content: bytes, *, only_longer: bool = False) -> None:
     """Nobody asked for these files, so a store that only they need does not keep a run pending."""
-    content = text.encode(errors="replace")
     try:
         if not (only_longer and (there := run.files.entry(path)) and (there.size or 0) >= len(content)):
             run.files.put(content, path)
@@ -55,39 +78,10 @@ def put(run: StoredRun, path: str, text: str, *, only_longer: bool = False) -> N
         )
 
 
-class Console:
-    def __init__(self, run: StoredRun) -> None:
-        self._run = run
-        self._held: list[str] = []
-
-    def write(self, text: str, since: float) -> None:
-        run = self._run
-        if not run.files.can_replace:
-            self._held[:] = [text]
-            return
-        path = f"{_CONSOLE}.log" if since == run.info.created else f"{_CONSOLE}_{_stamp(since)}.log"
-        put(run, path, text, only_longer=run.attempts.is_late)
-
-    def end(self) -> None:
-        """A store that replaces nothing gets the console once."""
-        if self._held:
-            text = self._held.pop()
-            path = f"{_CONSOLE}_{_stamp(self._run.info.started)}-{len(text)}.log"
-            self._run.info.defer("the console", {"log": path, "text": text})
-
-
-def read(files: Files) -> dict[str, str]:
-    """Return the whole console under "console", and the newest of each other kind of file under its name."""
-    entries = dict(sorted(files.below(FOLDER).items()))
-    newest = {path.rpartition("/")[2]: path for path in entries if path.endswith((TRACEBACK, PACKAGES))}
-    consoles = [path for path in entries if path.startswith(_CONSOLE)]
-    texts = {
-        path: files.read(path, entries[path]).decode(errors="replace")
-        for path in [*consoles, *newest.values()]
-    }
-    return {name: texts[path] for name, path in newest.items()} | {
-        "console": "".join(map(texts.__getitem__, consoles))
-    }
+def read(files: Files) -> dict[str, Any]:
+    """Return `ReadBack`'s `console`, `error` and `packages`."""
+    entries = files.below(FOLDER)
+    return _FILES.read_back(entries, lambda path: files.read(path, entries[path]))
 
 
 def _stamp(seconds: float) -> str:

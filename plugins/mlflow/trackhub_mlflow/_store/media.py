@@ -18,14 +18,11 @@ from typing import NamedTuple
 
 import trackhub
 from trackhub.plugin import Media, NameMap, as_csv, as_image, as_table
-from trackhub_mlflow._format import names
+from trackhub_mlflow._format import decoder, names, tags
 from trackhub_mlflow._store.files import Files
 from trackhub_mlflow._store.run import StoredRun
 
 _LOGGED_IMAGES = "mlflow.loggedImages"
-_LOGGED_TABLES = "mlflow.loggedArtifacts"
-_LOGGED_TEXT = "trackhub.has_text"
-_LOGGED_CLIPS = "trackhub.has_clips"
 _PREVIEW = "+compressed.webp"
 _PREVIEW_PIXELS = 640
 _PREVIEW_FRAMES = 100
@@ -39,8 +36,8 @@ class Stored(NamedTuple):
     milliseconds: int
 
 
-def has_any(tags: Mapping[str, str]) -> bool:
-    return any(tag in tags for tag in (_LOGGED_IMAGES, _LOGGED_TABLES, _LOGGED_TEXT, _LOGGED_CLIPS))
+def has_any(run_tags: Mapping[str, str]) -> bool:
+    return any(tag in run_tags for tag in (_LOGGED_IMAGES, names.TABLES, tags.HAS_MEDIA))
 
 
 def stored(files: Files) -> Iterator[Stored]:
@@ -80,7 +77,7 @@ class MediaFiles:
         elif isinstance(value, trackhub.Audio | trackhub.Video):
             folder = "audio" if isinstance(value, trackhub.Audio) else "video"
             self._put(value.data, self._path(folder, media, value.format))
-            self._run.set_tags({_LOGGED_CLIPS: "true"})
+            self._run.set_tags({tags.HAS_MEDIA: "true"})
         elif isinstance(value, trackhub.Histogram | trackhub.ConfusionMatrix | trackhub.Curve):
             self._put(as_csv(as_table(value)).encode(), self._path("charts", media, "csv"))
             # Browsers go by a picture's content, and a chart is as small as its preview would be.
@@ -90,7 +87,7 @@ class MediaFiles:
             self._log_table(media, value)
         elif isinstance(value, trackhub.Text):
             self._put(value.text.encode(), self._path("text", media, "txt"))
-            self._run.set_tags({_LOGGED_TEXT: "true"})
+            self._run.set_tags({tags.HAS_MEDIA: "true"})
 
     def _name(self, media: Media) -> str:
         return self._key(media.name).replace("/", "~")
@@ -126,19 +123,12 @@ class MediaFiles:
             json.dumps({"columns": list(map(self._column, table.columns)), "data": rows}).encode(), path
         )
         self._run.refresh()
-        listed = _tables_in(self._run.tags.get(_LOGGED_TABLES, "[]"))
+        listed = decoder.listed_tables(self._run.tags)
         if (entry := {"path": path, "type": "table"}) not in listed:
             listed.append(entry)
         while (length := len(json.dumps(listed))) > self._run.tag_length(length):
             listed.remove(_least_needed(listed))
-        self._run.set_tags({_LOGGED_TABLES: json.dumps(listed)})
-
-
-def _tables_in(tag: str) -> list[dict[str, str]]:
-    """An older server may have cut the list short, in the middle of an entry."""
-    if not tag.endswith("]"):
-        tag = tag.rpartition("}")[0] + "}]"
-    return list(json.loads(tag))
+        self._run.set_tags({names.TABLES: json.dumps(listed)})
 
 
 def _least_needed(listed: list[dict[str, str]]) -> dict[str, str]:

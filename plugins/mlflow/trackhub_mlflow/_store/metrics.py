@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 import math
 import sys
 from collections import Counter, defaultdict
@@ -12,15 +13,12 @@ from typing import NamedTuple
 from mlflow.entities import Metric, Run
 
 from trackhub.plugin import Positions, RecordId, RecordRejected, Row
+from trackhub_mlflow._format import tags
 from trackhub_mlflow._format.names import SUMMARY, milliseconds
-from trackhub_mlflow._store.refusals import attempt
+from trackhub_mlflow._store.refusals import REFUSALS_WHEN_FULL, attempt
 from trackhub_mlflow._store.run import StoredRun
 
-_SENT = "trackhub.sent."
-_GAPS = "trackhub.has_gaps"
-_RETIMED = "trackhub.retimed"
-# With more, the client would split a request, and tags could arrive before their points.
-_SOURCES_PER_REQUEST = 100
+_LONGEST_PAUSE = 64
 
 
 class _Points(NamedTuple):
@@ -30,7 +28,7 @@ class _Points(NamedTuple):
 
 
 class Metrics:
-    """Each request also says, in a tag per source, how far it goes, and rows up to there are not sent again.
+    """Each request also says, in a tag, how far each source has got, and rows up to there are not sent again.
 
     A database ignores a point that it holds, but scans the whole run to find that out. So that is relied on
     only for a request that died between its points and its tags.
@@ -40,15 +38,20 @@ class Metrics:
         self._run = run
         self._last = last_points(run.latest)
         self._key = run.keys("series", [*self._last, SUMMARY], reserved=(SUMMARY,))
-        sent = {key.removeprefix(_SENT): int(text) for key, text in run.tags.items() if key.startswith(_SENT)}
-        self._positions = Positions(sent)
+        self._sent: dict[str, int] = json.loads(run.tags.get(tags.SENT, "{}"))
+        self._positions = Positions(dict(self._sent))
+        self._known_sources = set(self._sent) if tags.FORGOTTEN in self._sent else None
         self._rows: list[_Points] = []
         self._count = 0
         self._last_stored = dict(self._last)
         self._held: dict[str, Counter[tuple[int, int, str]]] = {}
+        self._accepted = set(self._last)
         self._refused: set[tuple[str, bool]] = set()
+        self._reason = ""
+        self._pause = self._requests_to_skip = 0
         self._takes_tags = True
-        self._had_gaps = _GAPS in run.tags
+        self._had_gaps = self._has_gaps = tags.HAS_GAPS in run.notes
+        self._retimed: str = run.notes.get(tags.RETIMED, "")
 
     def add(self, rows: Sequence[Row]) -> None:
         for row in rows:
@@ -67,8 +70,11 @@ class Metrics:
             if is_new:
                 points = self._in_order(row.id, points)
             if not self._run.is_first_delivery or not is_new or self._run.store.is_file_store:
+                may_be_held = not is_new or self._is_forgotten(row.id)
                 points = [
-                    each for each in points if not (self._must_compare(each, is_new) and self._use_held(each))
+                    each
+                    for each in points
+                    if not (self._must_compare(each, may_be_held) and self._use_held(each))
                 ]
             if self._count + len(points) > self._run.store.points_at_once:
                 self.flush()
@@ -92,13 +98,14 @@ class Metrics:
 
         So a row that the clock has put before an earlier one gets a time just after it.
         """
-        noted_row, _, noted_time = self._run.tags.get(_RETIMED, "").partition(" ")
+        noted_row, _, noted_time = self._retimed.partition(" ")
         time = int(noted_time) if noted_time and noted_row == str(row) else None
         if time is None and (hidden := list(filter(self._is_hidden, points))):
             time = max(self._last[point.key].timestamp for point in hidden) + 1
-            # Noted beforehand, so that the row has the same time if it comes again. The tag has room for one row.
+            # Noted beforehand, so that the row has the same time if it comes again. The ledger keeps one row.
             self.flush()
-            self._run.set_tags({_RETIMED: f"{row} {time}"})
+            self._retimed = f"{row} {time}"
+            self._run.note(tags.NOTES, {tags.RETIMED: self._retimed})
         if time is not None:
             points = [Metric(point.key, point.value, time, point.step) for point in points]
         for point in points:
@@ -115,9 +122,13 @@ class Metrics:
             return False
         return self._run.is_first_delivery or not self._history(point.key)[_identity(point)]
 
-    def _must_compare(self, point: Metric, is_new: bool) -> bool:
+    def _is_forgotten(self, row: RecordId) -> bool:
+        """Whether the tag may have known the row's source, and dropped it for lack of room."""
+        return self._known_sources is not None and row.source not in self._known_sources
+
+    def _must_compare(self, point: Metric, may_be_held: bool) -> bool:
         # The file store appends whatever it gets.
-        if not is_new or self._run.store.is_file_store:
+        if may_be_held or self._run.store.is_file_store:
             return True
         # The database of MLflow 2.13 fails on a NaN or an infinity that it holds.
         if math.isfinite(point.value) or self._run.is_first_delivery:
@@ -144,69 +155,95 @@ class Metrics:
         """A request that is refused is split between rows, so that each part still says how far it goes."""
         rows = self._send_doubtful(rows) if self._refused else rows
         points = [point for row in rows for point in row.points]
-        tags = {_SENT + row.source: str(row.position) for row, _ in rows if row and self._takes_tags}
-        limit = self._run.store.points_at_once
-        fits = len(points) <= limit and len(tags) <= _SOURCES_PER_REQUEST
-        if not (points or tags) or (
-            fits and not attempt(lambda: self._run.log_batch(points, tags=tags.items()))
-        ):
+        reached = {row.source: row.position for row, _ in rows if row and self._takes_tags}
+        # The sources that write now go last, and so are the last to be dropped.
+        sent = {
+            source: position for source, position in self._sent.items() if source not in reached
+        } | reached
+        pairs = [(tags.SENT, tags.sent_text(sent, self._run.tag_length(0)))] if reached else []
+        if not (points or pairs):
             return
-        if len(rows) > 1:
-            self._send(rows[: len(rows) // 2])
-            self._send(rows[len(rows) // 2 :])
-            return
-        for start in range(0, len(points), limit):
-            self.send_points(points[start : start + limit])
-        if tags and self._run.refusals.insist(lambda: self._run.log_batch(tags=tags.items())):
-            self._takes_tags = False
+        if len(points) > self._run.store.points_at_once or attempt(lambda: self._log(points, pairs)):
+            if len(rows) > 1:
+                self._send(rows[: len(rows) // 2])
+                self._send(rows[len(rows) // 2 :])
+                return
+            self._send_apart(points)
+            if pairs and self._run.refusals.insist(lambda: self._log([], pairs)):
+                self._takes_tags = False
+        self._sent = json.loads(pairs[0][1]) if pairs else self._sent
+
+    def _log(self, points: Sequence[Metric], pairs: Sequence[tuple[str, str]] = ()) -> None:
+        self._run.log_batch(points, pairs=pairs)
+        self._accepted.update(point.key for point in points)
+
+    def _is_ordinary(self, point: Metric) -> bool:
+        return is_finite(point) and point.key in self._accepted
 
     def _send_doubtful(self, rows: list[_Points]) -> list[_Points]:
-        """Send apart the kinds of point that were refused before, or they would split every request into rows."""
+        """Send apart the kinds of point that were refused before, or they would split every request into rows.
+
+        While they are still refused, as past a quota, they are tried ever more seldom.
+        """
         doubtful = defaultdict(list)
         for point in (point for row in rows for point in row.points if _kind(point) in self._refused):
             doubtful[_kind(point)].append(point)
-        for first, *others in doubtful.values():
-            ends, between = [first, *others[-1:]], others[:-1]
-            errors = [
-                self._run.refusals.insist(functools.partial(self._run.log_batch, [each])) for each in ends
-            ]
-            for point, error in zip(ends, errors, strict=True):
-                if error:
-                    self._set_aside(point, error)
-            if all(errors) and errors[0]:
-                for point in between:
-                    self._set_aside(point, errors[0])
+        if not doubtful:
+            return rows
+        is_paused, ordinary_refusals = self._requests_to_skip > 0, 0
+        for kind, (first, *others) in doubtful.items():
+            is_hopeless = is_paused or ordinary_refusals >= REFUSALS_WHEN_FULL
+            if is_hopeless or attempt(functools.partial(self._log, [first])):
+                ordinary_refusals += self._is_ordinary(first)
+                self._set_aside([first, *others])
             else:
-                self.send_points(between)
-            if not any(errors):
-                self._refused.remove(_kind(first))
+                self._refused.remove(kind)
+                self._send_apart(others)
+        if is_paused:
+            self._requests_to_skip -= 1
+        else:
+            self._pause = min(2 * self._pause or 1, _LONGEST_PAUSE) if self._refused & doubtful.keys() else 0
+            self._requests_to_skip = self._pause
         return [
             _Points(row, [each for each in points if _kind(each) not in doubtful]) for row, points in rows
         ]
 
-    def send_points(self, points: Sequence[Metric]) -> None:
-        for point, error in self._run.refusals.split(points, self._run.log_batch):
-            self._set_aside(point, error)
+    def _send_apart(self, points: Sequence[Metric]) -> None:
+        requests = self._run.requests_of(points)
+        for point, error in self._run.refusals.split(requests, self._log, is_ordinary=self._is_ordinary):
+            # Every point gets the first one's reason, so that the user gets one warning.
+            self._reason = self._reason or (
+                f"MLflow, or a gateway before it, does not take a value of {point.key!r}, and perhaps others, as "
+                f"when a quota is used up. Once it does, run trackhub sync --to mlflow --again. ({error})"
+            )
+            self._set_aside([point])
 
-    def _set_aside(self, point: Metric, error: Exception) -> None:
-        self._refused.add(_kind(point))
-        # The row counts as sent, so this tag has a delivery that starts over compare every point.
-        self._run.set_tags({_GAPS: "true"})
-        self._run.info.reject(
-            f"MLflow, or a gateway before it, does not take a value of {point.key!r}. Once it does, run trackhub "
-            f"sync --to mlflow --again. ({error})"
-        )
+    def _set_aside(self, points: Sequence[Metric]) -> None:
+        if not self._has_gaps:
+            # The row counts as sent, so this note has a delivery that starts over compare every point.
+            self._run.note(tags.NOTES, {tags.HAS_GAPS: "true"})
+            self._has_gaps = True
+        for point in points:
+            self._refused.add(_kind(point))
+            self._run.info.reject(self._reason)
 
 
 def last_points(run: Run) -> dict[str, Metric]:
     return {point.key: Metric.from_proto(point) for point in run.data.to_proto().metrics}
 
 
+def is_finite(point: Metric) -> bool:
+    return math.isfinite(point.value)
+
+
+def as_in_database(value: float) -> str:
+    """As text, since NaN equals nothing. A database has the largest float for infinity."""
+    return repr(math.copysign(sys.float_info.max, value) if math.isinf(value) else value)
+
+
 def _kind(point: Metric) -> tuple[str, bool]:
-    return point.key, math.isfinite(point.value)
+    return point.key, is_finite(point)
 
 
 def _identity(point: Metric) -> tuple[int, int, str]:
-    # As text, since NaN equals nothing. A database has the largest float for infinity.
-    value = math.copysign(sys.float_info.max, point.value) if math.isinf(point.value) else point.value
-    return point.step, point.timestamp, repr(value)
+    return point.step, point.timestamp, as_in_database(point.value)

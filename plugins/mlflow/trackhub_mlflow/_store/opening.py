@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import getpass
-import os
 import shlex
 import shutil
 from pathlib import Path
@@ -13,11 +12,11 @@ from urllib.parse import quote
 from mlflow import MlflowClient
 from mlflow.entities import Experiment, Run, ViewType
 
-from trackhub.plugin import RunInfo, RunRefused, locked
+from trackhub.plugin import RunInfo, RunRefused, in_worker, locked
+from trackhub_mlflow import _sdk
 from trackhub_mlflow._destination import Settings, current_workspace
-from trackhub_mlflow._format import names, uris
-from trackhub_mlflow._format import tags as _tags
-from trackhub_mlflow._store import bulk, lookups, services, timeouts
+from trackhub_mlflow._format import names, tags, uris
+from trackhub_mlflow._store import bulk, services, timeouts
 from trackhub_mlflow._store.errors import deleted, ignoring
 
 # Unless the experiment and the link say otherwise, MLflow's page opens in its mode for prompts and traces.
@@ -35,9 +34,8 @@ class Store:
                 else "Unset MLFLOW_WORKSPACE"
             )
             raise RunRefused(f"This run was started in another MLflow workspace. {fix}.")
-        if os.environ.get("TRACKHUB_WORKER") == "1":
+        if in_worker():
             timeouts.shorten()
-            lookups.remember()
         self.settings = settings
         self.limits = services.limits(settings.tracking_uri)
         self.is_file_store = uris.scheme(settings.tracking_uri) == "file"
@@ -94,7 +92,7 @@ class Store:
     def _search(self, experiment_id: str, run: RunInfo) -> Run | None:
         found = self.client.search_runs([experiment_id], f"tags.`{names.ID}` = '{run.id}'", ViewType.ALL)
         # A request that timed out can still create a second, empty run. Prefer the one that is in use.
-        return max(found, key=lambda each: names.ATTEMPT in _tags.revealed(each.data.tags), default=None)
+        return max(found, key=lambda each: tags.ATTEMPT in tags.revealed(each.data.tags), default=None)
 
     def _experiment(self, run: RunInfo) -> Experiment | None:
         if not self.settings.experiment_id:
@@ -124,10 +122,10 @@ class Store:
         return locked(uris.folder(self.settings.tracking_uri) / ".trackhub.lock")
 
     def _create(self, run: RunInfo) -> Run:
-        tags = {names.ID: run.id, "mlflow.user": run.environment.get("user") or _current_user()}
+        first_tags = {names.ID: run.id, "mlflow.user": run.environment.get("user") or _current_user()}
         if run.parent:
             parent = self.find_or_create(run.parent).info
-            experiment_id, tags["mlflow.parentRunId"] = parent.experiment_id, parent.run_id
+            experiment_id, first_tags[names.PARENT] = parent.experiment_id, parent.run_id
         elif self.settings.run_id:
             raise RunRefused(f"MLflow has no run with the id {self.settings.run_id}.")
         else:
@@ -136,14 +134,12 @@ class Store:
         lock = run.dir / f"mlflow-{names.short_hash(uris.without_credentials(self.uri))}.lock"
         with locked(lock) if run.dir.is_dir() else contextlib.nullcontext():
             return self._search(experiment_id, run) or self.client.create_run(
-                experiment_id, names.milliseconds(run.created), tags, names.run_name(run.name)
+                experiment_id, names.milliseconds(run.created), first_tags, names.run_name(run.name)
             )
 
 
 def _create_database(path: Path) -> None:
     """Let MLflow build the database aside: a migration that is killed or raced leaves it unusable."""
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     lock, drafts = path.with_name(f".{path.name}.lock"), path.with_name(f".{path.name}.draft")
@@ -152,7 +148,7 @@ def _create_database(path: Path) -> None:
             shutil.rmtree(drafts, ignore_errors=True)
             drafts.mkdir()  # Older releases of MLflow do not create it.
             draft = drafts / "mlflow.db"
-            SqlAlchemyStore(uris.sqlite_uri(draft), (path.parent / "mlartifacts").as_uri()).engine.dispose()
+            _sdk.create_database(uris.sqlite_uri(draft), (path.parent / "mlartifacts").as_uri())
             if not path.exists():
                 draft.rename(path)
             shutil.rmtree(drafts, ignore_errors=True)

@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from trackhub.plugin import flatten, safe_name
-from trackhub_mlflow._format import names
+from trackhub_mlflow._format import names, tags
 from trackhub_mlflow._store.run import StoredRun
+from trackhub_mlflow._store.services import Limits
 
 FOLDER = "params"
 OVERFLOW = f"{FOLDER}/overflow"
 """For those that MLflow has no room for. The files' names sort as they were logged."""
-HAS_OVERFLOW = "trackhub.has_param_overflow"
 
 
 class Params:
@@ -41,11 +41,11 @@ class Params:
         if changed:
             run.info.warn(
                 f"MLflow cannot change the param {changed[0]!r}. The new value is in the tag "
-                f"{changed_tag(changed[0])}."
+                f"{changed_tag(changed[0], limits)}."
             )
         # A param that goes back to its first value needs its tag to follow.
-        tagged = {*changed, *(key for key in texts if changed_tag(key) in run.tags)}
-        run.set_tags({changed_tag(key): self._for_tag(texts[key], whole[key]) for key in tagged})
+        tagged = {*changed, *(key for key in texts if changed_tag(key, limits) in run.tags)}
+        run.set_tags({changed_tag(key, limits): self._for_tag(texts[key], whole[key]) for key in tagged})
 
     def _for_tag(self, text: str, whole: str) -> str:
         """A text is only ever shortened from the whole, by whose hash it is found again."""
@@ -57,7 +57,7 @@ class Params:
         info = self._run.info
         number = info.state["param_overflows"] = info.state.get("param_overflows", 0) + 1
         self._keep(f"{OVERFLOW}/{names.milliseconds(info.started):014}-{number:06}.json", params)
-        self._run.set_tags({HAS_OVERFLOW: "true"})
+        self._run.set_tags({tags.HAS_OVERFLOW: "true"})
         info.warn(
             f"MLflow does not take all of the params. The others are in the run's files, under {OVERFLOW}."
         )
@@ -66,6 +66,6 @@ class Params:
         self._run.info.defer(f"the file {path}", {"path": path, "json": params})
 
 
-def changed_tag(key: str) -> str:
-    room = names.MAX_KEY_LENGTH - len(names.CHANGED_PARAM)
+def changed_tag(key: str, limits: Limits) -> str:
+    room = limits.tag_key_length - len(names.CHANGED_PARAM)
     return names.CHANGED_PARAM + safe_name(key, names.repair_key, max_bytes=room)

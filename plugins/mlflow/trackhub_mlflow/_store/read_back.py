@@ -16,12 +16,9 @@ from mlflow.entities import Run
 from trackhub import TrackhubError
 from trackhub.plugin import NameMap, ReadBack, RunInfo, Status, digest, flatten, safe_name
 from trackhub_mlflow._destination import Settings
-from trackhub_mlflow._format import names as _names
-from trackhub_mlflow._format import tags, uris
-from trackhub_mlflow._store import artifacts, description, keys, media, summary
-from trackhub_mlflow._store import logs as _logs
-from trackhub_mlflow._store import params as _params
-from trackhub_mlflow._store.artifacts import Pointer
+from trackhub_mlflow._format import earlier, names, pointers, tags, uris
+from trackhub_mlflow._format.pointers import Pointer
+from trackhub_mlflow._store import artifacts, description, keys, logs, media, overflow, params, summary
 from trackhub_mlflow._store.files import Entry, Files
 from trackhub_mlflow._store.opening import Store
 
@@ -42,8 +39,8 @@ def fetch(settings: Settings, info: RunInfo, name: str, slot: str | None, target
 def read_back(settings: Settings, info: RunInfo) -> ReadBack | None:
     if (reader := _reader(settings, info)) is None:
         return None
-    store, run, logs = reader.store, reader.run, reader.logs()
-    name = info.name if run.info.run_name == _names.run_name(info.name) else run.info.run_name
+    store, run = reader.store, reader.run
+    name = info.name if run.info.run_name == names.run_name(info.name) else run.info.run_name
     status = run.info.status.lower()
     joined = run.info.run_id == settings.run_id and settings.joined
     limits = {"no-rewind", "no-old-files"} | (set() if store.is_file_store else {"no-infinity", "no-repeats"})
@@ -58,11 +55,9 @@ def read_back(settings: Settings, info: RunInfo) -> ReadBack | None:
         limits=frozenset(limits),
         # A run that the user made has the user's name.
         name=None if run.info.run_id == settings.run_id else name,
-        tags=reader.tags(),
+        tags=reader.labels(),
         note=reader.note(),
-        error=None if logs is None else logs.get(_logs.TRACEBACK, ""),
-        console=None if logs is None else logs["console"],
-        packages=None if logs is None else logs.get(_logs.PACKAGES, "").splitlines(),
+        **reader.texts(),
     )
 
 
@@ -71,10 +66,12 @@ class _Reader:
         self.store = store
         self._info = info
         self.run = run
-        self._tags: Mapping[str, str] = tags.revealed(run.data.tags)
-        self._claimed = keys.claimed(self._tags)
         self._files = Files(run.info.artifact_uri, store.uri)
-        self._original = NameMap(info, _names.repair_key).original
+        self._tags = earlier.converted(run.data.tags, names.OLD_TAG_LENGTH)
+        if tags.HAS_OVERFLOW in self._tags:
+            self._tags |= overflow.read(self._json_in(overflow.FOLDER))
+        self._claimed = keys.claimed(tags.entries(self._tags, tags.NOTES))
+        self._original = NameMap(info, names.repair_key).original
 
     def series(self) -> dict[str, list[tuple[int, float]]]:
         history = functools.partial(self.store.client.get_metric_history, self.run.info.run_id)
@@ -85,32 +82,34 @@ class _Reader:
         }
 
     def _is_summary(self, key: str) -> bool:
-        return key.startswith(_names.SUMMARY) or ("summary", key) in self._claimed
+        return key.startswith(names.SUMMARY) or ("summary", key) in self._claimed
 
     def _name(self, kind: keys.Kind, key: str) -> str:
-        bare = key.removeprefix(_names.SUMMARY) if kind == "summary" else key
+        bare = key.removeprefix(names.SUMMARY) if kind == "summary" else key
         return self._claimed.get((kind, key)) or self._original(bare)
 
-    def tags(self) -> list[str]:
-        return list(map(self._original, description.labels(self._tags).values()))
+    def labels(self) -> list[str]:
+        return list(map(self._original, description.stored_labels(self._tags).values()))
 
     def note(self) -> str:
-        return self._in_full({"note": self._tags.get(description.NOTE, "")}, description.FOLDER)["note"]
+        return self._in_full({"note": self._tags.get(names.NOTE, "")}, description.FOLDER)["note"]
 
-    def logs(self) -> dict[str, str] | None:
+    def texts(self) -> dict[str, Any]:
         # Like a run without files, these are no reason to need the artifact store.
         with contextlib.suppress(TrackhubError):
-            return _logs.read(self._files)
-        return None
+            return logs.read(self._files)
+        return {}
 
     def params(self) -> dict[str, Any]:
+        limits = self.store.limits
         texts = {
-            key: self._tags.get(_params.changed_tag(key), text) for key, text in self.run.data.params.items()
+            key: self._tags.get(params.changed_tag(key, limits), text)
+            for key, text in self.run.data.params.items()
         }
-        overflow: dict[str, Any] = {}
-        for params in self._json_in(_params.OVERFLOW) if _params.HAS_OVERFLOW in self._tags else ():
-            overflow |= params
-        found = overflow | self._in_full(texts, _params.FOLDER)
+        found: dict[str, Any] = {}
+        for file in self._json_in(params.OVERFLOW) if tags.HAS_OVERFLOW in self._tags else ():
+            found |= file
+        found |= self._in_full(texts, params.FOLDER)
         return {self._name("param", key): value for key, value in found.items()}
 
     def summary(self) -> dict[str, float | str]:
@@ -133,7 +132,7 @@ class _Reader:
     @functools.cached_property
     def artifacts(self) -> dict[tuple[str, str | None], str | None]:
         found: dict[tuple[str, str | None], str | None] = {}
-        for pointer in artifacts.pointers(self._tags):
+        for pointer in pointers.current(self._tags):
             if entry := self._entry(pointer):
                 names_are_lost = pointer.renamed_inside and not self._info.state.get("renamed")
                 found[pointer.name, pointer.slot] = (
@@ -143,7 +142,7 @@ class _Reader:
 
     def versions(self) -> dict[str, list[str | None]]:
         """The store is asked and not the tags, since a kill can come between an upload and its tag."""
-        newest = [each for each in artifacts.pointers(self._tags) if not each.slot]
+        newest = [each for each in pointers.current(self._tags) if not each.slot]
         try:
             folders = [*self._files.entries("models"), *self._files.entries("versions")]
         except Exception:
@@ -151,20 +150,20 @@ class _Reader:
                 raise
             return {}
         found = {name: [content] for (name, slot), content in self.artifacts.items() if not slot}
-        names = {
-            safe_name(each.name, _names.repair_file_name, max_bytes=artifacts.NAME_BYTES): each.name
+        originals = {
+            safe_name(each.name, names.repair_file_name, max_bytes=artifacts.NAME_BYTES): each.name
             for each in newest
         }
         tagged = {each.path for each in newest}
         for folder in folders:
-            name = names.get(stored := posixpath.basename(folder)) or self._original(stored)
+            name = originals.get(stored := posixpath.basename(folder)) or self._original(stored)
             for version in filter(artifacts.is_version, self._files.entries(folder)):
                 kept = (each for each in self._files.entries(version).items() if each[0] not in tagged)
                 found.setdefault(name, []).extend(self._digest(path, entry) for path, entry in kept)
         return found
 
     def fetch(self, name: str, slot: str | None, target: Path) -> bool:
-        for pointer in artifacts.pointers(self._tags):
+        for pointer in pointers.current(self._tags):
             if (pointer.name, pointer.slot) == (name, slot) and (entry := self._entry(pointer)):
                 self._download(pointer.path, entry, target)
                 return True
@@ -194,9 +193,9 @@ class _Reader:
 
     def _in_full(self, texts: Mapping[str, str], folder: str) -> dict[str, str]:
         """Replace each shortened text by the whole, if that is in a file of the folder."""
-        marks = {key: mark for key, text in texts.items() if (mark := _names.mark_in(text))}
+        marks = {key: mark for key, text in texts.items() if (mark := names.mark_in(text))}
         values = (str(value) for each in self._json_in(folder) for value in flatten(each).values())
-        whole = {_names.mark(text): text for text in values} if marks else {}
+        whole = {names.mark(text): text for text in values} if marks else {}
         return {key: whole.get(marks.get(key, ""), text) for key, text in texts.items()}
 
     def _json_in(self, folder: str) -> Iterator[dict[str, Any]]:

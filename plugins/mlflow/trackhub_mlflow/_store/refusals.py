@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from trackhub_mlflow._store.errors import is_refusal
@@ -11,6 +12,8 @@ from trackhub_mlflow._store.errors import is_refusal
 _Item = TypeVar("_Item")
 
 PAUSES = (0.1, 0.2, 0.4, 0.8, 1.5)
+REFUSALS_WHEN_FULL = 3
+"""A store that refuses this many ordinary items in a row has reached a quota, and is not asked for the rest."""
 
 
 def attempt(send: Callable[[], object]) -> Exception | None:
@@ -50,13 +53,29 @@ class Refusals:
         return error
 
     def split(
-        self, items: Sequence[_Item], send: Callable[[Sequence[_Item]], object]
+        self,
+        requests: Iterable[Sequence[_Item]],
+        send: Callable[[Sequence[_Item]], object],
+        *,
+        is_ordinary: Callable[[_Item], bool] = lambda item: False,
     ) -> list[tuple[_Item, Exception]]:
-        """Send items in order, in as many requests as it takes. Return those that can never be sent."""
-        if len(items) == 1:
-            error = self.insist(lambda: send(items))
-            return [(items[0], error)] if error else []
-        if not items or attempt(lambda: send(items)) is None:
-            return []
-        half = len(items) // 2
-        return self.split(items[:half], send) + self.split(items[half:], send)
+        """Send the requests in order, and halve each that is refused. Return the items that can never be sent.
+
+        `is_ordinary` tells whether the store could have nothing against the item itself.
+        """
+        refused: list[tuple[_Item, Exception]] = []
+        waiting, in_a_row = [items for items in requests if items][::-1], 0
+        while waiting:
+            items = waiting.pop()
+            request = functools.partial(send, items)
+            error = attempt(request) if len(items) > 1 else self.insist(request)
+            if error is None:
+                in_a_row = 0
+            elif len(items) > 1:
+                waiting += [items[len(items) // 2 :], items[: len(items) // 2]]
+            else:
+                refused.append((items[0], error))
+                in_a_row += is_ordinary(items[0])
+                if in_a_row == REFUSALS_WHEN_FULL:
+                    return refused + [(item, error) for rest in reversed(waiting) for item in rest]
+        return refused

@@ -22,11 +22,22 @@ class Limits:
     param_length: int = names.MAX_PARAM_LENGTH
     tag_length: int | None = None
     """None if the store has to be asked."""
+    tag_key_length: int = names.MAX_KEY_LENGTH
+    named_tags: int | None = None
+    """How many tags may have a key that is made from a name."""
 
 
 def limits(tracking_uri: str) -> Limits:
     if uris.scheme(tracking_uri) == "azureml":
-        return Limits(points_per_request=250, params_per_run=200, param_length=500, tag_length=1000)
+        # Of a run's 50 tags, 30 are kept for those with fixed keys.
+        return Limits(
+            points_per_request=250,
+            params_per_run=200,
+            param_length=500,
+            tag_length=1000,
+            tag_key_length=100,
+            named_tags=20,
+        )
     return Limits()
 
 

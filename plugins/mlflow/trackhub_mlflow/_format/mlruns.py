@@ -10,8 +10,8 @@ from typing import Any
 
 from trackhub.sources import Damage, FoundRun, Item, LeftOut, read_yaml
 from trackhub_mlflow._format import decoder
-from trackhub_mlflow._format.decoder import Folder, Point, StoredRun
-from trackhub_mlflow._importing.artifacts import ELSEWHERE, Inside, LocalFolder, content, locate
+from trackhub_mlflow._format.decoder import Folder, Point, RunContents
+from trackhub_mlflow._format.local_artifacts import ELSEWHERE, Inside, LocalFolder, content, locate
 
 RUN_ID = re.compile(r"[0-9a-f]{32}")
 LONGEST_LINE = 10_000
@@ -20,7 +20,7 @@ _STATUSES = {"3": "FINISHED", "4": "FAILED"}
 
 
 def find(folder: Path, inside: Inside) -> FoundRun | LeftOut:
-    def lookup(id: str) -> StoredRun | None:
+    def lookup(id: str) -> RunContents | None:
         if not RUN_ID.fullmatch(id):
             return None
         experiments = [folder.parent]
@@ -58,7 +58,7 @@ class _RunFolder:
         self._inside = inside
         self._faults: list[Item] = []
 
-    def load(self) -> StoredRun:
+    def load(self) -> RunContents:
         meta = self._meta(self._folder)
         if not meta and not self._faults:
             self._faults.append(Damage(f"{self._folder / 'meta.yaml'} is missing or empty."))
@@ -67,7 +67,7 @@ class _RunFolder:
         if not RUN_ID.fullmatch(id):
             id = str(meta.get("run_id") or meta.get("run_uuid") or id)
         stages = (meta.get("lifecycle_stage"), experiment.get("lifecycle_stage"))
-        return StoredRun(
+        return RunContents(
             id=id,
             origin=self._folder,
             experiment=str(experiment.get("name") or "") or None,

@@ -17,8 +17,8 @@ from typing import Any
 
 from trackhub.sources import Damage, FoundRun, Item, LeftOut
 from trackhub_mlflow._format import decoder
-from trackhub_mlflow._format.decoder import Folder, Point, StoredRun
-from trackhub_mlflow._importing.artifacts import ELSEWHERE, Inside, LocalFolder, is_below, locate
+from trackhub_mlflow._format.decoder import Folder, Point, RunContents
+from trackhub_mlflow._format.local_artifacts import ELSEWHERE, Inside, LocalFolder, is_below, locate
 
 SUFFIXES = (".db", ".sqlite", ".sqlite3")
 COMPANIONS = ("-wal", "-journal", "-shm")
@@ -120,10 +120,10 @@ class _Database:
             str(row.get("key")): str(row.get("value") or "") for row in self._rows(table, faults, run_uuid=id)
         }
 
-    def _stored(self, row: dict[str, Any], experiment: dict[str, Any]) -> StoredRun:
+    def _stored(self, row: dict[str, Any], experiment: dict[str, Any]) -> RunContents:
         id = str(row.get("run_uuid"))
         faults: list[Damage] = []
-        return StoredRun(
+        return RunContents(
             id=id,
             origin=self._path,
             experiment=str(experiment.get("name") or "") or None,

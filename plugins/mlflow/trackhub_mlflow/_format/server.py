@@ -12,12 +12,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import quote
 
-from mlflow.utils.credentials import get_default_host_creds
-from mlflow.utils.rest_utils import http_request
-
 from trackhub.sources import Damage, File, FoundRun, Item, LeftOut
+from trackhub_mlflow import _sdk
 from trackhub_mlflow._format import decoder, uris
-from trackhub_mlflow._format.decoder import DEEPEST, MOST_BYTES, Folder, Point, StoredRun
+from trackhub_mlflow._format.decoder import DEEPEST, MOST_BYTES, Folder, Point, RunContents
 
 RUNS_PER_PAGE = 500
 POINTS_PER_PAGE = 25_000
@@ -28,10 +26,10 @@ _RETRIES = 2
 class Server:
     def __init__(self, uri: str) -> None:
         self._origin = uris.without_credentials(uri)
-        self._credentials = get_default_host_creds(uri)
+        self._uri = uri
 
     def find(self) -> Iterator[FoundRun | LeftOut | Damage]:
-        runs: dict[str, StoredRun] = {}
+        runs: dict[str, RunContents] = {}
         everything = {"max_results": RUNS_PER_PAGE}
         try:
             for experiment in self.pages(
@@ -47,8 +45,8 @@ class Server:
 
     def request(self, method: str, endpoint: str, arguments: dict[str, Any], *, stream: bool = False) -> Any:
         given: dict[str, Any] = {"params" if method == "GET" else "json": arguments}
-        response = http_request(
-            self._credentials, endpoint, method, _RETRIES, stream=stream, allow_redirects=False, **given
+        response = _sdk.request(
+            self._uri, method, endpoint, max_retries=_RETRIES, stream=stream, allow_redirects=False, **given
         )
         if response.status_code != 200:
             with response:
@@ -67,10 +65,10 @@ class Server:
                 raise OSError(f"{endpoint} repeats a page")
             arguments["page_token"] = token
 
-    def _stored(self, run: dict[str, Any], experiment: dict[str, Any]) -> StoredRun:
+    def _stored(self, run: dict[str, Any], experiment: dict[str, Any]) -> RunContents:
         info = run["info"]
         id = info.get("run_id") or info["run_uuid"]
-        return StoredRun(
+        return RunContents(
             id=id,
             origin=self._origin,
             experiment=experiment.get("name"),
