@@ -103,6 +103,14 @@ def sync(run):
     return delivery.progress.done and not delivery.progress.rejected
 
 
+def deliver_a_little(run):
+    """Like a trainer's worker that is killed after a few records."""
+    host = mock.Mock(hook_deadline=None, is_terminating=False)
+    delivery = Delivery(*_target(run), host, for_trainer=True, has_done_enough=lambda step: step > 2)
+    delivery.advance()
+    delivery.close()
+
+
 def deliver_again(run):
     """Start delivery over with an empty state, as for a moved run."""
     forget_delivery(run)

@@ -48,6 +48,7 @@ with mlflow.start_run(run_name="fluent", tags={"team": "a", "gone": "soon"}, des
         pass
     mlflow.models.Model.log("net", Flavor)
     mlflow.log_text("hello", "docs/a.txt")
+    mlflow.log_dict({"a": 0}, "a.json")
     mlflow.log_dict({"a": 1}, "a.json")
     picture = PIL.Image.new("RGB", (3, 2))
     mlflow.log_image(picture, "plots/cm.png")
@@ -140,7 +141,7 @@ def test_files_models_and_rich_values(script):
     files = {each.name: each for each in run.artifacts}
     assert set(files) == {"net", "docs/a.txt", "a.json", "plots/cm.png", "seen.json", "inner", "kept/out"}
     assert (files["net"].type, (files["net"].path / "weights.bin").read_bytes()) == ("model", b"weights")
-    assert json.loads(files["a.json"].path.read_bytes()) == {"a": 1}
+    assert [json.loads(path.read_bytes()) for path in run.dir.glob("files/*/a.json")] == [{"a": 1}]
     assert (files["kept/out"].path / "inner/b.txt").read_bytes() == b"b"
     shown = [(each.name, each.step) for each in run.media]
     assert shown == [("docs/a", 2), ("plots/cm", 2), ("val/sample", 1), ("val/sample", 2), *[("seen", 2)] * 2]

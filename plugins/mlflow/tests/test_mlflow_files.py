@@ -253,6 +253,7 @@ def test_a_local_store_shares_the_bytes_of_a_snapshot(place):
     assert Path(place.run.info.artifact_uri.removeprefix("file://"), "files/big.bin").samefile(snapshot)
 
 
+@pytest.mark.filterwarnings("ignore:.*Add type hints")
 def test_an_mlflow_model_loads_from_the_run_its_logged_model_and_the_registry(place):
     source = b"import mlflow\nmlflow.models.set_model(lambda model_input: [2 * x for x in model_input])\n"
     mlflow.pyfunc.save_model("net", python_model=file("net.py", source), pip_requirements=[])

@@ -8,7 +8,17 @@ import time
 
 import mlflow
 import pytest
-from mlflow_support import Place, deliver_again, file, forget_sent, new_database, paused, read_back, sync
+from mlflow_support import (
+    Place,
+    deliver_a_little,
+    deliver_again,
+    file,
+    forget_sent,
+    new_database,
+    paused,
+    read_back,
+    sync,
+)
 
 import trackhub
 
@@ -64,6 +74,18 @@ def test_endings(place, error, status):
         run.step({"loss": 1})
         raise error
     assert (place.stored().status, place.stored().series) == (status, {"loss": [(1, 1)]})
+
+
+def test_a_failure_is_stored_ahead_of_a_long_backlog(place):
+    with paused(), pytest.raises(ValueError), place.start() as run:
+        for step in range(20):
+            run.step({"loss": step})
+        raise ValueError
+    deliver_a_little(run)
+    assert place.stored().status == "failed"
+    assert len(place.stored().series.get("loss", ())) < 20
+    assert sync(run)
+    assert (place.stored().status, len(place.stored().series["loss"])) == ("failed", 20)
 
 
 def test_no_two_names_merge(any_place, caplog):

@@ -149,6 +149,10 @@ class MLflowTracker:
         self._writers.rewind(step, time)
 
     @_hook
+    def on_early_status(self, status: Status, time: float) -> None:
+        self._writers.run.end_attempt(status, time)
+
+    @_hook
     def on_run_end(self, status: Status, time: float, uploading: bool) -> None:
         self._writers.end(status, time, uploading=uploading)
 
