@@ -14,6 +14,7 @@ from trackhub.plugin import (
     RunRefused,
     background,
     copy,
+    locked,
     writable_folder,
 )
 
@@ -37,6 +38,10 @@ class Probe:
             seconds = float(pause.read_text(encoding="utf-8"))
             pause.unlink()
             time.sleep(seconds)
+        if (lock := self._out / f"lock-{hook}").exists():
+            (self._out / "locking").touch()
+            with locked(lock):
+                pass
         for fault in ("hang", "die"):
             trigger = self._out / f"{fault}-{hook}"
             if trigger.exists():

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import psutil
@@ -13,6 +14,7 @@ from scripts import command, eventually, have_ended, script, write_script
 
 import trackhub
 from trackhub import DeliveryError, SetupError
+from trackhub._base.locks import Lock
 from trackhub._delivery import back_off
 from trackhub._workers import handles, pool
 from trackhub._workers.credentials import renewed
@@ -177,6 +179,17 @@ def test_waiting_for_a_worker_that_is_busy_with_another_run_is_no_stall():
     eventually(lambda: not Path("probe/pause-params").exists())
     steps(waiting)
     assert waiting.finish()["probe"].state == busy.finish()["probe"].state == "delivered"
+
+
+def test_waiting_for_a_lock_that_another_job_holds_is_no_stall():
+    fault("lock-open", "")
+    lock = Lock(Path("probe/lock-open"))
+    lock.acquire()
+    run = trackhub.start(trackers=["probe"], timeout=1)
+    steps(run)
+    eventually(Path("probe/locking").exists)
+    threading.Timer(3, lock.release).start()
+    assert run.finish()["probe"].state == "delivered"
 
 
 def test_closed_standard_streams_cost_nothing():

@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from trackhub._base.public import public
 
 _held: set[Lock] = set()
+while_waiting: list[Callable[[float], None]] = []
+"""Each is told four times a second for how long `locked()` has been waiting."""
 
 
 class Lock:
@@ -70,8 +72,10 @@ def _try_lock(fd: int, *, shared: bool) -> bool:
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Hold the lock file at `path` for the block, waiting for any other process that holds it."""
-    lock = Lock(path)
-    lock.acquire(patience=float("inf"))
+    lock, began = Lock(path), time.monotonic()
+    while not lock.acquire(patience=0.25):
+        for tell in while_waiting:
+            tell(time.monotonic() - began)
     try:
         yield
     finally:

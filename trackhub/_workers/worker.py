@@ -17,6 +17,7 @@ from pathlib import Path
 
 import msgspec
 
+from trackhub._base import locks
 from trackhub._base.secrets import mask_text
 from trackhub._delivery.delivery import Delivery
 from trackhub._delivery.progress import Progress
@@ -52,6 +53,7 @@ _QUIET_SECONDS = 3.0
 """A trainer that has logged nothing for this long has left its loop, which is a chance to catch up."""
 _IMPORT_CPU_BETWEEN_PAUSES = 0.012
 _IMPORT_GIVES_WAY_SECONDS = 60.0
+_LONGEST_WAIT_FOR_A_LOCK = 600.0
 _SHUTDOWN_SECONDS = 10
 _SECONDS_AFTER_SIGTERM = 30
 _OUTLINE_EVERY_BYTES = 2_000_000
@@ -69,6 +71,7 @@ class _Trainer:
         self._messages: queue.SimpleQueue[ToWorker | None] = queue.SimpleQueue()
         self._cores = Cores(os.getppid())
         self._hurried_until = 0.0
+        self._serving: int | None = None
         self._is_hurried = threading.Event()
         self.watchdog = Watchdog(lambda seconds: self.send(Waited(seconds)))
         threading.Thread(target=self._listen, args=(inbox,), daemon=True).start()
@@ -113,7 +116,13 @@ class _Trainer:
 
     def allow(self, seconds: float, serving: int | None = None) -> None:
         self.watchdog.allow(self.deadline + seconds)
+        self._serving = serving
         self.send(Alive(serving, seconds))
+
+    def excuse_lock(self, waited: float) -> None:
+        """Waiting for another job, such as the one that creates a tracker's database, is neither a hang nor a stall."""
+        if waited < _LONGEST_WAIT_FOR_A_LOCK and threading.current_thread() is threading.main_thread():
+            self.allow(2, self._serving)
 
 
 class _Host:
@@ -264,6 +273,7 @@ def main() -> None:
     # Importing NumPy would start a thread for each core, and each would spin for a while.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     trainer = _Trainer(int(inbox), int(outbox), float(deadline))
+    locks.while_waiting.append(trainer.excuse_lock)
     _serve(trainer)
 
     trainer.watchdog.allow(_SHUTDOWN_SECONDS)
