@@ -52,7 +52,7 @@ def note_outdated(run: StoredRun, step: int, time: float) -> None:
     """Tag the run as rewound if it has rich values after `step` from before `time`."""
     run.refresh()
     values = stored(run.files) if has_any(run.tags) else ()
-    if any(each.step > step and each.milliseconds <= names.milliseconds(time) for each in values):
+    if any(each.step > step and each.milliseconds < names.milliseconds(time) for each in values):
         run.note_outdated(step)
 
 

@@ -89,7 +89,7 @@ class Metrics:
         # A rewind that is delivered again finds the points that followed it, and they are valid.
         until = math.inf if self._run.is_first_delivery else milliseconds(time)
         return any(
-            point.step > step and point.timestamp <= until and not self._run.is_summary(key)
+            point.step > step and point.timestamp < until and not self._run.is_summary(key)
             for key, point in last_points(self._run.latest).items()
         )
 
