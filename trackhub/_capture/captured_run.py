@@ -238,7 +238,9 @@ class CapturedRun:
             self._parent.release()
             return parent.child(facts.get("name", "child"), tags=facts.get("tags"))
         given = dict(self.shared.arguments)
-        own: dict[str, Any] = {key: given.pop(key) for key in ("config", "plugins", "resume", "id") if key in given}
+        own: dict[str, Any] = {
+            key: given.pop(key) for key in ("config", "plugins", "resume", "id") if key in given
+        }
         facts = {key: fact for key, fact in facts.items() if not self.shared.is_given(key)}
         try:
             settings = _settings.load(**given) if self._ended_at else _settings.load(**facts, **given)
