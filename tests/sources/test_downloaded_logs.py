@@ -71,6 +71,13 @@ def test_json_lines_with_iteration():
     assert all_series(run) == {"loss": [(19, 2), (39, 1)]}
 
 
+def test_a_json_list_of_objects_and_json_lines_below_a_remark():
+    [run] = imported(write("a.json", json.dumps([{"step": 5, "loss": 2}], indent=2)))
+    assert all_series(run) == {"loss": [(5, 2)]}
+    [run] = imported(write("b.json", '# seed 1\n{"step": 6, "loss": 2, "acc": 1}\n'), status=1)
+    assert all_series(run) == {"loss": [(6, 2)], "acc": [(6, 1)]}
+
+
 def test_where_row_numbers_stand_in_the_report_names_the_likely_column(save):
     out = cli("import", save("log.csv", "seed,loss,frames\n7,0.5,100\n7,0.25,200\n")).out
     assert "the rows' numbers stand in. If 'frames' has the steps, give --step 'frames'." in out

@@ -1,9 +1,9 @@
-"""Reading JSON Lines, and the list that TensorBoard's page downloads, as the lines of a table."""
+"""Reading JSON Lines, a list of objects, and the list that TensorBoard's page downloads, as the lines of a table."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ DOWNLOAD_COLUMNS = ["wall time", "step", "value"]
 """As in TensorBoard's CSV download."""
 
 
-def download_lines(path: Path) -> list[Line | Damage]:
+def list_lines(path: Path) -> list[Line | Damage]:
     if path.stat().st_size > _MOST_LIST_BYTES:
         raise Unreadable(f"it is larger than {_MOST_LIST_BYTES // 10**6} MB.")
     try:
@@ -25,12 +25,14 @@ def download_lines(path: Path) -> list[Line | Damage]:
         raise Unreadable(f"it is not JSON ({error}).") from None
     lines: list[Line | Damage] = []
     for number, point in enumerate(points, 1):
-        if isinstance(point, list) and len(point) == len(DOWNLOAD_COLUMNS):
+        if isinstance(point, dict):
+            lines.append(_line(number, point))
+        elif isinstance(point, list) and len(point) == len(DOWNLOAD_COLUMNS):
             # JavaScript has no JSON for these numbers, so they come as text.
             cells = (float(each) if each in ("NaN", "Infinity", "-Infinity") else each for each in point)
             lines.append(_line(number, dict(zip(DOWNLOAD_COLUMNS, cells, strict=True))))
         else:
-            lines.append(Damage(f"{path}: item {number} is not [time, step, value]."))
+            lines.append(Damage(f"{path}: item {number} is neither an object nor [time, step, value]."))
     return lines
 
 
@@ -58,10 +60,10 @@ def json_lines(path: Path) -> Iterator[Line | Damage]:
             yield given
 
 
-def json_keys(path: Path) -> list[str]:
+def json_keys(path: Path, lines: Iterable[Line | Damage]) -> list[str]:
     keys: dict[str, Any] = {}
     problem = "it is empty."
-    for line in json_lines(path):
+    for line in lines:
         if isinstance(line, Line):
             keys |= dict.fromkeys(line.values)
         elif problem == "it is empty.":

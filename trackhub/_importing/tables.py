@@ -16,7 +16,7 @@ from trackhub._base.messages import suggest
 from trackhub._importing import dates
 from trackhub._importing.cells import Ambiguous
 from trackhub._importing.chart_export import runs_in_export
-from trackhub._importing.json_tables import DOWNLOAD_COLUMNS, download_lines, json_keys, json_lines
+from trackhub._importing.json_tables import DOWNLOAD_COLUMNS, json_keys, json_lines, list_lines
 from trackhub._importing.sheets import STEP_COLUMNS, Line, Sheet, Unreadable, column_called
 from trackhub._values.scalars import whole_number
 from trackhub.sources import Damage, FoundRun, Item, LeftOut, Values
@@ -24,6 +24,8 @@ from trackhub.sources import Damage, FoundRun, Item, LeftOut, Values
 Lines = Iterable[Line | Damage | LeftOut]
 
 _TIMES = ("timestamp", "_timestamp", "wall_time", "wall time", "time", "datetime", "date")
+# At the start of any line, since JSON Lines may begin with a remark. In CSV, the quote would be doubled.
+_JSON = re.compile(r'^[ \t]*(?:(?P<list>\[\s*(?:\{|(?P<point>\[)))|\{\s*"(?!"))', re.MULTILINE)
 _DOWNLOAD_NAME = re.compile(r"run[-_].*?-tag-(.+)")
 
 
@@ -54,11 +56,13 @@ def find(path: Path, step: str | None) -> Iterator[FoundRun]:
 
 def _opened(path: Path) -> _Table:
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        beginning = "".join(file.read(4096).split())
-    if beginning.startswith("[["):
-        return _Table(path, "TensorBoard chart", DOWNLOAD_COLUMNS, partial(iter, download_lines(path)))
-    if beginning.startswith(("{", "[{")) or path.suffix.lower() in (".jsonl", ".ndjson"):
-        return _Table(path, "JSON Lines", json_keys(path), partial(json_lines, path))
+        beginning = _JSON.search(file.read(4096))
+    if beginning and beginning["list"]:
+        lines = list_lines(path)
+        format = "TensorBoard chart" if beginning["point"] else "JSON"
+        return _Table(path, format, json_keys(path, lines), partial(iter, lines))
+    if beginning:
+        return _Table(path, "JSON Lines", json_keys(path, json_lines(path)), partial(json_lines, path))
     sheet = Sheet(path)
     return _Table(path, "table", [name for name in sheet.names if name], sheet.lines)
 

@@ -8,7 +8,6 @@ import zipfile
 import zlib
 from pathlib import Path
 
-import all_stores
 import numpy as np
 import pytest
 import wandb
@@ -16,7 +15,6 @@ from cli_support import cli
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from importing import identity, imported, media, report, snapshot, times
-from mlflow_support import new_database
 from trackhub_wandb._format import records as _source_records
 from trackhub_wandb._format import schema
 from wandb.proto import wandb_internal_pb2 as pb
@@ -133,6 +131,10 @@ def test_a_run_of_todays_sdk_is_read_whole_and_left_as_it_was(written):
 
 @pytest.mark.slow
 def test_it_arrives_in_the_other_trackers(written):
+    # The other tests run beside old releases of wandb too, where these trackers are not installed.
+    import all_stores
+    from mlflow_support import new_database
+
     new_database(Path.cwd())
     [run] = imported(written, "--to", "mlflow", "--to", "dvclive", "--to", "tensorboard")
     for tracker in ("mlflow", "dvclive", "tensorboard"):

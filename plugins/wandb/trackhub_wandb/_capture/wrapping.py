@@ -91,7 +91,8 @@ class Wrappers:
         """A disabled run has empty methods of its own, in a subclass or on the object, so wrap the object."""
         own = {"log_artifact": Recording.artifact, "log_model": Recording.model}
         followers = self._followers(own, _LEFT_OUT + _LEFT_OUT_WHEN_DISABLED)
-        for name, after in (followers | {"log": self._logged, "finish": self._finished}).items():
+        followers.update(log=self._logged, finish=self._finished)
+        for name, after in followers.items():
             if method := getattr(run, name, None):
                 holder = SimpleNamespace(call=self._unheard(method))
                 self._capture.wrap(holder, "call", after)
