@@ -22,17 +22,24 @@ def turn(name: str) -> Iterator[list[float]]:
     points = max(len(recorded.series(each)) for each in recorded.series_names)
     if points != (10 if name == "Ultralytics" else len(meter.steps) - 1):
         raise SystemExit(f"The adapter for {name} has logged {points} points of a series.")
-    own = statistics.median(whole - logging for whole, logging in meter.steps[1:])
-    yield [own / 1e3, statistics.median(whole for whole, _ in meter.steps[1:]) / 1e3]
+    steps = meter.steps[1::2]  # Those in which the floor has not warmed the caches.
+    own = statistics.median(whole - logging for whole, logging in steps)
+    yield [
+        own / 1e3,
+        statistics.median(whole for whole, _ in steps) / 1e3,
+        statistics.median(meter.floors) / 1e3,
+    ]
 
 
 def measure(report: Report) -> None:
-    rows: list[tuple[str, float, float]] = []
+    rows: list[tuple[str, float, float, float]] = []
     for name in TRAININGS:
         case = Case(turn, name)
-        own, with_logging = case.turn()
-        rows.append((name, own, with_logging))
+        own, with_logging, least = case.turn()
+        rows.append((name, own, with_logging, least))
         case.finish()
-    report.table(("An adapter, median µs a step", "Its own", "With its logging calls"), rows)
-    for name, own, _ in rows:
-        report.at_most(f"The adapter for {name}, µs a step", own, 25)
+    report.table(
+        ("An adapter, median µs a step", "Its own", "With its logging calls", "The floor there"), rows
+    )
+    for name, own, _, least in rows:
+        report.at_most(f"The adapter for {name} / the floor at the same place", own / least, 5)

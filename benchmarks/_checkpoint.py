@@ -23,6 +23,10 @@ def checkpoint_turn() -> Iterator[tuple[float, float, float]]:
     peak_before = peak_memory()
     copies, calls = [], []
     for epoch in range(7):
+        # Other weights, since an equal checkpoint would share the last one's bytes.
+        with open("last.pt", "r+b") as file:
+            file.seek(-8, os.SEEK_END)
+            file.write(os.urandom(8))
         # So that neither waits for the other's bytes to be written.
         os.sync()
         began = time.perf_counter()
@@ -47,4 +51,4 @@ def measure(report: Report) -> None:
         ("A 1 GB checkpoint", "Seconds"), [("shutil.copyfile", copy), ("run.log_checkpoint()", call)]
     )
     report.at_most("log_checkpoint() / a plain copy", call / copy, 1.2)
-    report.at_most("Growth of the trainer's peak memory, MB", growth, 10)
+    report.at_most("Growth of the trainer's peak memory / the checkpoint", growth / CHECKPOINT_MB, 0.01)

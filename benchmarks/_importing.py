@@ -95,7 +95,7 @@ def measure(report: Report) -> None:
     }
     report.table(("", "Seconds", "CPU seconds", "Peak MB"), ([label, *cost] for label, cost in rows.items()))
     report.at_least("EventAccumulator / import, in CPU time", theirs[1] / first[1], 3)
-    report.at_most("Peak MB for a million scalars", first[2], 200)
+    report.at_most("Import / EventAccumulator, in peak memory", first[2] / theirs[2], 0.75)
     # The allocator alone makes two runs differ by a little.
-    report.at_most("MB more for ten times the input", tenfold[2] - first[2], 2)
-    report.at_most("Seconds for 1,000 small runs", small[0], 60)
+    report.at_most("Peak memory, ten million scalars / one million", tenfold[2] / first[2], 1.035)
+    report.at_most("1,000 small runs / one run with as many scalars", small[0] / first[0], 10)

@@ -16,7 +16,7 @@ class Report:
         print(flush=True)
 
     def at_most(self, what: str, value: float, limit: float) -> None:
-        self._judge(f"{what}: {rounded(value)} (at most {limit:,})", value <= limit)
+        self._judge(f"{what}: {rounded(value)} (at most {limit:,.4g})", value <= limit)
 
     def at_least(self, what: str, value: float, limit: float) -> None:
         self._judge(f"{what}: {rounded(value)} (at least {limit:,})", value >= limit)

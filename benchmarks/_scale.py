@@ -53,13 +53,18 @@ def measure(report: Report) -> None:
             (f"Each tenth of {steps:,} steps", *map(str, range(1, PARTS + 1))),
             [(name, *column) for name, column in columns.items()],
         )
+        trainer = columns["Trainer, MB"][0]
         for name, column in columns.items():
             if name.startswith("Trainer"):
-                report.at_most(f"{name}, growth after the first tenth", column[-1] - column[0], 10)
+                report.at_most(
+                    f"{name}, growth after the first tenth / its size then", column[-1] / trainer - 1, 0.3
+                )
             elif name.endswith("MB"):
                 # A worker's memory takes a while to level off, and then swings by about 10 MB.
                 growth = statistics.median(column[-3:]) - statistics.median(column[2:5])
-                report.at_most(f"{name}, growth over the second half", growth, 10)
+                report.at_most(
+                    f"{name}, growth over the second half / the trainer's size", growth / trainer, 0.3
+                )
             else:
                 # The limit leaves room for a machine's own swings. Quadratic growth would give over 5.
                 ratio = statistics.median(column[-3:]) / statistics.median(column[:3])

@@ -74,7 +74,7 @@ def measure(report: Report) -> None:
     targets = {
         "import trackhub / pluggy and msgspec": 2,
         "start() / Accelerate's opening": 1 / 50,
-        "5,000 steps into all four / MLflow alone": 1.3,
+        "5,000 steps into all four / MLflow alone": 0.8,
         "20 short runs / the four SDKs": 1,
     }
     for (what, limit), ours, theirs in zip(targets.items(), rows[::2], rows[1::2], strict=True):

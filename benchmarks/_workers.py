@@ -1,5 +1,6 @@
 """The workers: how far they fall behind on a busy machine, and what a histogram costs MLflow's."""
 
+import io
 import os
 import random
 import subprocess
@@ -20,6 +21,7 @@ from trackhub import Histogram
 from trackhub._delivery.cursor import Cursor
 from trackhub._journal.folder import RunFolder
 from trackhub._setup.targets import saved_targets
+from trackhub.plugin import as_image
 
 STEPS_PER_SECOND = 10
 LAG_STEPS = 450
@@ -73,6 +75,21 @@ def histogram_turn(tracking_uri: str) -> Iterator[float]:
     logger.close()
 
 
+def sdk_turn() -> Iterator[float]:
+    """The CPU seconds in which MLflow's client stores the picture of a histogram that is drawn already."""
+    import PIL.Image
+    from mlflow import MlflowClient
+
+    client = MlflowClient(DATABASE)
+    run = client.create_run("0").info.run_id
+    picture = PIL.Image.open(io.BytesIO(as_image(Histogram([random.gauss(0, 1) for _ in range(2000)])).data))
+    client.log_image(run, picture, key="layer", step=0, synchronous=True)
+    began = time.process_time()
+    for step in range(1, 1 + HISTOGRAMS // 10):
+        client.log_image(run, picture, key="layer", step=step, synchronous=True)
+    yield (time.process_time() - began) / (HISTOGRAMS // 10)
+
+
 def histogram_ms(tracking_uri: str, store: Path | None = None) -> float:
     case = Case(histogram_turn, tracking_uri)
     seconds: float = case.turn()
@@ -91,10 +108,19 @@ def measure(report: Report) -> None:
     case.finish()
     check(case.folder, TRACKERS, LAG_STEPS)
     report.table(("Every core busy, 10 steps a second", "At most behind, s"), lags.items())
-    report.at_most("A tracker's lag with every core busy, s", max(lags.values()), 30)
+    report.at_most(
+        "A tracker's lag with every core busy / the length of the training",
+        max(lags.values()) * STEPS_PER_SECOND / LAG_STEPS,
+        2 / 3,
+    )
 
     costs = {"SQLite": histogram_ms(DATABASE)}
     with Server(Path(tempfile.mkdtemp(dir=Path.cwd()))) as server:
         costs["A server"] = histogram_ms(server.uri, server.folder)
+    case = Case(sdk_turn)
+    alone = costs["The client's `log_image` alone, SQLite"] = case.turn() * 1e3
+    case.finish()
     report.table(("A histogram in MLflow", "Worker CPU, ms"), costs.items())
-    report.at_most("Worker CPU for one histogram in MLflow's default store, ms", costs["SQLite"], 10)
+    report.at_most(
+        "CPU for a histogram in MLflow's default store / `log_image`", costs["SQLite"] / alone, 0.5
+    )
