@@ -2,6 +2,7 @@
 
 import os
 import runpy
+import signal
 import tempfile
 
 import pytest
@@ -13,11 +14,14 @@ for name in list(os.environ):
 # readline sets these, and the command lays out its output by them.
 for name in ("COLUMNS", "LINES"):
     os.environ.pop(name, None)
+# A shell starts a background job with SIGINT ignored, and every process that a test starts would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 runpy.run_path(os.path.join(os.path.dirname(__file__), "examples/_this_machine.py"))
 _home = tempfile.TemporaryDirectory(prefix="trackhub-home-", ignore_cleanup_errors=True)
 os.environ.setdefault("TESTS_REAL_HOME", os.path.expanduser("~"))
 os.environ.update(
     HOME=_home.name,
+    HYPOTHESIS_STORAGE_DIRECTORY=os.path.join(_home.name, "hypothesis"),
     DVC_SITE_CACHE_DIR=os.path.join(_home.name, "dvc-site-cache"),
     GIT_AUTHOR_NAME="trackhub tests",
     GIT_AUTHOR_EMAIL="tests@trackhub.invalid",
