@@ -5,8 +5,9 @@ import shutil
 from pathlib import Path
 
 import pytest
+from cli_support import cli, install_trackers
 from probe import Seen
-from scripts import command, install
+from scripts import command, install, python, write_script
 from small_disk import small_disk
 
 import trackhub
@@ -123,3 +124,42 @@ def test_a_large_disk_keeps_a_gigabyte(monkeypatch):
     require_room(Path("not/there/yet"), 2 * MB)
     with pytest.raises(NoRoom):
         require_room(Path("not/there/yet"), 3 * MB)
+
+
+def test_verify_does_not_vouch_for_a_shared_snapshot_that_was_written_into(tmp_path, monkeypatch):
+    install_trackers(tmp_path / "site", monkeypatch)
+    with trackhub.start(id="one", trackers={"store": {"inline": True}}) as run:
+        run.log_artifact(save("model.pt", "a"))
+    os.utime(save(next(run.dir.glob("files/*/model.pt")), "b"), (0, 1))
+    assert "has changed since it was logged" in cli("verify", "one").out
+
+
+def test_an_older_checkpoint_goes_only_once_the_new_one_is_on_the_disk(monkeypatch):
+    snapshots_at_sync = {}
+    with trackhub.start(trackers=[]) as run:
+        run.log_checkpoint(save("last.pt", "a", 10))
+
+        def note(fd):
+            snapshots_at_sync[os.fstat(fd).st_ino] = len(list(run.dir.glob("files/*/last.pt")))
+
+        monkeypatch.setattr(os, "fsync", note)
+        run.log_checkpoint(save("last.pt", "b", 10))
+    [newer] = run.dir.glob("files/*/last.pt")
+    assert snapshots_at_sync[newer.stat().st_ino] == 2
+
+
+@pytest.mark.slow
+def test_four_real_trackers_leave_a_script_room_to_finish(disk):
+    source = """
+        with trackhub.start(id="run", trackers=["dvclive", "mlflow", "tensorboard", "wandb"]) as run:
+            for epoch in range(12):
+                with open("draft.pt", "wb") as file:
+                    file.write(os.urandom(2_000_000))
+                os.replace("draft.pt", "last.pt")
+                run.log_artifact("last.pt")
+                run.step({"loss": 1.0})
+                run.wait()
+        assert {each.state for each in run.wait().values()} == {"delivered"}
+    """
+    python(Path(write_script(source)).absolute(), cwd=disk, env=os.environ | {"WANDB_MODE": "offline"})
+    assert shutil.disk_usage(disk).free > MB

@@ -108,6 +108,13 @@ def sync(fd: int) -> None:
     os.fsync(fd)
 
 
+def sync_all(path: Path) -> None:
+    """Return when a file, or each file in a folder, is on the disk."""
+    for file in files_below(path) if path.is_dir() else [path]:
+        with file.open("rb") as opened:
+            os.fsync(opened.fileno())
+
+
 def size(path: Path) -> int:
     return sum(file.stat().st_size for file in (files_below(path) if path.is_dir() else [path]))
 

@@ -226,7 +226,7 @@ class Instance:
         with self._open_file(version.file, replaceable=version.slot is not None) as path:
             if path:
                 self.call("on_artifact", artifact=version.as_artifact(path))
-                if version.file.modified and path.exists() and version.file.has_changed(path):
+                if version.file.original and path.exists() and version.file.has_changed(path):
                     self._reject(f"{path} changed while the tracker read it, so that version may be damaged")
 
     @contextlib.contextmanager

@@ -18,7 +18,7 @@ from trackhub._contract.data import Artifact, RecordId
 from trackhub._journal.folder import RunFolder
 from trackhub._values.params import text_of
 
-_SLOW_TO_DELETE_BYTES = 20_000_000
+_SLOW_BYTES = 5_000_000
 
 
 class StoredFile(msgspec.Struct, frozen=True, kw_only=True):
@@ -30,8 +30,8 @@ class StoredFile(msgspec.Struct, frozen=True, kw_only=True):
     fingerprint: str | None = None
     """The run folder's. Once the run has moved, `original` is a stranger's word and is not read."""
     modified: int | None = None
-    """When `original` was last written, if it stands in for a snapshot for which there was no room. Its owner
-    has not promised to leave it alone, and a model's next checkpoint has the same size."""
+    """When the file was last written, in nanoseconds, if someone may write into it: the owner of an `original`
+    that stands in for a snapshot for which there was no room, or anyone through a tracker's hard link."""
     size: int
     name: str
     type: str
@@ -44,9 +44,16 @@ class StoredFile(msgspec.Struct, frozen=True, kw_only=True):
         return Path(self.original) if self.original else run_folder / "files" / self.token / self.filename
 
     def has_changed(self, path: Path) -> bool:
-        return files.size(path) != self.size or (
-            self.modified is not None and files.modified(path) != self.modified
-        )
+        # A model's next checkpoint has the same size.
+        return files.size(path) != self.size or bool(self.original and self._is_rewritten(path))
+
+    def may_be_edited(self, folder: RunFolder) -> bool:
+        """Whether a snapshot seems to have been written into. A mere `touch` looks the same, so it is still sent."""
+        is_at_home = not self.original and self.fingerprint == folder.fingerprint()
+        return is_at_home and self._is_rewritten(self.path_in(folder.path))
+
+    def _is_rewritten(self, path: Path) -> bool:
+        return self.modified is not None and files.modified(path) != self.modified
 
     def as_artifact(self, id: RecordId, path: Path, slot: str | None, order: tuple[float, int]) -> Artifact:
         return Artifact(
@@ -93,12 +100,14 @@ def store(
         except BaseException:
             shutil.rmtree(snapshot.parent, ignore_errors=True)
             raise
+    size = files.size(snapshot or path)
     return StoredFile(
         token=token,
         filename=filename,
         original=None if snapshot else text_of(path),
-        fingerprint=folder.fingerprint() if folder and not snapshot else None,
-        size=files.size(snapshot or path),
+        fingerprint=folder.fingerprint() if folder else None,
+        modified=files.modified(snapshot) if snapshot and size >= files.SHARED_FROM_BYTES else None,
+        size=size,
         name=name or filename,
         type=type,
         step=step,
@@ -116,22 +125,32 @@ def _share(path: Path, earlier: Path | None, snapshot: Path) -> bool:
     return False
 
 
-def discard(file: StoredFile, run_folder: Path) -> threading.Thread | None:
-    """Delete a snapshot. A large one takes a good part of a copy's time, and goes in the thread that is returned."""
-    if file.original:
+def discard(
+    older: Sequence[StoredFile], newer: StoredFile | None, run_folder: Path
+) -> threading.Thread | None:
+    """Delete snapshots once the one that replaces them is on the disk, so that a power cut cannot take both.
+
+    With large files that takes as long as a copy, and is done in the thread that is returned.
+    """
+    if not (older := [each for each in older if not each.original]):
         return None
-    snapshot = run_folder / "files" / file.token
-    try:
-        # Renamed first, so that a worker finds all of a folder or none of it.
-        doomed = snapshot.rename(snapshot.with_suffix(".discarded"))
-    except OSError:
-        return None
-    if file.size > _SLOW_TO_DELETE_BYTES:
-        thread = threading.Thread(target=shutil.rmtree, args=(doomed, True), name="trackhub-discard")
+
+    def work() -> None:
+        with contextlib.suppress(OSError):
+            if newer and not newer.original:
+                files.sync_all(newer.path_in(run_folder))
+        for file in older:
+            snapshot = run_folder / "files" / file.token
+            with contextlib.suppress(OSError):
+                # Renamed first, so that a worker finds all of a folder or none of it.
+                shutil.rmtree(snapshot.rename(snapshot.with_suffix(".discarded")), ignore_errors=True)
+
+    if max(each.size for each in (newer, *older) if each) > _SLOW_BYTES:
+        thread = threading.Thread(target=work, name="trackhub-discard")
         with contextlib.suppress(RuntimeError):  # No thread can start while Python shuts down.
             thread.start()
             return thread
-    shutil.rmtree(doomed, ignore_errors=True)
+    work()
     return None
 
 

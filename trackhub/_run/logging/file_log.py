@@ -73,7 +73,7 @@ class FileLog:
             recorder.write(Kind.ARTIFACT, {**msgspec.to_builtins(file), "slot": _NEWEST})
             if older:
                 recorder.sync()
-            if older and not recorder.closed and (thread := snapshots.discard(older, self._run_dir)):
+            if older and not recorder.closed and (thread := snapshots.discard([older], file, self._run_dir)):
                 self._discards.append(thread)
         recorder.settle(wait=False)
 
@@ -152,9 +152,9 @@ class FileLog:
             if recorder.closed:
                 return  # The record is left out, so the journal still needs the older snapshots.
             kept = {each.token for each in ranking.slots().values()}
-        for old in before.values():
-            if old.token not in kept and (thread := snapshots.discard(old, self._run_dir)):
-                self._discards.append(thread)
+        older = [each for each in before.values() if each.token not in kept]
+        if thread := snapshots.discard(older, file, self._run_dir):
+            self._discards.append(thread)
         recorder.settle(wait=False)
 
     def wait_for_discards(self) -> None:

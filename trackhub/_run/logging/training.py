@@ -88,8 +88,7 @@ class Training:
                     recorder.write(Kind.SUMMARY, best, step)
         if gone.files and recorder.folder and not recorder.closed:
             recorder.sync()
-            for file in gone.files:
-                snapshots.discard(file, recorder.folder.path)
+            snapshots.discard(gone.files, None, recorder.folder.path)
 
     @contextlib.contextmanager
     def _claim(self, rewind: Rewind) -> Iterator[bool]:
