@@ -14,7 +14,7 @@ from trackhub._values.bare import rich_values
 from trackhub._values.base import Value
 from trackhub._values.limits import MOST_CHARACTERS, MOST_KEYS, TOO_DEEP, Allowance, TooLarge, spare_name
 from trackhub._values.params import text_of
-from trackhub._values.tensors import fetched, may_be_on_a_device
+from trackhub._values.tensors import OnlyAShare, fetched, may_be_on_a_device, refuse_share
 
 LONGEST_VECTOR = 100
 
@@ -191,6 +191,7 @@ def _vector(value: Any, read_devices: bool) -> Sequence[Any]:
             return ()
         if not read_devices and may_be_on_a_device(value):
             return [math.nan] * shape[0]
+        refuse_share(value)
         value = (value if hasattr(value, "tolist") else value.numpy()).tolist()
     return value if len(value) <= LONGEST_VECTOR and all(map(_is_one_number, value)) else ()
 
@@ -227,6 +228,7 @@ def _whole(value: int) -> float:
 def number(value: Any) -> float:
     """Return a Python float, or an int of up to 64 bits, for any number or one-element array."""
     if not isinstance(value, (int, float)) and hasattr(value, "item"):
+        refuse_share(value)
         value = value.item()
     elif hasattr(value, "numpy"):  # TensorFlow's tensors have no item()
         value = value.numpy().item()
@@ -248,6 +250,8 @@ def whole_number(value: Any) -> int | None:
 
 
 def _explain(value: Any, error: Exception) -> str:
+    if isinstance(error, OnlyAShare):
+        return str(error)
     if value is None:
         return "it is None. Log a number, or leave the key out."
     if isinstance(value, (str, bytes)):

@@ -14,6 +14,19 @@ def may_be_on_a_device(value: Any) -> bool:
     return is_array and type(value).__module__ != "numpy" and not getattr(value, "is_cpu", False)
 
 
+class OnlyAShare(ValueError):
+    """A distributed tensor of which this rank holds a part."""
+
+
+def refuse_share(value: Any) -> None:
+    """PyTorch reads a DTensor's local part as if it were the whole. Gathering it would wait for the other ranks."""
+    placements = getattr(value, "placements", ())
+    if any(
+        not each.is_replicate() and value.device_mesh.size(axis) > 1 for axis, each in enumerate(placements)
+    ):
+        raise OnlyAShare("this rank holds only a share of the DTensor. Call full_tensor() on every rank.")
+
+
 def fetched(values: Mapping[str, Any]) -> dict[str, Any]:
     """Return the numbers in those of `values` that are one-element PyTorch tensors on an accelerator.
 
@@ -24,7 +37,7 @@ def fetched(values: Mapping[str, Any]) -> dict[str, Any]:
     try:
         for name, value in values.items():
             if tensor and isinstance(value, tensor):
-                if not value.is_cpu and value.numel() == 1:
+                if not value.is_cpu and value.numel() == 1 and not hasattr(value, "placements"):
                     devices[value.device][name] = value
             elif hasattr(value, "copy_to_host_async") and value.size == 1:
                 value.copy_to_host_async()  # JAX's transfers then overlap.

@@ -109,6 +109,9 @@ class Histograms:
         self._caught: dict[str, Histogram] = {}
         self._reported_step = self._optimizer_step = 0
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_run": None, "_handles": [], "_caught": {}}
+
     @hookimpl
     def on_open(self, run: Run) -> None:
         self._run = run
@@ -219,6 +222,8 @@ def _replaced(
 
 def _as_number(value: Any) -> torch.Tensor | float | None:
     if isinstance(value, torch.Tensor):
+        if hasattr(value, "full_tensor") and value.numel() == 1:
+            value = value.full_tensor()  # A DTensor. Every rank is here, so its shares can be gathered.
         # It stays a tensor, since reading each one would wait for its device each time.
         return value.detach().reshape(()) if value.numel() == 1 and not value.is_complex() else None
     try:

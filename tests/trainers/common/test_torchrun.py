@@ -22,6 +22,7 @@ JOB = """
     import json, logging, numpy, torch, torch.distributed as dist
     from pathlib import Path
     from unittest import mock
+    from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
     from trackhub.integrations.torch import agreed_stop, mean_over_ranks
 
     dist.init_process_group("gloo")
@@ -66,6 +67,14 @@ JOB = """
     seen["collectives"], seen["own"] = all_reduce.call_count, values["half"].item()
     seen["empty"] = mean_over_ranks({})
     seen["mismatch"] = mean_over_ranks({f"loss-{rank}": rank})
+    mesh = dist.device_mesh.init_device_mesh("cpu", (2,))
+    shares = {
+        "sum": DTensor.from_local(torch.tensor(1.0 + rank), mesh, [Partial()]),
+        "shard": DTensor.from_local(torch.tensor([1.0 + rank]), mesh, [Shard(0)]),
+    }
+    with trackhub.start(name="dtensors", trackers=[]) as run:
+        run.step(shares | {"whole": shares["sum"].redistribute(mesh, [Replicate()])})
+        run.step(mean_over_ranks({"sum": shares["sum"]}))
     Path(f"seen-{rank}.json").write_text(json.dumps(seen))
     dist.destroy_process_group()
 """
@@ -89,7 +98,7 @@ def test_two_ranks_give_one_run_of_their_mean(job):
     assert first["losses"] != second["losses"]
     means = [(one + other) / 2 for one, other in zip(first["losses"], second["losses"], strict=True)]
     assert run.series["loss"] == [(step, pytest.approx(mean)) for step, mean in enumerate(means[:4], 1)]
-    assert len(list(folder.glob(".trackhub/*/journal/*.journal"))) == 2
+    assert len(list(folder.glob(".trackhub/*/journal/*.journal"))) == 3
 
 
 def test_a_stop_on_rank_1_ends_both_ranks(job):
@@ -119,8 +128,16 @@ def test_any_numbers_in_any_order_take_one_collective(job, rank):
 def test_other_names_on_another_rank_are_not_mixed(job, rank):
     folder, ranks = job
     assert ranks[rank]["mismatch"] == {f"loss-{rank}": rank}
-    (warning,) = (folder / f"warnings-{rank}.log").read_text(encoding="utf-8").splitlines()
+    warning, *_ = (folder / f"warnings-{rank}.log").read_text(encoding="utf-8").splitlines()
     assert "other names" in warning
+
+
+def test_a_ranks_share_of_a_dtensor_is_not_taken_for_its_value(job):
+    folder, _ = job
+    run = trackhub.read("dtensors", dir=folder / ".trackhub")
+    assert {name: run.series(name) for name in run.series_names} == {"whole": [(1, 3.0)], "sum": [(2, 3.0)]}
+    _, *warnings = (folder / "warnings-0.log").read_text(encoding="utf-8").splitlines()
+    assert ["full_tensor()" in each for each in warnings] == [True, True]
 
 
 def test_outside_a_group_nothing_changes():
