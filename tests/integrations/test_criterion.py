@@ -8,10 +8,11 @@ import pytest
 
 import trackhub
 from trackhub.integrations._shared import state_file
-from trackhub.integrations._shared.criterion import Criterion, HasCriterion
+from trackhub.integrations._shared.criterion import Criterion
+from trackhub.integrations._shared.pickling import PicklesPlainly
 
 
-class Adapter(HasCriterion):
+class Adapter(PicklesPlainly):
     pass
 
 

@@ -1,15 +1,19 @@
 """What all adapters share: whose run it is, where its axis goes on, and how it ends."""
 
 import gc
+import itertools
 import json
 import pickle
 import weakref
 from pathlib import Path
 
 import pytest
+from pickles import public_copy
 from scripts import script
+from which_run import check_which_run
 
 import trackhub
+from trackhub._setup.settings import MadeUpName
 from trackhub.callbacks import EarlyStopping
 from trackhub.integrations._shared import state_file
 from trackhub.integrations._shared.imports import needs
@@ -120,9 +124,12 @@ def test_a_training_whose_error_was_caught_has_failed():
         Tracking(None, {"id": "dropped", "trackers": []}).begin()
         kept = Tracking(None, {"id": "kept", "trackers": []})
         kept.begin()
+        loop = Tracking(None, {"id": "loop", "trackers": []})
+        loop.begin(reports_end=False)
         assert trackhub.read("dropped").status == "failed"
     """)
     assert trackhub.read("kept").status == "failed"
+    assert trackhub.read("loop").status == "finished"
 
 
 def test_a_pickle_made_after_training_holds_no_run():
@@ -199,3 +206,36 @@ def test_with_an_id_alone_a_training_starts_over_after_an_evaluation_too():
         train(tracking, steps)
         tracking.close()
     assert trackhub.read("job").series("loss") == [(1, 1.0)]
+
+
+def test_a_preempted_job_is_one_run_and_a_branch_is_a_fork():
+    launches = itertools.count()
+
+    def job(**arguments):
+        tracking, state = Tracking(None, arguments), state_file.load("saved")
+        done = state["clock"]["step"] if state else 0
+        run = tracking.begin(step=done, resume=state, name=MadeUpName(f"folder-{next(launches)}"))
+        for step in range(done + 1, 13):
+            run.step({"loss": 1 / step})
+            state_file.save(run, "saved")
+        tracking.close()
+
+    check_which_run(job, "loss")
+
+
+def test_an_adapters_next_trainer_stays_in_its_run_under_any_name():
+    tracking = own()
+    for name in "first", "second":
+        run = train(tracking, [1], name=name)
+        tracking.close()
+    assert (run.name, len(trackhub.read(run.id).series("loss"))) == ("first", 2)
+
+
+def test_an_adapter_forks_once_and_its_pickle_goes_on_in_the_fork():
+    base = train(first := own(), [1, 2])
+    first.close()
+    tracking = own(fork=base.state_dict())
+    fork = train(tracking, [1])
+    tracking.close()
+    train(Tracking.from_pickle(public_copy(tracking.for_pickle())), [1]).finish()
+    assert [step for step, _ in trackhub.read(fork.id).series("loss")] == [1, 2, 3, 4]

@@ -5,6 +5,7 @@ import torch
 from fedbiomed.common.dataloader import PytorchDataLoader, SkLearnDataLoader
 from fedbiomed.common.datamanager import DataManager
 from fedbiomed.common.dataset import TabularDataset
+from fedbiomed.common.optimizers import Optimizer
 from fedbiomed.common.training_args import TrainingArgs
 from fedbiomed.common.training_plans import FedSGDClassifier, TorchTrainingPlan
 
@@ -29,6 +30,11 @@ class TorchPlan(TorchTrainingPlan):
         return {"right": (self.model()(data).argmax(1) == target.flatten()).float().mean().item()}
 
 
+class DeclearnPlan(TorchPlan):
+    def init_optimizer(self):
+        return Optimizer(lr=0.2)
+
+
 class SklearnPlan(FedSGDClassifier):
     def training_data(self):
         """The loaders are handed over."""
@@ -42,12 +48,12 @@ def samples(count, seed=0):
 def plan_of(kind, size=26, held_out=10, **arguments):
     """With batches of 4. `plan.updates` has the size of each batch that it has trained on."""
     defaults = {"loader_args": {"batch_size": 4}, "log_interval": 1, "random_seed": 0}
-    plan = TorchPlan() if kind == "torch" else SklearnPlan()
+    plan = {"torch": TorchPlan, "declearn": DeclearnPlan, "sklearn": SklearnPlan}[kind]()
     model_args = {"n_features": 3, "n_classes": 2, "verbose": 0}
     plan.post_init(model_args, TrainingArgs(defaults | arguments, only_required=False))
     loaders = []
     for features, labels in samples(size), samples(held_out, seed=1):
-        if kind == "torch":
+        if kind != "sklearn":
             pairs = list(zip(torch.tensor(features).float(), torch.tensor(labels), strict=True))
             loaders.append(PytorchDataLoader(pairs, batch_size=4))
         else:

@@ -45,8 +45,8 @@ _SHAPES = {
 }
 
 
-def tiny_model(task="classify"):
-    layers = [[-1, 1, "Conv", [8, 3, 2]]] * 3
+def tiny_model(task="classify", widths=(8, 8, 8)):
+    layers = [[-1, 1, "Conv", [width, 3, 2]] for width in widths]
     description = {"nc": 3, "kpt_shape": [1, 3], "backbone": layers, "head": [_HEADS[task]]}
     Path(f"tiny-{task}.yaml").write_text(yaml.safe_dump(description), encoding="utf-8")
     return ultralytics.YOLO(os.path.abspath(f"tiny-{task}.yaml"), task=task)

@@ -73,6 +73,15 @@ class Controls:
         """Take the position of a trainer that keeps its own counts. Once it trains, a rewind takes back later steps."""
         self._parts.timeline.move_to(clock, rewind=rewind)
 
+    def rewind_now(self) -> bool:
+        """Let a rewind take effect before the next step, for a trainer that is sure to train. False if none waited."""
+        recorder, training = self._parts.recorder, self._parts.timeline.training
+        with recorder.lock:
+            waits = training.pending.rewind is not None
+            training.begin()
+        recorder.settle()
+        return waits
+
     def let_failure_count(self) -> None:
         """Have a failure become the status of a reopened run, even if this attempt does not train."""
         self._parts.recorder.failure_counts = True

@@ -59,8 +59,10 @@ class NanGuard:
         return "loss" in name.lower() if self._metrics is None else name in self._metrics
 
     def _inspect(self, run: Run, row: Row) -> None:
+        # A search such as AdaNet's outlives the loss of a candidate, and its adapter names those series.
+        spared = () if self._metrics else run.extras.get("may_diverge", ())
         for name, value in row.values.items():
-            if not math.isfinite(value) and self._watches(name):
+            if not math.isfinite(value) and self._watches(name) and not name.startswith(spared):
                 run.request_stop(f"{name} was {value} at step {row.step}")
                 # The warning leaves out the step, so that it is shown once however long the loop takes to stop.
                 run.warn(f"{name} is {value}, so NanGuard has requested a stop.")

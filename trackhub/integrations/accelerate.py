@@ -9,15 +9,26 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
+from trackhub._base.messages import warn
+from trackhub._contract.names import merge
 from trackhub._run.controls import controls
 from trackhub._run.opening.resume import read_state
 from trackhub._run.run import Run
+from trackhub._values.params import plain_params
 from trackhub._values.scalars import whole_number
 from trackhub._values.text import Text
 from trackhub.integrations._shared import state_file
 from trackhub.integrations._shared.framework import Framework
 from trackhub.integrations._shared.imports import needs
-from trackhub.integrations._shared.tracking import RunOrProject, State, Tracking, takes_start_arguments
+from trackhub.integrations._shared.pickling import PicklesPlainly
+from trackhub.integrations._shared.tracking import (
+    RunOrProject,
+    State,
+    Tracking,
+    goes_on_from,
+    takes_start_arguments,
+    with_params,
+)
 
 with needs(__name__, "accelerate"):
     import accelerate
@@ -30,7 +41,7 @@ ACCELERATE = Framework("accelerate", accelerate, oldest="1.7", below="2")
 _SETTINGS = ("num_processes", "distributed_type", "mixed_precision", "gradient_accumulation_steps")
 
 
-class TrackhubTracker(GeneralTracker):
+class TrackhubTracker(PicklesPlainly, GeneralTracker):
     """Pass it in `Accelerator(log_with=...)`. Accelerate calls it on the main process only.
 
     Args:
@@ -38,6 +49,8 @@ class TrackhubTracker(GeneralTracker):
             By default, the project given to `init_trackers()`.
         start_arguments: Those of `trackhub.start()`.
     """
+
+    _not_pickled = ("_loop",)
 
     name = "trackhub"
     requires_logging_directory = False
@@ -153,11 +166,8 @@ class _Loop:
             state, steps_at_load = self._loaded
             if self._steps.total > steps_at_load:
                 return self._resume(state, steps_at_load, step)
-            # A checkpoint may be loaded only to be evaluated, which must not cut the curves back to it.
-            identity = read_state(state).run
-            defaults: dict[str, Any] = {"id": identity.id, "project": identity.project, "name": identity.name}
-            has_run = self._tracking.run or self._tracking.arguments.get("resume")
-            return self._run or self._adopt(self._tracking.open(**{} if has_run else defaults))
+            # A checkpoint may be loaded only to be evaluated, so no training begins yet.
+            return self._run or self._adopt(self._tracking.open(resume=self._with_params(state)))
         if not (self._run and self._is_training):
             # With `id=` alone, the first step that is logged tells how far back the script has gone.
             run = self._begin(step=step - 1 if step else 0)
@@ -203,7 +213,9 @@ class _Loop:
         self._tracking.close(None if error is self._older_error else error)
 
     def _begin(self, **position: Any) -> Run:
-        run = self._adopt(self._tracking.begin(**position, counts_steps=True, **self._defaults))
+        run = self._adopt(
+            self._tracking.begin(**position, counts_steps=True, reports_end=False, **self._defaults)
+        )
         self._is_training = True
         run.pretrain_routine_end()
         run.train_start()
@@ -224,18 +236,24 @@ class _Loop:
     def _resume(self, state: State, steps_at_load: int, step: int | None) -> Run:
         ahead, self._logged_ahead, self._loaded = self._logged_ahead, [], None
         saved, run = read_state(state), self._run
-        if run and run.id == saved.run.id and self._is_training:
+        if run and goes_on_from(run, state) and self._is_training:
             if step and step > run.global_step:
                 return run  # The script has loaded older weights, but its step count goes on.
             controls(run).move_to(saved.clock, rewind=True)
         else:
-            if run and run.id != saved.run.id:
+            if run and not goes_on_from(run, state):
                 self._tracking.close()
-            run = self._begin(step=saved.clock.step, resume=state)
+            run = self._begin(step=saved.clock.step, resume=self._with_params(state))
         self._steps_before = run.global_step - steps_at_load
-        for values, at in ahead:
-            run.log(values, step=at)
+        if controls(run).rewind_now():
+            for values, at in ahead:
+                run.log(values, step=at)
         return run
+
+    def _with_params(self, state: State) -> State | None:
+        return with_params(
+            state, lambda: functools.reduce(merge, (plain_params(each, warn) for each in self._params), {})
+        )
 
     def _counted(self) -> int:
         return self._steps_before + self._steps.total

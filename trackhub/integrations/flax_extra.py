@@ -14,9 +14,10 @@ from trackhub._run.controls import controls
 from trackhub._run.logging.checkpoints import Mode
 from trackhub._run.run import Run
 from trackhub.integrations._shared import state_file
-from trackhub.integrations._shared.criterion import Criterion, HasCriterion
+from trackhub.integrations._shared.criterion import Criterion
 from trackhub.integrations._shared.framework import Framework
 from trackhub.integrations._shared.imports import needs
+from trackhub.integrations._shared.pickling import PicklesPlainly
 from trackhub.integrations._shared.tracking import RunOrProject, Tracking, moved, takes_start_arguments
 
 with needs(__name__, "flax_extra", "flax-extra"):
@@ -31,17 +32,18 @@ __all__ = ["TrackhubWriter"]
 
 FLAX_EXTRA = Framework("flax-extra", oldest="0.0.2", below="0.1")
 _REGULAR = "regular_"
-_CHECKPOINT_PREFIXES = (_REGULAR, "lowest_", "highest_")
+_MODES: dict[str, Mode] = {"lowest": "min", "highest": "max"}
+_CHECKPOINT_PREFIXES = (_REGULAR, *(f"{word}_" for word in _MODES))
 
 
-class TrackhubWriter(HasCriterion):
+class TrackhubWriter(PicklesPlainly):
     """A `Summary -> Summary` stage. Put it after the checkpoint writers, and train inside its `with`.
 
     Args:
         run: A `Run`, or the project of a run to start.
         output_dir: That of the checkpoint writers. A loop that resumes from there continues its run.
         checkpoints: Log the checkpoints that appear in `output_dir`.
-        metric, mode, keep: Keep the best checkpoints by this metric, such as "eval/loss".
+        metric, mode, keep: Also keep the best by this metric, such as "eval/loss", beside each writer's own best.
         start_arguments: For `trackhub.start()`.
     """
 
@@ -116,10 +118,26 @@ class TrackhubWriter(HasCriterion):
         self._loop_step = step
         run.extras["model"] = summary.model_params
         run.step(summary.metrics, step=step + self._tracking.step_offset)
-        if self._folder and controls(run).records and (file := self._written_at(step)):
+        if self._folder and controls(run).records and (files := self._written_at(step)):
             state_file.save(run, self._folder)
             if self._checkpoints:
-                run.log_checkpoint(file, **self._criterion._asdict())
+                self._log_checkpoints(run, summary, files)
+
+    def _log_checkpoints(self, run: Run, summary: Summary, files: list[Path]) -> None:
+        """A writer of the lowest or highest names its file after its metric, which gives it a criterion."""
+        criteria = {
+            f"{word}_{group}_{name}_{int(summary.step)}": Criterion(f"{group}/{name}", mode)
+            for group, metrics in summary.metrics.items()
+            for name in metrics
+            for word, mode in _MODES.items()
+        }
+        own = self._criterion
+        ranked = {criteria[file.name]: file for file in files if file.name in criteria}
+        ranked.pop(own._replace(keep=1), None)
+        if own.metric or files[0].name not in criteria:
+            ranked[own] = files[0]
+        for criterion, file in ranked.items():
+            run.log_checkpoint(file, **criterion._asdict())
 
     def _log_again(self, run: Run, summary: Summary) -> None:
         """Another `EvalLoop` has judged the same checkpoint. A name that is taken goes to the summary."""
@@ -147,12 +165,12 @@ class TrackhubWriter(HasCriterion):
         state = moved(saved, step=step, epoch=0) if saved else None
         return self._tracking.begin(step=step, resume=state, counts_steps=True, rank=jax.process_index())
 
-    def _written_at(self, step: int) -> Path | None:
-        """The writers' files of one step are alike. One that an earlier training left is not among them."""
+    def _written_at(self, step: int) -> list[Path]:
+        """Return the writers' files of this step, the regular one first, without those of an earlier training."""
         new = [
             path for path, _ in self._checkpoint_files() - self._older_files if path.name.endswith(f"_{step}")
         ]
-        return min(new, key=lambda path: (not path.name.startswith(_REGULAR), path), default=None)
+        return sorted(new, key=lambda path: (not path.name.startswith(_REGULAR), path))
 
     def _checkpoint_files(self) -> set[tuple[Path, int]]:
         files = set()

@@ -12,6 +12,7 @@ from trackhub._run.run import Run
 from trackhub.integrations._shared import boosting
 from trackhub.integrations._shared.framework import Framework
 from trackhub.integrations._shared.imports import needs
+from trackhub.integrations._shared.pickling import PicklesPlainly
 from trackhub.integrations._shared.tracking import RunOrProject, Tracking, takes_start_arguments
 
 with needs(__name__, "lightgbm"):
@@ -24,7 +25,7 @@ __all__ = ["TrackhubCallback"]
 LIGHTGBM = Framework("lightgbm", lightgbm, oldest="4.6", below="5")
 
 
-class TrackhubCallback:
+class TrackhubCallback(PicklesPlainly):
     """Pass it in `callbacks=[...]`. A boosting round is a step.
 
     Args:

@@ -18,7 +18,14 @@ from trackhub._run.opening.resume import read_state
 from trackhub._values.params import plain
 from trackhub.integrations._shared.framework import Framework
 from trackhub.integrations._shared.imports import needs
-from trackhub.integrations._shared.tracking import RunOrProject, State, Tracking, takes_start_arguments
+from trackhub.integrations._shared.pickling import PicklesPlainly
+from trackhub.integrations._shared.tracking import (
+    RunOrProject,
+    State,
+    Tracking,
+    goes_on_from,
+    takes_start_arguments,
+)
 
 with needs(__name__, "optuna"):
     import optuna
@@ -31,7 +38,7 @@ _STATE_KEY = "trackhub"
 _ENDED = (TrialState.COMPLETE, TrialState.PRUNED, TrialState.FAIL)
 
 
-class TrackhubTracker:
+class TrackhubTracker(PicklesPlainly):
     """Call its `optimize(study, ...)` in place of `study.optimize(...)`.
 
     It is not an Optuna callback, since those hear neither of a trial's start, nor of an error, nor of the end.
@@ -170,7 +177,7 @@ class _StudyLog:
     ) -> None:
         self._study, self._run, self._tracking, self._plugins = study, run, tracking, plugins
         self._offset = tracking.step_offset
-        self._keeps_state = controls(run).records and (not saved or saved["run"]["id"] == run.id)
+        self._keeps_state = controls(run).records and (not saved or goes_on_from(run, saved))
         count = len(study.directions)
         self._names = study.metric_names or (
             ["value"] if count == 1 else [f"value_{i}" for i in range(count)]

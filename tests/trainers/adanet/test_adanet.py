@@ -114,6 +114,32 @@ def test_a_failure_and_a_stop_at_an_iterations_end_are_resumed_without_a_gap(war
     assert warnings() == []
 
 
+class Overflowing(Linear):
+    """Its logits are finite, and their squared error is not."""
+
+    def build_subnetwork(
+        self, features, logits_dimension, training, iteration_step, summary, previous_ensemble=None
+    ):
+        built = super().build_subnetwork(features, logits_dimension, training, iteration_step, summary)
+        return built._replace(logits=built.logits + 1e30)
+
+
+def test_nan_guard_lets_the_search_outlive_a_candidate(warnings):
+    estimator = adanet.Estimator(
+        head=tf.estimator.RegressionHead(),
+        subnetwork_generator=adanet.subnetwork.SimpleGenerator(
+            [Linear("fast", 0.1), Overflowing("wild", 0.0)]
+        ),
+        max_iteration_steps=4,
+        model_dir="model",
+    )
+    hook = own(plugins=[NanGuard()])
+    hook.train(estimator, named_data, max_steps=3)
+    run = trackhub.read(hook.run.id)
+    assert run.series("subnetwork/t0_wild/loss")[0] == (1, math.inf)
+    assert (steps(run), warnings()) == ([1, 2, 3], [])
+
+
 def test_only_the_chief_records_and_every_worker_is_guarded(monkeypatch):
     jobs = cluster(chief=1, worker=1, ps=1)
     servers = [tf.distribute.Server(tf.train.ClusterSpec(jobs), job, 0) for job in jobs]

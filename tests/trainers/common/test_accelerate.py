@@ -16,6 +16,7 @@ from pages import run_page
 from pickles import finished_steps, load
 from scripts import python, script, two_ranks
 from torch.optim import optimizer
+from which_run import check_which_run
 
 import trackhub
 from trackhub.callbacks import Limit
@@ -343,9 +344,28 @@ def test_the_example_reaches_a_tracker_through_its_worker():
     assert (stored.status, [step for step, _ in stored.series["train/loss"]]) == ("finished", [*range(1, 11)])
 
 
-@pytest.mark.parametrize(("name", "expected"), [("accelerate-fresh", [1, 2]), ("accelerate-trained", [4, 5])])
-def test_a_pickle_of_format_1_trains(name, expected):
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("accelerate-fresh", [1, 2]), ("accelerate-trained", [4, 5]), ("2/accelerate-trained", [3, 4])],
+)
+def test_a_released_pickle_trains(name, expected):
     job = Job(adapter := load(name))
     job.train(range(2), given=False)
     job.accelerator.end_training()
     assert finished_steps(name, adapter, "loss") == expected
+
+
+@pytest.mark.essential
+def test_a_preempted_job_is_one_run_and_a_branch_is_a_fork():
+    def launch(**arguments):
+        job = Job(TrackhubTracker(**arguments))
+        try:
+            if Path("saved").exists():
+                job.accelerator.load_state("saved")
+            for step in range(job.accelerator.get_tracker("trackhub", unwrap=True).global_step + 1, 13):
+                job.train([step])
+                job.accelerator.save_state("saved")
+        finally:
+            job.accelerator.end_training()
+
+    check_which_run(launch, "loss")

@@ -7,6 +7,7 @@ import tensorboard_store
 import torch
 from lightning import Fabric
 from scripts import python, script
+from which_run import check_which_run
 
 import trackhub
 from trackhub.integrations.lightning import TrackhubLogger
@@ -120,3 +121,31 @@ def test_the_example_ends_its_run_with_the_script(monkeypatch):
     [stored] = tensorboard_store.stored_runs(Path())
     assert stored.status == "finished" and "last.ckpt" in stored.files
     assert [step for step, _ in stored.series["train/loss"]] == list(range(1, 51))
+
+
+def test_a_preempted_job_is_one_run_and_a_branch_is_a_fork():
+    def job(**arguments):
+        fabric, logger = fabric_with(**arguments)
+        if Path("saved").exists():
+            fabric.load("saved/last.ckpt", {"trackhub": logger})
+        for step in range(logger.experiment.global_step + 1, 13):
+            fabric.log("loss", 1 / step)
+            fabric.save("saved/last.ckpt", {"trackhub": logger})
+        logger.finalize("success")
+
+    check_which_run(job, "loss")
+
+
+def test_scoring_a_loaded_state_hides_nothing():
+    fabric, first = fabric_with()
+    for step in (1, 2, 3):
+        fabric.log("loss", -step)
+        fabric.save(f"{step}.ckpt", {"trackhub": first})
+    first.finalize("failed")
+    fabric, second = fabric_with()
+    fabric.load("1.ckpt", {"trackhub": second})
+    fabric.log("test_loss", 0.5)
+    second.finalize("success")
+    recorded = trackhub.read(first.run.id)
+    assert (recorded.status, len(recorded.series("loss"))) == ("failed", 3)
+    assert recorded.series("test_loss") == [(1, 0.5)]

@@ -14,6 +14,7 @@ from flax import nnx
 from pages import run_page
 from scripts import eventually, python, write_script
 from tensorboard_store import stored_runs
+from which_run import check_which_run
 
 import trackhub
 from trackhub.callbacks import Limit
@@ -247,3 +248,16 @@ def test_a_manager_that_cannot_tell_its_folders_costs_one_warning(warnings):
         assert checkpointer.save(1, args=TINY) and checkpointer.save(2, args=TINY)
     [warning] = warnings()
     assert f"{ocp.__version__}, so no checkpoint is logged" in warning and not models(run)
+
+
+def test_a_preempted_job_is_one_run_and_a_branch_is_a_fork():
+    def job(**arguments):
+        checkpointer = own(
+            manager := manager_of(enable_async_checkpointing=False), checkpoints=False, **arguments
+        )
+        with manager, checkpointer as run:
+            for step in range(run.global_step + 1, 13):
+                run.step({"loss": 1 / step})
+                checkpointer.save(step, args=TINY)
+
+    check_which_run(job, "loss")

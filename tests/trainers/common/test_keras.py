@@ -19,6 +19,7 @@ from pages import run_page
 from pickles import finished_steps, load
 from scripts import python, script
 from state_files import saved_by
+from which_run import check_which_run
 
 import trackhub
 from trackhub.callbacks import EarlyStopping, Limit, NanGuard
@@ -406,8 +407,27 @@ def test_a_state_file_of_format_1_is_read():
 
 
 @pytest.mark.parametrize(
-    ("name", "expected"), [("keras-fresh", [1, 2, 3, 4, 5]), ("keras-trained", [6, 7, 8, 9, 10])]
+    ("name", "expected"),
+    [
+        ("keras-fresh", [1, 2, 3, 4, 5]),
+        ("keras-trained", [6, 7, 8, 9, 10]),
+        ("2/keras-trained", [6, 7, 8, 9, 10]),
+    ],
 )
-def test_a_pickle_of_format_1_trains(name, expected):
+def test_a_released_pickle_trains(name, expected):
     fit(adapter := load(name), epochs=1)
     assert finished_steps(name, adapter, "running/loss") == expected
+
+
+def test_a_preempted_job_is_one_run_and_a_branch_is_a_fork():
+    model = compiled()
+
+    def job(**arguments):
+        done = len(list(Path("saved").glob("*.h5")))
+        saver = keras.callbacks.ModelCheckpoint("saved/{epoch}.weights.h5", save_weights_only=True)
+        if done:
+            model.load_weights(f"saved/{done}.weights.h5")
+        options = {"batch_size": 10, "validation_data": None, "epochs": 12, "initial_epoch": done}
+        fit(own(checkpoints=False, **arguments), saver, model=model, **options)
+
+    check_which_run(job, "running/loss")

@@ -12,6 +12,7 @@ from any_adapter import break_, check_version_warning, check_what_passes_the_gua
 from internals import rename
 from pickles import finished_steps, load, users_run
 from scripts import python, script
+from which_run import launched
 
 import trackhub
 from trackhub.callbacks import Limit
@@ -226,8 +227,11 @@ def test_the_example_reaches_a_tracker_through_its_worker():
     assert len(stored.series[LOSS]) == stored.summary["best_step"] + 5
 
 
-@pytest.mark.parametrize(("name", "expected"), [("lightgbm-fresh", [1, 2]), ("lightgbm-trained", [5, 6])])
-def test_a_pickle_of_format_1_trains(name, expected):
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("lightgbm-fresh", [1, 2]), ("lightgbm-trained", [5, 6]), ("2/lightgbm-trained", [3, 4])],
+)
+def test_a_released_pickle_trains(name, expected):
     train(adapter := load(name), rounds=2)
     assert finished_steps(name, adapter, LOSS) == expected
 
@@ -236,3 +240,18 @@ def test_a_pickle_of_format_1_logs_to_the_users_run():
     with users_run() as run:
         train(load("lightgbm-users-run"), rounds=2)
     assert steps(run) == [1, 2]
+
+
+def test_a_preempted_job_with_an_id_is_one_run():
+    """A LightGBM model has no room for the run's state, so any other resume is a new run."""
+
+    def job(**arguments):
+        done = (
+            lightgbm.Booster(model_file="saved.txt").current_iteration() if Path("saved.txt").exists() else 0
+        )
+        callbacks = TrackhubCallback(id="job", **arguments), lambda env: env.model.save_model("saved.txt")
+        train(*callbacks, rounds=12 - done, init_model="saved.txt" if done else None)
+
+    for number in range(1, 12):
+        run = launched(job, number + 1 if number < 11 else None, config={"job": number})
+    assert (run.status, steps(run)) == ("finished", list(range(1, 13)))

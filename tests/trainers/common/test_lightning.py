@@ -16,6 +16,7 @@ from lightning.pytorch.plugins.io import AsyncCheckpointIO
 from lightning.pytorch.tuner import Tuner
 from lightning_model import QUIET, Model, batches, crash, steps_of, trainer
 from pickles import finished_steps, load
+from which_run import check_which_run
 
 import trackhub
 from trackhub.callbacks import EarlyStopping, Limit, NanGuard
@@ -421,10 +422,33 @@ def test_the_pytorch_lightning_package_takes_the_same_logger():
     assert slots(recorded) == {("checkpoint", "last"): 3}
 
 
-@pytest.mark.parametrize(("when", "first"), [("fresh", 1), ("spawned", 1), ("trained", 5)])
-def test_a_pickle_of_format_1_trains(when, first):
-    logger = load(name := f"lightning-{when}")
+@pytest.mark.parametrize(
+    ("name", "first"),
+    [("lightning-fresh", 1), ("lightning-spawned", 1), ("lightning-trained", 5), ("2/lightning-trained", 5)],
+)
+def test_a_released_pickle_trains(name, first):
+    logger = load(name)
     recorded = fit(logger, max_epochs=1)
     assert finished_steps(name, logger, "loss") == list(range(first, first + 4))
-    assert recorded.params.get("strategy") == ("ddp_spawn" if when == "spawned" else None)
+    assert recorded.params.get("strategy") == ("ddp_spawn" if "spawned" in name else None)
     assert set(slots(recorded).values()) == {first + 3}
+
+
+@pytest.mark.essential
+def test_a_preempted_job_is_one_run_and_a_branch_is_a_fork():
+    def job(**arguments):
+        saver = ModelCheckpoint("saved", filename="last", enable_version_counter=False)
+        training = trainer(TrackhubLogger(**arguments), max_epochs=12, callbacks=[saver], limit_val_batches=0)
+        training.fit(Model(), batches(1), ckpt_path="saved/last.ckpt" if Path("saved").exists() else None)
+
+    check_which_run(job, "loss")
+
+
+def test_another_hyperparameter_forks_a_finished_run():
+    base = fit(own(), callbacks=[ModelCheckpoint("saved", filename="{epoch}", save_top_k=-1)])
+    fork = fit(own(), Model(lr=0.01), ckpt_path="saved/epoch=0.ckpt")
+    assert (fork.forked_from, fork.params["lr"], trackhub.read(base.id).params["lr"]) == (
+        (base.id, 4),
+        0.01,
+        0.05,
+    )

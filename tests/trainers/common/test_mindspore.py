@@ -20,6 +20,7 @@ from pages import run_page
 from pickles import finished_steps, load
 from scripts import eventually, python, script, write_script
 from state_files import saved_by
+from which_run import check_which_run
 
 import trackhub
 from trackhub.callbacks import EarlyStopping, Limit, NanGuard
@@ -444,8 +445,11 @@ def test_a_state_file_of_format_1_is_read():
     ) == (4, 8)
 
 
-@pytest.mark.parametrize(("name", "expected"), [("mindspore-fresh", [1, 2]), ("mindspore-trained", [5, 6])])
-def test_a_pickle_of_format_1_trains(name, expected):
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("mindspore-fresh", [1, 2]), ("mindspore-trained", [5, 6]), ("2/mindspore-trained", [3, 4])],
+)
+def test_a_released_pickle_trains(name, expected):
     adapter = load(name)
     model().fit(1, data(2), data(1), callbacks=[adapter, saver(steps=2)])
     # The trained one remembers its best score, which this training does not beat.
@@ -498,3 +502,14 @@ def test_a_writer_of_another_name_costs_a_warning(monkeypatch, caplog, warnings)
     [warning] = warnings()
     assert "async_save are not logged" in warning and not slots(read(callback))
     caplog.clear()
+
+
+def test_a_preempted_job_is_one_run_and_a_branch_is_a_fork():
+    def job(**arguments):
+        done = len(list(Path("saved").glob("*.ckpt")))
+        saving = saver(steps=1, keep_checkpoint_max=20)
+        model().train(
+            5, data(1), initial_epoch=done, callbacks=[tracked(checkpoints=False, **arguments), saving]
+        )
+
+    check_which_run(job, "train/loss", preemptions=3)

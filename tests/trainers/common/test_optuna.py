@@ -13,6 +13,7 @@ from any_adapter import break_, check_version_warning, check_what_passes_the_gua
 from pages import run_page
 from pickles import finished_steps, load, pickled
 from scripts import python, running, script
+from which_run import check_which_run
 
 import trackhub
 from trackhub.callbacks import EarlyStopping, Limit, NanGuard
@@ -339,8 +340,10 @@ def test_the_example(monkeypatch):
     assert [step for step, _ in runs["trial-0"].series["train/acc"]] == [1, 2, 3, 4, 5]
 
 
-@pytest.mark.parametrize(("name", "expected"), [("optuna-fresh", [1]), ("optuna-trained", [3])])
-def test_a_pickle_of_format_1_trains(name, expected):
+@pytest.mark.parametrize(
+    ("name", "expected"), [("optuna-fresh", [1]), ("optuna-trained", [3]), ("2/optuna-trained", [2])]
+)
+def test_a_released_pickle_trains(name, expected):
     adapter = load(name)
     adapter.optimize(new_study(), descend, 1)
     trial = trackhub.read("trial-0" if name.endswith("fresh") else "study-trial-0")
@@ -362,3 +365,26 @@ def test_a_pickled_trial_of_format_1_reports_to_its_run():
         run_of(trial).log({"loss": 0.5}, step=2)
     recorded = trackhub.read(owner.id)
     assert (recorded.series("intermediate_value"), recorded.series("loss")) == ([(2, 2.0)], [(2, 0.5)])
+
+
+def test_a_preempted_job_is_one_run_and_a_branch_is_a_fork():
+    def job(**arguments):
+        Path("saved").mkdir(exist_ok=True)
+        file = Path("saved/study.pickle")
+        study = pickle.loads(file.read_bytes()) if file.exists() else new_study()
+        save = [lambda *_: file.write_bytes(pickle.dumps(study))]
+        TrackhubTracker(**arguments).optimize(study, lambda _: 1.0, 12 - len(study.trials), callbacks=save)
+
+    check_which_run(job, "value")
+
+
+def test_a_copy_of_a_study_under_another_name_is_a_fork():
+    storage = optuna.storages.InMemoryStorage()
+    (first := TrackhubTracker(trackers=[])).optimize(new_study(storage=storage), descend, 2)
+    optuna.copy_study(from_study_name="study", from_storage=storage, to_storage=storage, to_study_name="copy")
+    for _ in range(2):
+        copy = optuna.load_study(study_name="copy", storage=storage)
+        TrackhubTracker(trackers=[]).optimize(copy, descend, 1)
+    fork = trackhub.read("copy")
+    assert (fork.forked_from, len(fork.series("value"))) == ((first.run.id, 2), 4)
+    assert len(trackhub.read("study").series("value")) == 2

@@ -139,7 +139,7 @@ def test_one_run_survives_the_death_of_rank_0(cluster, warnings):
     assert (trainer.train_loop_per_worker, trainer.run_config.callbacks) == (train, [])
 
 
-def test_a_failed_job_goes_on_in_the_same_run_when_ray_resumes_it(cluster, monkeypatch, warnings):
+def test_a_failed_job_goes_on_in_the_same_run_and_forks_under_another_name(cluster, monkeypatch, warnings):
     def train():
         done = restored(0)
         for count in range(done + 1, 5):
@@ -158,7 +158,13 @@ def test_a_failed_job_goes_on_in_the_same_run_when_ray_resumes_it(cluster, monke
     run_page("ray.md", containing="TrackhubTracker", trainer=trainer_of(train))
     (run,) = tensorboard_store.stored_runs(Path.cwd())
     assert (run.status, run.summary, run.files) == ("finished", {"phase": "warm"}, {})
-    assert trackhub.read(run.id).series("loss") == [(1, 1), (2, 2), (3, 3.2), (4, 4.2)]
+    whole = trackhub.read(run.id).series("loss")
+    assert whole == [(1, 1), (2, 2), (3, 3.2), (4, 4.2)]
+
+    TrackhubTracker(name="branch", trackers=[], checkpoints=False).fit(trainer_of(train))
+    fork, base = trackhub.read("branch"), trackhub.read(run.id)
+    assert (fork.forked_from, fork.series("loss")) == ((run.id, 2), whole)
+    assert (base.name, base.series("loss")) == ("job", whole)
     assert warnings() == []
 
 
@@ -244,8 +250,10 @@ def test_a_state_file_of_format_1_is_read():
     assert (saved.trackhub["run"]["id"], saved.step) == ("a575a2f79e0b", 2)
 
 
-@pytest.mark.parametrize(("name", "expected"), [("ray-train-fresh", [1]), ("ray-train-trained", [3])])
-def test_a_pickle_of_format_1_trains(cluster, name, expected):
+@pytest.mark.parametrize(
+    ("name", "expected"), [("ray-train-fresh", [1]), ("ray-train-trained", [3]), ("2/ray-train-trained", [2])]
+)
+def test_a_released_pickle_trains(cluster, name, expected):
     tracker = load(name)
     tracker.fit(trainer_of(lambda: ray.train.report({"loss": 1.0})))
     assert finished_steps(name, tracker, "loss") == expected

@@ -19,7 +19,7 @@ import tensorboard_store
 from any_adapter import break_, check_version_warning, from_yaml
 from internals import hide
 from pages import run_page
-from pickles import load, pickled, users_run
+from pickles import load, pickled, public_copy, users_run
 from ray import tune
 from scripts import python
 
@@ -166,7 +166,8 @@ def test_a_restored_experiment_continues_its_runs(cluster, whose, warnings):
     parent, (trial,) = stored()
     assert (parent.status, trial.status) == ("killed", "killed")
 
-    tune.Tuner.restore(str(Path.cwd() / "results/sweep"), descend).fit()
+    shutil.copytree("results/sweep", "results/job-2")
+    tune.Tuner.restore(str(Path.cwd() / "results/job-2"), descend).fit()
     again, (trial,) = stored()
     assert (again.id, again.status, trial.status) == (parent.id, "finished", "finished")
     assert trackhub.read(trial.id).series("resumed_at") == [(1, 0), (2, 0), (3, 2), (4, 2)]
@@ -272,8 +273,8 @@ def test_the_example(monkeypatch):
 
 
 @pytest.mark.parametrize("when", ["fresh", "trained", "restored", "users-run"])
-def test_a_pickle_of_format_1_tunes(cluster, when):
-    callback = load(f"ray-tune-{when}")
+def test_a_released_pickle_tunes(cluster, when):
+    callback = public_copy(load("2/ray-tune-fresh" if when == "fresh" else f"ray-tune-{when}"))
     if when == "users-run":
         users_run().finish("killed")
     elif when == "trained":

@@ -20,6 +20,7 @@ from pickles import finished_steps, load
 from scripts import python, script, two_ranks
 from transformers import BertForSequenceClassification, EarlyStoppingCallback, TrainerCallback
 from transformers_tiny import SAMPLES, After, crash_after, history, model, trainer
+from which_run import check_which_run
 
 import trackhub
 from trackhub.callbacks import EarlyStopping, Limit, NanGuard
@@ -92,6 +93,10 @@ def test_a_tracker_holds_the_trainers_history(warnings):
         assert stored.series[name] == history(training, key)
     assert stored.series["train/epoch"] == [(2, 0.5), (4, 1.0), (6, 1.5), (8, 2.0)]
     assert stored.series["train/num_input_tokens_seen"] == [(2, 64), (4, 128), (6, 192), (8, 256)]
+    logs = [each for each in training.state.log_history if {"loss", "train_tokens_per_second"} <= each.keys()]
+    speeds = [(each["step"], each["train_tokens_per_second"]) for each in logs]  # Transformers 4.46 has none.
+    assert stored.series.get("train/tokens_per_second", []) == speeds
+    assert not [name for name in stored.series if name.startswith("eval/train")]
     assert stored.series["epoch"] == [(4, 0), (8, 1)]
     assert (stored.params["gradient_accumulation_steps"], stored.params["model_config/hidden_size"]) == (2, 8)
     assert stored.params["parameters/total"] == training.model.num_parameters()
@@ -472,8 +477,51 @@ def test_the_example_reaches_a_tracker_through_its_worker():
 
 
 @pytest.mark.parametrize(
-    ("name", "expected"), [("transformers-fresh", [1, 2, 3, 4]), ("transformers-trained", [5, 6, 7, 8])]
+    ("name", "expected"),
+    [
+        ("transformers-fresh", [1, 2, 3, 4]),
+        ("transformers-trained", [5, 6, 7, 8]),
+        ("2/transformers-trained", [5, 6, 7, 8]),
+    ],
 )
-def test_a_pickle_of_format_1_trains(name, expected):
+def test_a_released_pickle_trains(name, expected):
     trainer(adapter := load(name), num_train_epochs=1).train()
     assert finished_steps(name, adapter, "train/loss", seed=42) == expected
+
+
+@pytest.mark.essential
+def test_a_preempted_job_is_one_run_and_a_branch_is_a_fork():
+    def job(**arguments):
+        training = trainer(TrackhubCallback(**arguments), max_steps=12, save_strategy="steps", save_steps=1)
+        training.train(resume_from_checkpoint=bool(checkpoints()) or None)
+
+    check_which_run(job, "train/loss", folder="output")
+
+
+@pytest.mark.essential
+@pytest.mark.parametrize("run_name", ["low-lr", None])
+def test_a_new_run_name_or_output_dir_forks_a_finished_run(run_name):
+    saving = {"max_steps": 4, "save_strategy": "steps", "save_steps": 2}
+    trainer(first := own(), run_name="base", output_dir="base", **saving).train()
+    before = trackhub.read(first.run.id).series("train/loss")
+    branch = trainer(second := own(), run_name=run_name, output_dir="branch", **saving)
+    branch.train(resume_from_checkpoint="base/checkpoint-2")
+    base, fork = trackhub.read(first.run.id), trackhub.read(second.run.id)
+    assert (base.name, base.params["output_dir"], base.series("train/loss")) == ("base", "base", before)
+    assert (fork.forked_from, fork.name == "low-lr") == ((base.id, 2), bool(run_name))
+    assert fork.series("train/loss") == history(branch, "loss")
+
+
+@pytest.mark.essential
+def test_a_run_name_that_is_the_output_folder_neither_forks_nor_renames():
+    """Transformers 4 fills it in so."""
+    saving = {"max_steps": 4, "save_strategy": "steps", "save_steps": 2}
+    with pytest.raises(RuntimeError):
+        trainer(first := own(), crash_after(3), run_name="job-1", output_dir="job-1", **saving).train()
+    first.run.finish("killed")
+    trainer(second := own(), run_name="job-2", output_dir="job-2", **saving).train("job-1/checkpoint-2")
+    assert (second.run.id, second.run.name, steps(second.run, "train/loss")) == (
+        first.run.id,
+        "job-1",
+        [1, 2, 3, 4],
+    )

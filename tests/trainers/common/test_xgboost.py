@@ -14,6 +14,7 @@ from pages import run_page
 from pickles import finished_steps, load, users_run
 from scripts import python, script, side_by_side, write_script
 from sklearn.model_selection import GridSearchCV
+from which_run import check_which_run
 
 import trackhub
 from trackhub.callbacks import EarlyStopping, Limit
@@ -302,7 +303,7 @@ def test_the_example_reaches_a_tracker_through_its_worker():
     assert len(stored.series["val/logloss"]) == stored.summary["best_step"] + 5
 
 
-def test_pickles_of_format_1_train():
+def test_released_pickles_train():
     # Once it has trained, a callback is pickled as one that logs nothing.
     assert train(load("xgboost-trained")).num_boosted_rounds() == 4
     fitted = load("xgboost-estimator-trained")
@@ -311,6 +312,8 @@ def test_pickles_of_format_1_train():
 
     train(callback := load("xgboost-fresh"), rounds=2)
     assert finished_steps("xgboost-fresh", callback, "val/logloss", seed=0) == [1, 2]
+    train(callback := load("2/xgboost-fresh"), rounds=2)
+    assert finished_steps("2/xgboost-fresh", callback, "val/logloss", seed=0) == [1, 2]
     [callback] = load("xgboost-estimator-fresh").fit(X, Y, eval_set=[(X, Y)], verbose=False).callbacks
     assert finished_steps("xgboost-estimator-fresh", callback, "validation_0/logloss", seed=0) == [1, 2, 3]
 
@@ -318,3 +321,17 @@ def test_pickles_of_format_1_train():
         train(load("xgboost-users-run"), rounds=2)
         train(clone := load("xgboost-clone"), rounds=3)
     assert (steps(run), steps(clone.run), clone.run.parent.id) == ([1, 2], [1, 2, 3], run.id)
+
+
+def test_a_preempted_job_is_one_run_and_a_branch_is_a_fork():
+    class Save(xgboost.callback.TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            Path("saved").mkdir(exist_ok=True)
+            model.save_model("saved/model.ubj")
+
+    def job(**arguments):
+        model = xgboost.Booster(model_file="saved/model.ubj") if Path("saved").exists() else None
+        rounds = 12 - (model.num_boosted_rounds() if model else 0)
+        train(TrackhubCallback(**arguments), Save(), rounds=rounds, xgb_model=model)
+
+    check_which_run(job, "val/logloss")

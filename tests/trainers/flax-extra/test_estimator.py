@@ -13,9 +13,10 @@ import tensorflow as tf
 from dvclive_store import stored_runs
 from estimator_parts import Losses, Raise, cluster, data, estimator, steps, tf_config
 from pages import run_page
-from pickles import finished_steps, load
+from pickles import finished_steps, load, public_copy
 from scripts import python, write_script
 from state_files import saved_by
+from which_run import check_which_run
 
 import trackhub
 from trackhub.callbacks import EarlyStopping, Limit, NanGuard
@@ -250,10 +251,11 @@ def test_a_state_file_of_format_1_is_read():
     assert (state["run"]["id"], state["clock"]["step"], offset) == ("a71b336bbc68", 6, 0)
 
 
-def test_a_pickle_of_format_1_trains():
-    hook = load("estimator-fresh")
+@pytest.mark.parametrize("name", ["estimator-fresh", "2/estimator-fresh"])
+def test_a_released_pickle_trains(name):
+    hook = public_copy(load(name))
     hook.train_and_evaluate(estimator(), *specs(2))
-    assert finished_steps("estimator-fresh", hook, "train/loss") == [1, 2]
+    assert finished_steps(name, hook, "train/loss") == [1, 2]
     assert recorded(hook).summary["best_step/val/distance"] == 2
 
 
@@ -266,3 +268,16 @@ def test_a_graph_that_lists_no_loss_costs_a_warning(warnings):
         estimator().train(data, steps=2, hooks=[Forget(), TrackhubHook(run)])
     [warning] = warnings()
     assert f"{tf.__version__}, so train/loss is not logged" in warning and run.global_step == 2
+
+
+def test_a_preempted_job_is_one_run_and_a_branch_is_a_fork():
+    def job(**arguments):
+        own(checkpoints=False, **arguments).train(estimator(), data, max_steps=8)
+
+    check_which_run(job, "train/loss", saves_every=2, preemptions=3, folder="model")
+
+
+def test_an_evaluation_under_another_name_leaves_the_trained_run_alone():
+    (trained := own(name="base")).train(estimator(), data, max_steps=2)
+    (scoring := own(name="score")).evaluate(estimator(), data, steps=1)
+    assert (recorded(trained).name, recorded(scoring).forked_from) == ("base", (trained.run.id, 2))

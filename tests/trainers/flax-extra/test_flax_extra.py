@@ -15,6 +15,7 @@ from flax.training.checkpoints import restore_checkpoint
 from pages import run_page
 from pickles import finished_steps, load
 from scripts import python
+from which_run import check_which_run
 
 import trackhub
 from trackhub.callbacks import Limit
@@ -23,7 +24,12 @@ from trackhub.testing import Recorder
 # flax-extra imports this name from where JAX used to have it.
 jax.interpreters.xla.Device = jax.Device
 
-from flax_extra.checkpoint import CheckpointFileReader, CheckpointFileWriter, LowestCheckpointFileWriter
+from flax_extra.checkpoint import (
+    CheckpointFileReader,
+    CheckpointFileWriter,
+    HighestCheckpointFileWriter,
+    LowestCheckpointFileWriter,
+)
 from flax_extra.evaluation import EvalLoop, EvalTask
 from flax_extra.training import TrainLoop, TrainTask
 
@@ -117,6 +123,17 @@ def test_a_loop_that_starts_anew_gets_a_new_run_and_none_of_the_old_files():
     assert models(second)["last"].path.name == "lowest_eval_gain_1"
 
 
+def test_each_writer_of_the_best_has_a_criterion(warnings):
+    lowest = LowestCheckpointFileWriter("loss", output_dir="saved")
+    highest = HighestCheckpointFileWriter("loss", output_dir="saved")
+    train(writer := own(), loop(4), save=lambda summary: highest(lowest(save(summary))))
+    run = trackhub.read(writer.run.id)
+    kept = {(each.name, each.slot): restore_checkpoint(each.path, None)["step"] for each in run.artifacts}
+    assert kept["checkpoint-eval-loss-min", "best"] == kept["checkpoint", "last"] == 4
+    assert kept["checkpoint-eval-loss-max", "best"] == 1
+    assert warnings() == []
+
+
 def test_a_second_loop_goes_on_along_the_axis():
     writer = TrackhubWriter(trackers=[])
     for _ in range(2):
@@ -171,8 +188,21 @@ def test_the_example(monkeypatch):
     assert [step for step, _ in stored.series["eval/loss"]] == [1, 11, 21, 30]
 
 
-@pytest.mark.parametrize(("name", "expected"), [("flax-extra-fresh", [1, 3]), ("flax-extra-trained", [4, 6])])
-def test_a_pickle_of_format_1_trains(name, expected):
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("flax-extra-fresh", [1, 3]), ("flax-extra-trained", [4, 6]), ("2/flax-extra-trained", [4, 6])],
+)
+def test_a_released_pickle_trains(name, expected):
     train(adapter := load(name), loop(3))
     assert models(adapter)["last"].step == expected[-1]
     assert finished_steps(name, adapter, "eval/loss") == expected
+
+
+def test_a_preempted_job_is_one_run_and_a_branch_is_a_fork():
+    def job(**arguments):
+        task = TrainTask(MODEL.apply, optax.sgd(0.1), error, DATA)
+        reader = CheckpointFileReader("saved", MODEL.init)
+        train_loop = TrainLoop(reader, task, jax.random.PRNGKey(0), n_steps_per_checkpoint=1, n_steps=5)
+        train(own(checkpoints=False, **arguments), train_loop)
+
+    check_which_run(job, "eval/loss", preemptions=3)

@@ -18,6 +18,7 @@ from pages import run_page
 from pickles import finished_steps, load
 from scripts import eventually, python
 from state_files import saved_by
+from which_run import check_which_run
 
 import trackhub
 from trackhub.callbacks import EarlyStopping, Limit, NanGuard
@@ -115,6 +116,19 @@ def test_the_nodes_own_monitor_gets_what_it_would_get_alone(kind):
     with tracked() as monitor:
         one_round(monitor, "a", plan_of(kind, epochs=1), forward_to=real_monitor(forwarded.append))
     assert forwarded == alone and len(alone) == 13
+
+
+@pytest.mark.parametrize(("kind", "rate"), [("torch", 0.1), ("sklearn", 0.05), ("declearn", 0.2)])
+def test_a_plans_source_and_learning_rate_are_logged(kind, rate):
+    plan = plan_of(kind, num_updates=1)
+    if kind == "sklearn":
+        plan.model().set_params(learning_rate="constant", eta0=rate)
+    with tracked() as monitor:
+        for _ in monitor.rounds(2):
+            monitor.node("a").train(plan)
+    assert runs()["a"].params["lr"] == rate
+    [source] = runs()["parent"].artifacts
+    assert f"class {type(plan).__name__}(" in source.path.read_text("utf-8")
 
 
 def accuracy(plan, rows):
@@ -336,7 +350,9 @@ def test_a_researchers_experiment(new_experiment):
     parent = found["parent"]
     assert steps(parent, "val/local/right") == [1, 2] and "final/global/right" in parent.summary
     assert (parent.params["aggregator"], parent.params["training_args"]["epochs"]) == ("FedAverage", 2)
-    [model] = parent.artifacts
+    assert parent.params["lr"] == 0.1
+    source, model = sorted(parent.artifacts, key=lambda each: each.type)
+    assert source.path.read_text("utf-8") == experiment.training_plan().source()
     assert torch.equal(torch.load(model.path)["weight"], experiment.training_plan().model().weight)
 
 
@@ -370,7 +386,8 @@ def test_an_experiment_that_broke_off_is_run_again(new_experiment, monkeypatch, 
         experiment.run()
         monitor.run.log_summary({"test/right": 1.0})
     found = runs()
-    assert (found["parent"].status, found["parent"].artifacts) == ("finished", ())
+    assert found["parent"].status == "finished"
+    assert {each.name for each in found["parent"].artifacts} == {"TorchPlan.py"}
     assert (steps(found["parent"]), steps(found["south"], "val/local/right")) == ([1, 2], [6, 12])
     assert steps(found["south"], "val/global/right") == [0, 6]
 
@@ -440,12 +457,27 @@ def test_a_state_file_of_format_1_is_read():
 
 
 @pytest.mark.parametrize(
-    ("name", "updates"), [("fedbiomed-fresh", [1, 2, 3]), ("fedbiomed-trained", [4, 5, 6])]
+    ("name", "updates"),
+    [("fedbiomed-fresh", [1, 2, 3]), ("fedbiomed-trained", [4, 5, 6]), ("2/fedbiomed-trained", [4, 5, 6])],
 )
-def test_a_pickle_of_format_1_trains(name, updates):
+def test_a_released_pickle_trains(name, updates):
     done = int(name.endswith("trained"))
     with load(name) as monitor:
         for _ in monitor.rounds(done + 1):
             monitor.node("a").train(plan_of("torch", num_updates=3))
     assert finished_steps(name, monitor, "epoch") == [done + 1]
     assert steps(runs()["a"]) == updates
+
+
+def test_a_preempted_job_is_one_run_and_a_branch_is_a_fork():
+    def job(**arguments):
+        Path("saved").mkdir(exist_ok=True)
+        file = Path("saved/monitor.json")
+        with tracked(resume=json.loads(file.read_bytes()) if file.exists() else None, **arguments) as monitor:
+            for _ in monitor.rounds(12):
+                monitor.node("a").train(plan_of("torch", num_updates=1))
+                file.write_text(json.dumps(monitor.state_dict()), encoding="utf-8")
+
+    check_which_run(job, "train/Loss")
+    nodes = [each for each in map(trackhub.read, Path(".trackhub").glob("[!.]*/")) if each.name == "a"]
+    assert [steps(each) for each in nodes] == [list(range(1, 13))] * 3

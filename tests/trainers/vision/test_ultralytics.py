@@ -3,7 +3,6 @@
 import csv
 import importlib.metadata
 import importlib.util
-import io
 import logging
 import pickle
 from pathlib import Path
@@ -29,6 +28,7 @@ from ultralytics_tiny import (
     train,
     ultralytics,
 )
+from which_run import check_which_run
 
 import trackhub
 from trackhub.callbacks import EarlyStopping, Limit
@@ -163,7 +163,7 @@ def test_each_plot_is_sent_once_and_batches_share_a_slider(trained):
     batches = media(trained.recorder, "train/train_batch")
     assert [each.value.caption for each in batches] == [f"train_batch{n}.jpg" for n in (0, 1, 2, 6, 7, 8)]
     assert stored.media["val/val_batch_pred"] == stored.media["val/val_batch_labels"] == [0]
-    assert stored.media["train/results"] == stored.media["val/confusion_matrix"] == [3]
+    assert stored.media["train/results"] == stored.media["val/confusion_matrix"] == [0]
     sent = [
         each.value.data
         for name in stored.media
@@ -200,10 +200,11 @@ def test_the_confusion_matrix_has_the_known_labels_as_its_true_classes(trained):
 
 
 @pytest.mark.essential
-def test_the_model_is_the_best_weights_and_the_checkpoints_can_be_resumed(trained):
-    assert trained.stored.files["best.pt"] == [trained.trainer.best.read_bytes()]
-    saved = [torch.load(io.BytesIO(each), weights_only=False) for each in trained.stored.files["last.pt"]]
-    assert [(each["epoch"], bool(each["optimizer"])) for each in saved] == [(1, True), (2, True)]
+def test_the_model_is_the_best_weights_and_the_checkpoints_lose_their_optimizer_at_the_end(trained):
+    assert set(trained.stored.files["best.pt"]) == {trained.trainer.best.read_bytes()}
+    assert trained.stored.files["last.pt"] == [trained.trainer.last.read_bytes()]
+    slots = {each.slot: each.step for each in trackhub.read(trained.run.dir).artifacts if each.slot}
+    assert slots == {"best": 2, "last": 3}
     assert trained.stored.summary["best_step/val/fitness"] == 2
     (model,) = [
         each for each in trackhub.read(trained.run.dir).artifacts if each.type == "model" and not each.slot
@@ -272,7 +273,7 @@ def test_an_evaluation_adds_to_the_run_and_to_no_curve(warnings):
         before.series,
     )
     assert after.summary == before.summary | {f"eval/test/{k}": v for k, v in metrics.results_dict.items()}
-    assert (after.params["eval/test/imgsz"], after.media["eval/test/confusion"]) == (64, [2])
+    assert (after.params["eval/test/imgsz"], after.media["eval/test/confusion"]) == (64, [0])
     assert totals(stored_confusion(".", "eval/test/confusion"), "actual") == {"blue": 3, "green": 1, "red": 2}
     assert not warnings() and tracked.run.id == after.id
 
@@ -299,12 +300,11 @@ def test_an_evaluation_begins_the_curves_a_second_training_goes_on_and_there_is_
             best_step,
             scores[0],
         )
-        weights = torch.load(checkpoint.path, weights_only=False)["ema"].float().state_dict()
+        weights = torch.load(checkpoint.path, weights_only=False)["model"].float().state_dict()
         torch.testing.assert_close(weights, model.model.state_dict(), rtol=0, atol=0)
     (stored,) = dvclive_store.stored_runs(".")
-    assert stored.files["best.pt"] == [model.trainer.best.read_bytes()]
-    assert checkpoint.path.read_bytes() in stored.files["last.pt"]
-    assert (steps(tracked.run), stored.name, warnings()) == ([1, 2, 3, 4], "train", [])
+    assert set(stored.files["best.pt"]) == {model.trainer.best.read_bytes()} == {checkpoint.path.read_bytes()}
+    assert (steps(tracked.run), warnings()) == ([1, 2, 3, 4], [])
     assert stored.series["metrics/accuracy_top1"][0] == (0, before)
     assert steps(tracked.run, "val/fitness") == [0, 1, 2, 3, 4]
 
@@ -353,6 +353,8 @@ def test_a_callback_stops_the_training():
     recorded = trackhub.read(tracked.run.id)
     assert (recorded.status, steps(tracked.run), len(history()["train/loss"])) == ("finished", [1, 2], 2)
     assert {"stop_reason", "metrics/accuracy_top1"} <= recorded.summary.keys()
+    (last,) = [each for each in recorded.artifacts if each.slot == "last"]
+    assert torch.load(last.path, weights_only=False)["optimizer"]
 
 
 def test_a_stop_within_an_epoch_ends_it_after_the_batch():
@@ -446,7 +448,7 @@ def test_an_epoch_that_ran_out_of_memory_counts_once(warnings):
 
 
 def test_a_fault_of_the_adapters_costs_a_warning_and_only_its_part(monkeypatch, warnings):
-    monkeypatch.setattr(_weights, "log_checkpoint", lambda *_: 1 / 0)
+    monkeypatch.setattr(_weights.Weights, "log_checkpoint", lambda *_: 1 / 0)
     monkeypatch.setattr(_reports, "get_flops", lambda *_: 1 / 0)
     model, tracked = attached(plugins=[Limit(steps=2)])
     model.add_callback("on_train_start", lambda trainer: trainer.on_plot("missing.png"))
@@ -473,8 +475,11 @@ def test_a_state_file_of_format_1_is_read():
     assert (state["run"]["id"], state["clock"]["epochs_begun"], done) == ("1132dda1cf64", 2, 2)
 
 
-@pytest.mark.parametrize(("name", "expected"), [("ultralytics-fresh", [1]), ("ultralytics-trained", [2])])
-def test_a_pickle_of_format_1_trains(name, expected):
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("ultralytics-fresh", [1]), ("ultralytics-trained", [2]), ("2/ultralytics-trained", [2])],
+)
+def test_a_released_pickle_trains(name, expected):
     # The hooks are bound methods, which is how the DDP launcher hands the callback to its workers.
     (tracked, hooks), model = load(name), tiny_model()
     for event, ours in hooks.items():
@@ -523,3 +528,13 @@ def test_each_missing_internal_costs_one_warning(monkeypatch, warnings):
     attach(model)
     for name, warning in zip(("on_model_save", ".wb", "plot_images", "DDP"), warnings(), strict=True):
         assert name in warning and f"ultralytics {ultralytics.__version__}" in warning
+
+
+def test_a_preempted_job_is_one_run_and_a_branch_is_a_fork():
+    def job(**arguments):
+        is_resumed = Path("yolo").exists()
+        model = ultralytics.YOLO("yolo/train/weights/last.pt") if is_resumed else tiny_model()
+        attach(model, checkpoints=False, **arguments)
+        model.train(resume=True) if is_resumed else train(model, epochs=4)
+
+    check_which_run(job, "train/loss", preemptions=2, folder="yolo")

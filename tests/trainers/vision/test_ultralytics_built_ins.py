@@ -12,24 +12,36 @@ from scripts import script
 from ultralytics_tiny import outside_tests
 
 TRAINING = """
+import functools
 import random
 
 from ultralytics_tiny import tiny_model, train, ultralytics
+import ultralytics.models.yolo.detect
 from ultralytics.data import augment
 
 # A generator of its own, from which no SDK or thread of the built-in callbacks can draw.
 augment.random = random.Random(0)
 ultralytics.settings.update(dvc=True, mlflow=True)
-model = tiny_model("detect")
+# The built-in callbacks do not wait for the threads that draw batches, so they would miss some on a busy machine.
+for module in ultralytics.models.yolo.detect.train, ultralytics.models.yolo.detect.val:
+    module.plot_images = functools.partial(module.plot_images, threaded=False)
+# About as many weights as the smallest real model has, since they make up most of what is stored.
+model = tiny_model("detect", widths=(8, 128, 384))
 if sys.argv[1] == "ours":
     from trackhub.integrations.ultralytics import attach
 
-    attach(model, "pets")
+    attach(model, "pets", trackers=["dvclive", "mlflow"])
 train(model, plots=True, close_mosaic=1, epochs=2, name=sys.argv[1])
 """
 SIDES = "theirs", "ours"
 # These name the training's folder.
 OWN_PARAMS = {"name", "save_dir"}
+
+
+def size_of(*folders):
+    """Hard links count once."""
+    files = (path.stat() for folder in folders for path in Path(folder).rglob("*") if path.is_file())
+    return sum({each.st_ino: each.st_size for each in files}.values())
 
 
 @pytest.fixture(scope="module")
@@ -43,9 +55,11 @@ def repository(tmp_path_factory):
         Path(".gitignore").write_text("/yolo\n/data-*\n/tiny-*\n", encoding="utf-8")
         commit()
         variables = outside_tests() | {"YOLO_CONFIG_DIR": str(outside)}
-        names, untracked = {}, {}
+        names, untracked, sizes = {}, {}, {}
         for side in SIDES:
+            before = size_of(".dvc/cache", outside / "mlruns")
             output = script(TRAINING, side, env=variables).stderr
+            sizes[side] = size_of(".dvc/cache", outside / "mlruns", "dvclive", ".trackhub") - before
             (names[side],) = set(experiments()) - set(names.values())
             untracked[side] = git("ls-files", "--others", "--exclude-standard", "dvclive").split()
             if side == "theirs":
@@ -54,6 +68,7 @@ def repository(tmp_path_factory):
         yield SimpleNamespace(
             folder=folder,
             names=names,
+            sizes=sizes,
             untracked=untracked,
             their_plots=their_plots,
             mlflow=runs,
@@ -100,6 +115,13 @@ def test_dvc_exp_show_has_the_same_params_and_metrics(both):
         )
     dvc("get", ".", "dvclive/artifacts/best/best.pt", "--rev", "ours", "-o", "yolo/fetched.pt")
     assert Path("yolo/fetched.pt").read_bytes() == Path("yolo/ours/weights/best.pt").read_bytes()
+
+
+def test_no_picture_is_named_after_the_length_of_the_training(both):
+    """`dvc plots diff` pairs pictures by their paths."""
+    pictures = [*Path("dvclive/plots/images").rglob("*.png"), *Path("dvclive/plots/images").rglob("*.svg")]
+    assert len(pictures) >= 8
+    assert {path.stem for path in pictures} == {"0"}
 
 
 def points(plot):
@@ -164,5 +186,5 @@ def test_mlflow_has_the_same_params_curves_and_files(both):
             assert ours.summary[our_name] == final
 
     for file in "results.csv", "args.yaml", "weights/best.pt":
-        assert ours.files[Path(file).name] == [Path("yolo/ours", file).read_bytes()]
-    assert "last.pt" in ours.files and {"train/results", "val/confusion_matrix"} <= ours.media.keys()
+        assert set(ours.files[Path(file).name]) == {Path("yolo/ours", file).read_bytes()}
+    assert {"train/results", "val/confusion_matrix"} <= ours.media.keys()

@@ -56,14 +56,3 @@ class Criterion(NamedTuple):
         if self.metric and self.metric not in names and not run.rank:
             hint = suggest(self.metric, names)
             run.warn(f"No checkpoint is ranked, as there is no {self.metric!r}. {hint}")
-
-
-class HasCriterion:
-    """A base class that loads released pickles, which hold the criterion as separate attributes."""
-
-    _criterion: Criterion
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if "_metric" in state:
-            self._criterion = Criterion(state["_metric"], state["_mode"], state.get("_keep", 1))

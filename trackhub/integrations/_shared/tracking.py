@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import os
 import weakref
@@ -16,7 +17,7 @@ from trackhub._contract.data import Status
 from trackhub._run.controls import controls
 from trackhub._run.ending.exit import open_runs
 from trackhub._run.logging.clock import Clock
-from trackhub._run.opening.resume import Continuation, Draft, SavedState, read_state
+from trackhub._run.opening.resume import Continuation, Draft, SavedState, StateWithParams, read_state
 from trackhub._run.opening.start import refuse_unknown, start
 from trackhub._run.run import Run
 from trackhub._setup import settings
@@ -88,18 +89,21 @@ class Tracking:
     def open(self, *, resume: State | None = None, **defaults: Any) -> Run:
         """Return the open run. After `close()` it is opened again, so that an evaluation adds to its training.
 
-        `defaults` are arguments of `start()`, such as `rank` or `name`, that yield to the user's own.
+        `defaults` are arguments of `start()`, such as `rank` or `name`, that yield to the user's own. Under a new
+        name a resume is a fork, so wrap a name that the user did not choose in `MadeUpName`.
         """
         if self.run and self.is_open:
             return self.run
         _fail_abandoned_runs()
+        if self._closed_at and not resume:
+            defaults.pop("name", None)  # One adapter is one run, whatever its next trainer is called.
         arguments = {key: value for key, value in self.arguments.items() if value is not None}
         arguments = {
             key: value for key, value in defaults.items() if f"TRACKHUB_{key.upper()}" not in os.environ
         } | arguments
         if self._closed_at or not arguments.get("resume"):
-            goes_on_from = None if self._still_starts_over else self._closed_at
-            arguments["resume"] = resume or goes_on_from or self.draft
+            own_end = None if self._still_starts_over else self._closed_at
+            arguments["resume"] = resume or own_end or self.draft
         with unguarded:
             self.run, self._closed_at = start(**arguments), None
         self._opened_at = controls(self.run).clock
@@ -112,12 +116,14 @@ class Tracking:
         epoch: int = 0,
         resume: State | None = None,
         counts_steps: bool = False,
+        reports_end: bool = True,
         **defaults: Any,
     ) -> Run:
         """Open the run for a trainer that has `step` steps and `epoch` epochs behind it.
 
         `resume` is the run's state in the checkpoint that the trainer has loaded. From now until `close()`,
-        a run of the adapter's own counts as failed, since many trainers report no exception.
+        a run of the adapter's own counts as failed, since many trainers report no exception. Without
+        `reports_end`, as in a loop of the user's own, it has the status with which the script ends.
         With `counts_steps`, what is logged before the first step lands at step 0, and not at the epoch's number.
         """
         if self.run in _in_training:
@@ -141,7 +147,10 @@ class Tracking:
             self._extras = _Extras(run.extras)
             run.extras = weakref.proxy(self._extras)
             _in_training[run] = weakref.ref(self, lambda _: setattr(run, "extras", {}))
-            open_runs.add(id(run), lambda status: run.finish("failed" if status == "finished" else status))
+            if reports_end:
+                open_runs.add(
+                    id(run), lambda status: run.finish("failed" if status == "finished" else status)
+                )
         return run
 
     def close(self, error: BaseException | None = None) -> None:
@@ -162,8 +171,34 @@ class Tracking:
         with unguarded:  # A collective that fails has lost a rank.
             return self.run is not None and controls(self.run).agreed_stop()
 
+    def for_pickle(self) -> object:
+        """Return plain data for `from_pickle()`. Capture's subclass is never stored, and travels as it is."""
+        if type(self) is not Tracking:
+            return self
+        return {
+            "owns_run": self.owns_run,
+            "arguments": self.arguments,
+            # Loading a model must not join a run that has ended.
+            "run": self.run if self.is_open else None,
+            "offsets": (self.step_offset, self.epoch_offset),
+            "closed_at": self._closed_at and dict(self._closed_at),
+            "starts_over": self._still_starts_over,
+            "draft": None if self.draft is None else (self.draft.id_start, self.draft.name),
+        }
+
+    @classmethod
+    def from_pickle(cls, saved: Mapping[str, Any]) -> Tracking:
+        tracking = cls(None, {})
+        tracking.owns_run, tracking.arguments = saved["owns_run"], saved["arguments"]
+        tracking.run, tracking._still_starts_over = saved["run"], saved["starts_over"]
+        tracking.step_offset, tracking.epoch_offset = saved["offsets"]
+        tracking._closed_at = saved["closed_at"] and Continuation(saved["closed_at"])
+        if saved["draft"]:
+            draft = tracking.draft = Draft()
+            draft.id_start, draft.name = saved["draft"]
+        return tracking
+
     def __getstate__(self) -> dict[str, Any]:
-        # Some trainers pickle their callbacks with the model. Loading it must not join a run that has ended.
         return self.__dict__ | {"_extras": _Extras()} | ({"run": None} if self._closed_at else {})
 
     def _close(self, status: Status) -> None:
@@ -186,6 +221,21 @@ class Tracking:
             # The callback that stopped this training would stop the next one before it began.
             self._closed_at["plugins"] = {}
         return run
+
+
+def with_params(state: State | None, params: Callable[[], Any]) -> State | None:
+    """Add the params that the adapter will log. Where one differs, a resume forks a finished run and spares it.
+
+    Leave out those that the framework changes at each launch, such as the checkpoint's path.
+    """
+    with contextlib.suppress(Exception):  # The same fault is reported when the params are logged.
+        return state and StateWithParams(state, params())
+    return state
+
+
+def goes_on_from(run: Run, state: State) -> bool:
+    """Whether `run` is the run of `state`, or a fork of it."""
+    return state["run"]["id"] in (run.id, run.environment.get("forked_from"))
 
 
 def moved(state: State, *, step: int, epoch: int) -> dict[str, Any]:

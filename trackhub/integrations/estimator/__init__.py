@@ -17,7 +17,14 @@ from trackhub.callbacks import _checks
 from trackhub.integrations._shared.criterion import Criterion
 from trackhub.integrations._shared.framework import Framework
 from trackhub.integrations._shared.imports import needs
-from trackhub.integrations._shared.tracking import RunOrProject, Tracking, moved, takes_start_arguments
+from trackhub.integrations._shared.pickling import PicklesPlainly
+from trackhub.integrations._shared.tracking import (
+    RunOrProject,
+    Tracking,
+    moved,
+    takes_start_arguments,
+    with_params,
+)
 
 with needs(__name__, "tensorflow", "tensorflow~=2.15.0"):
     import tensorflow as tf
@@ -41,7 +48,7 @@ _CONFIG_PARAMS = (
 )
 
 
-class TrackhubHook(tf.estimator.SessionRunHook):
+class TrackhubHook(PicklesPlainly, tf.estimator.SessionRunHook):
     """Logs an estimator. Call its `train`, `evaluate` and `train_and_evaluate` in place of the estimator's.
 
     In an estimator's own `hooks=`, it needs a `Run`, and only logs the loss and passes on a stop.
@@ -78,6 +85,16 @@ class TrackhubHook(tf.estimator.SessionRunHook):
     def run(self) -> Run | None:
         """The run, or None before it has been opened."""
         return self._tracking.run
+
+    def __getstate__(self) -> dict[str, Any]:
+        options = self._results.options()
+        return {"_tracking": self._tracking.for_pickle(), "_every": self._every, "_results": options}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"_estimator": None, "_search": None} | state)
+        if isinstance(state["_results"], tuple):
+            checkpoints, criterion = state["_results"]
+            self._results = _results.Results(self._tracking, checkpoints, Criterion(*criterion))
 
     # The wrappers
 
@@ -246,6 +263,7 @@ class TrackhubHook(tf.estimator.SessionRunHook):
             self._log_params(run, estimator, arguments)
             if _adanet.is_adanet(estimator):
                 self._search = _adanet.Search(estimator)
+                run.extras["may_diverge"] = ("candidate/", "subnetwork/")
                 stack.enter_context(self._search.watched())
             if _results.records(run, estimator):
                 _model_dir.save_state(run, estimator.model_dir, self._tracking.step_offset)
@@ -282,16 +300,16 @@ class TrackhubHook(tf.estimator.SessionRunHook):
             and read_state(saved.trackhub).clock.step == step + saved.step_offset + 1
         ):
             step += 1
-        state = moved(saved.trackhub, step=step + saved.step_offset, epoch=0)
+        state = with_params(
+            moved(saved.trackhub, step=step + saved.step_offset, epoch=0), lambda: estimator.params
+        )
         return self._tracking.begin(step=step, resume=state, counts_steps=True, rank=rank)
 
     def _open_for_evaluation(self, estimator: Any) -> Run:
-        known: dict[str, Any] = {}
+        state = None
         if self.run is None and (saved := _model_dir.load_state(estimator.model_dir)):
-            trained = read_state(saved.trackhub).run
-            known = {"id": trained.id, "project": trained.project, "name": trained.name}
-            self._tracking.step_offset = saved.step_offset
-        return self._tracking.open(rank=_cluster.rank(estimator.config), **known)
+            state, self._tracking.step_offset = saved.trackhub, saved.step_offset
+        return self._tracking.open(resume=state, rank=_cluster.rank(estimator.config))
 
     def _with_self(self, hooks: Iterable[Any] | None) -> list[Any]:
         return [self, *(hook for hook in hooks or () if hook is not self)]

@@ -10,12 +10,13 @@ import tensorflow as tf
 from trackhub._base.messages import describe
 from trackhub._run.controls import controls
 from trackhub._run.run import Run
-from trackhub.integrations._shared.criterion import Criterion, HasCriterion
+from trackhub.integrations._shared.criterion import Criterion
+from trackhub.integrations._shared.pickling import PicklesPlainly
 from trackhub.integrations._shared.tracking import Tracking
 from trackhub.integrations.estimator import _adanet, _cluster, _model_dir
 
 
-class Results(HasCriterion):
+class Results(PicklesPlainly):
     """An estimator saves and evaluates before a hook hears of the step, so both wait here for `catch_up()`."""
 
     def __init__(self, tracking: Tracking, checkpoints: bool, criterion: Criterion) -> None:
@@ -26,6 +27,9 @@ class Results(HasCriterion):
         """Callbacks that have not seen the training must not replace the state that it saved."""
         self._tracking = tracking
         self._checkpoints, self._criterion = checkpoints, criterion
+
+    def options(self) -> tuple[bool, tuple[Any, ...]]:
+        return self._checkpoints, tuple(self._criterion)
 
     def catch_up(self, run: Run, estimator: Any) -> None:
         if not (self.has_saved or self.evaluations):

@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING, Any
 from trackhub import Run, SetupError
 from trackhub._journal.status import status_after
 from trackhub.integrations._shared.imports import needs
-from trackhub.integrations._shared.tracking import RunOrProject, Tracking, takes_start_arguments
+from trackhub.integrations._shared.pickling import PicklesPlainly
+from trackhub.integrations._shared.tracking import RunOrProject, Tracking, takes_start_arguments, with_params
 from trackhub.integrations.fedbiomed._federation import FEDBIOMED, Federation, State
 from trackhub.integrations.fedbiomed._node import Node
 
 with needs(__name__, "fedbiomed"):
     from fedbiomed.common.training_plans import TorchTrainingPlan
+
+    from trackhub.integrations.fedbiomed._plan import rates_of
 
 if TYPE_CHECKING:
     from trackhub.integrations.fedbiomed._experiment import Attachment
@@ -21,7 +24,7 @@ if TYPE_CHECKING:
 __all__ = ["NodeMonitor", "TrackhubMonitor"]
 
 
-class TrackhubMonitor:
+class TrackhubMonitor(PicklesPlainly):
     """Call `attach(experiment)`, or use `rounds()` and `node()` inside a `with`.
 
     Args:
@@ -30,6 +33,8 @@ class TrackhubMonitor:
         resume: A `state_dict()` of the monitor or of its run.
         start_arguments: Those of `trackhub.start()`.
     """
+
+    _not_pickled = ("_attachment", "_federation")
 
     @takes_start_arguments
     def __init__(
@@ -101,9 +106,10 @@ class TrackhubMonitor:
     def __enter__(self) -> TrackhubMonitor:
         if not self._depth:
             tracking, attachment = self._tracking, self._attachment
+            state = self._state.get("trackhub") if self._goes_back else None
             run = tracking.begin(
                 epoch=attachment.experiment.round_current() if attachment else 0,
-                resume=self._state.get("trackhub") if self._goes_back else None,
+                resume=with_params(state, attachment.settings) if attachment else state,
             )
             self._federation = Federation(tracking, self._state)
             if attachment:
@@ -169,7 +175,9 @@ class NodeMonitor:
                 "training_args": plan.training_args(),
                 "loader_args": plan.loader_args(),
                 "optimizer_args": plan.optimizer_args(),
+                **rates_of(plan),
             })  # fmt: skip
+            self._federation.log_source(plan)
         self._federation.join_round(node)
         node.begin_routine()
         samples_before, verbose = node.samples, getattr(model, "verbose", None)

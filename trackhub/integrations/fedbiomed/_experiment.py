@@ -16,6 +16,7 @@ from trackhub._run.run import Run
 from trackhub._values.params import plain
 from trackhub.integrations._shared import state_file
 from trackhub.integrations.fedbiomed._federation import FEDBIOMED, Federation, State
+from trackhub.integrations.fedbiomed._plan import rates_of
 
 # The methods that are wrapped, each with what is lost without it.
 _WRAPPED = {
@@ -66,6 +67,9 @@ class Attachment:
         """The state in the breakpoint that the experiment stands at."""
         return state_file.read(self._state_path()) if self.experiment.round_current() else None
 
+    def settings(self) -> dict[str, Any]:
+        return {"model_args": self.experiment.model_args(), "training_args": self.experiment.training_args()}
+
     def connect(self, federation: Federation, round_offset: int) -> None:
         experiment = self.experiment
         self._federation, self._round_offset, self._params = federation, round_offset, None
@@ -108,7 +112,7 @@ class Attachment:
             assert federation
             if not federation.run.stop_requested:
                 with federation.guard(lost="the experiment's arguments are not logged"):
-                    self._describe(federation.run)
+                    self._describe(federation)
                 federation.begin_round(done + self._round_offset)
                 rounds = self._noting_cause(method)(experiment, increase, *args, **kwargs)
                 if federation.is_in_round:
@@ -155,9 +159,9 @@ class Attachment:
 
         return federated_workflows._federated_workflow.exp_exceptions(noting)  # noqa: SLF001
 
-    def _describe(self, run: Run) -> None:
+    def _describe(self, federation: Federation) -> None:
         """Each round, since a researcher may change the arguments between two."""
-        experiment = self.experiment
+        experiment, run = self.experiment, federation.run
         if (plan := experiment.training_plan()) is None:
             return
         run.extras.update(model=plan.model(), trainer=experiment)
@@ -167,12 +171,13 @@ class Attachment:
             "aggregator": type(experiment.aggregator()).__name__,
             "strategy": type(experiment.strategy()).__name__,
             "round_limit": experiment.round_limit(),
-            "model_args": experiment.model_args(),
-            "training_args": experiment.training_args(),
+            **self.settings(),
+            **rates_of(plan),
         })  # fmt: skip
         if params != self._params:
             self._params = params
             run.log_params(params)
+        federation.log_source(plan)
 
     def _log_model(self, run: Run) -> None:
         plan = self.experiment.training_plan()

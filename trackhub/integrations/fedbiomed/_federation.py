@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import tempfile
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any
 
 from trackhub._base.messages import describe
@@ -35,6 +37,7 @@ class Federation:
         self._node_states: dict[str, Any] = dict(state.get("nodes", {}))
         self._is_resumed = self._knows_every_node = "nodes" in state
         self._last_whole_state: State | None = None
+        self._plans: set[type] = set()
 
     @property
     def run(self) -> Run:
@@ -48,6 +51,17 @@ class Federation:
     def guard(self, *, lost: str) -> AbstractContextManager[None, bool]:
         return FEDBIOMED.guard(self._tracking, lost=lost)
 
+    def log_source(self, plan: Any) -> None:
+        """Log the code that the nodes run, once for each class of plan."""
+        kind = type(plan)
+        if kind in self._plans or not controls(self.run).records:
+            return
+        self._plans.add(kind)
+        with self.guard(lost="the plan's source is not logged"), tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, f"{kind.__name__}.py")
+            path.write_text(plan.source(), encoding="utf-8")
+            self.run.log_artifact(path)
+
     def node(self, key: str, name: str, *, config: Any = None, plugins: Sequence[object] = ()) -> Node:
         with self._lock:
             if key not in self._nodes:
@@ -59,6 +73,8 @@ class Federation:
                 # A node's rounds go on from where its run stands, and never start over.
                 controls(child).move_to(controls(child).clock, rewind=False)
                 controls(child).count_steps()
+                if self._round is not None:
+                    controls(child).rewind_now()  # `recall_validation()` must not see what is taken back.
                 self._nodes[key] = Node(child)
                 if self._is_resumed:
                     self._nodes[key].recall_validation()

@@ -9,7 +9,8 @@ from typing import Any
 from trackhub import Run
 from trackhub._run.controls import controls
 from trackhub.callbacks._checks import count
-from trackhub.integrations._shared.tracking import RunOrProject, Tracking, takes_start_arguments
+from trackhub.integrations._shared.pickling import PicklesPlainly
+from trackhub.integrations._shared.tracking import RunOrProject, Tracking, takes_start_arguments, with_params
 from trackhub.integrations.keras._base import KERAS, calling_lists, keras
 from trackhub.integrations.keras._checkpoints import Savers
 from trackhub.integrations.keras._fit import Fit, jax_rank
@@ -18,7 +19,7 @@ from trackhub.integrations.keras._steps import Steps
 __all__ = ["TrackhubCallback"]
 
 
-class TrackhubCallback(keras.callbacks.Callback):
+class TrackhubCallback(PicklesPlainly, keras.callbacks.Callback):
     """Logs `fit` to the run's curves and `evaluate` to its summary.
 
     Args:
@@ -27,6 +28,8 @@ class TrackhubCallback(keras.callbacks.Callback):
         checkpoints: Log what each `ModelCheckpoint` saves.
         start_arguments: Those of `trackhub.start()`.
     """
+
+    _not_pickled = ("_fit", "_list")
 
     _list: Any = None
     """The `CallbackList` of the fit that is running."""
@@ -147,6 +150,7 @@ class TrackhubCallback(keras.callbacks.Callback):
             savers = Savers(self._list.callbacks if self._list else [], logs_files=self._checkpoints)
             state = savers.backed_up() or (savers.saved(epoch, steps) if epoch and not goes_on else None)
         step = 0 if state or goes_on else steps.before(epoch)
+        state = with_params(state, lambda: {"trainer": _arguments_of(model, params)})
         run = tracking.begin(step=step, epoch=epoch, resume=state, counts_steps=True, **jax_rank())
         steps.start_at(step + tracking.step_offset)
         run.extras.update(model=model, trainer=model)

@@ -184,6 +184,21 @@ class TrackhubLogger(Logger):
         """Continue the run of `state`, unless this logger has logged values already."""
         self._fabric.resume(state)
 
+    def __getstate__(self) -> dict[str, Any]:
+        # The Trainer of a copy gives it new hooks.
+        return vars(self) | {
+            "_late": self._late.for_pickle(),
+            "_fabric": self._fabric.names_at_step,
+            "_hooks": None,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if isinstance(state["_late"], dict):
+            self._late = LateRun.from_pickle(state["_late"])
+            self._fabric = FabricSteps(self._late)
+            self._fabric.names_at_step.update(state["_fabric"])
+
     @property
     def _tracking(self) -> Tracking:
         return self._late.tracking

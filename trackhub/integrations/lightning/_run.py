@@ -15,12 +15,12 @@ from typing import Any
 
 from trackhub import Run, SetupError
 from trackhub._base.messages import warn
-from trackhub._contract.names import merge
+from trackhub._contract.names import flatten, merge
 from trackhub._journal.status import status_after
 from trackhub._run.controls import controls
 from trackhub._values.params import plain_params
 from trackhub.integrations._shared import state_file
-from trackhub.integrations._shared.tracking import State, Tracking
+from trackhub.integrations._shared.tracking import State, Tracking, goes_on_from, with_params
 from trackhub.integrations.lightning._base import rank_zero_only
 
 
@@ -43,6 +43,17 @@ class LateRun:
         self._note = Path(tempfile.gettempdir(), f"trackhub-{os.urandom(16).hex()}.json")
         weakref.finalize(self, _remove, self._note, self._home)
 
+    def for_pickle(self) -> dict[str, Any]:
+        return vars(self) | {"tracking": self.tracking.for_pickle(), "trainer": None}
+
+    @classmethod
+    def from_pickle(cls, saved: Mapping[str, Any]) -> LateRun:
+        late = cls.__new__(cls)
+        vars(late).update(saved)
+        if isinstance(saved["tracking"], dict):
+            late.tracking = Tracking.from_pickle(saved["tracking"])
+        return late
+
     def attach(self, trainer: Any) -> None:
         self.trainer, self.has_trainer = trainer, True
         self._follow_child()
@@ -51,7 +62,7 @@ class LateRun:
         tracking = self.tracking
         if not tracking.is_open:
             self._follow_child()
-            opened = tracking.open(resume=self.saved, rank=self.rank)
+            opened = tracking.open(resume=with_params(self.saved, self._settings), rank=self.rank)
             if os.getpid() != self._home:
                 state_file.write(opened, self._note, {"id": opened.id})
                 # A forked process runs no `atexit` handlers, and Lightning reports exceptions only in the parent.
@@ -66,8 +77,8 @@ class LateRun:
     def begin(self, step: int, epoch: int) -> Run:
         tracking, saved = self.tracking, self.saved
         run = self.open()
-        is_chosen = not tracking.owns_run or tracking.arguments.get("id") or tracking.arguments.get("resume")
-        if saved and saved["run"]["id"] != run.id and not (is_chosen or run.rank):
+        is_chosen = not tracking.owns_run or tracking.arguments.keys() & {"id", "resume", "fork"}
+        if saved and not (goes_on_from(run, saved) or is_chosen or run.rank):
             run.warn(
                 "The logger's run was used before the checkpoint was loaded, so this is a new run and not "
                 f"{saved['run']['id']}. Use it from on_fit_start on, or give the logger an id=."
@@ -98,6 +109,12 @@ class LateRun:
     @property
     def rank(self) -> int:
         return int(self.trainer.global_rank if self.trainer else rank_zero_only.rank)
+
+    def _settings(self) -> dict[str, Any]:
+        """The params that wait for the run, without the folder, which Lightning names anew at each launch."""
+        return {
+            name: value for name, value in flatten(self._params).items() if name != "trainer/checkpoint_dir"
+        }
 
     def _follow_child(self) -> None:
         if (note := state_file.read(self._note)) and "state" in note:

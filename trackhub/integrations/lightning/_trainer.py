@@ -61,6 +61,10 @@ class TrackhubHooks(Callback):
         self._is_fit = self._is_training = False
         return self._error
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # In a pickled Trainer this becomes a callback that does nothing, since the logger adds a new one.
+        return Callback, ()
+
     def is_interrupted_by(self, trainer: Any) -> bool:
         """Whether `trainer` is another one that works in the middle of this training, as in a callback."""
         return self._is_training and trainer is not self._trainer and self._trainer.state.status == "running"

@@ -9,6 +9,7 @@ from trackhub import Histogram, Run
 from trackhub._run.logging.checkpoints import Mode
 from trackhub.integrations._shared.criterion import Criterion
 from trackhub.integrations._shared.imports import needs
+from trackhub.integrations._shared.pickling import PicklesPlainly
 from trackhub.integrations._shared.tracking import RunOrProject, Tracking, takes_start_arguments
 
 with needs(__name__, "mindspore"):
@@ -23,7 +24,7 @@ __all__ = ["TrackhubCallback"]
 _MOST_CLASSES = 100
 
 
-class TrackhubCallback(Callback):
+class TrackhubCallback(PicklesPlainly, Callback):
     """Pass it in `callbacks=`, on every rank.
 
     Args:
@@ -32,6 +33,8 @@ class TrackhubCallback(Callback):
         metric, mode, keep: Keep the `keep` best of them by this value, such as "val/accuracy", besides the last.
         start_arguments: Those of `trackhub.start()`.
     """
+
+    _not_pickled = ("_training", "_earlier")
 
     _earlier: Evaluation | None = None
     """The latest evaluation outside an epoch, which may be where the next training's curves begin."""
@@ -60,9 +63,6 @@ class TrackhubCallback(Callback):
     def run(self) -> Run | None:
         """The run, or None until the first epoch or evaluation begins."""
         return self._tracking.run
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_earlier": None}
 
     def __enter__(self) -> TrackhubCallback:
         # `fit` enters its callbacks again for each validation.

@@ -12,7 +12,7 @@ from mindspore.train import EarlyStopping
 from trackhub._base.blame import for_trainer, unguarded
 from trackhub._base.messages import describe, suggest
 from trackhub.integrations._shared.criterion import Criterion
-from trackhub.integrations._shared.tracking import Tracking, moved
+from trackhub.integrations._shared.tracking import Tracking, moved, with_params
 from trackhub.integrations.mindspore._checkpoints import MINDSPORE, Place, Saver, savers_of
 from trackhub.integrations.mindspore._optimizer import OptimizerReader
 
@@ -58,7 +58,8 @@ class Training:
         step, state = (self._updates or epoch * batches) if epoch else 0, None
         if place:
             step = place.step_at(updates=self._updates, epoch=epoch, batches=batches)
-            state = moved(place.trackhub, step=step, epoch=epoch + place.epoch_offset)
+            position = moved(place.trackhub, step=step, epoch=epoch + place.epoch_offset)
+            state = with_params(position, lambda: self._settings(epoch, batches))
         self.run = run = tracking.begin(
             step=step, epoch=epoch, resume=state, counts_steps=True, **rank_argument()
         )
@@ -66,7 +67,12 @@ class Training:
         self._first_step = place.first_step if place else tracking.step_offset
         self._epoch_offset = tracking.epoch_offset
         run.extras.update(model=params.network, trainer=context)
-        self._log_params(epoch, batches)
+        try:
+            settings = self._settings(epoch, batches)
+        except Exception as error:
+            run.warn(f"The trainer's arguments are not logged ({describe(error)}).")
+        else:
+            run.log_params(settings)
         self._baseline = None
         if earlier and earlier.dataset is None and not self._step:
             self.log_validation(earlier.values, None)
@@ -190,32 +196,28 @@ class Training:
                 self.run.request_stop(f"requested by rank {votes.index(1.0)}")
         return self.run.stop_requested
 
-    def _log_params(self, epochs_done: int, batches: int) -> None:
+    def _settings(self, epochs_done: int, batches: int) -> dict[str, Any]:
         params = self._params
-        try:
-            parts = {
-                "network": params.network,
-                "loss_fn": params.loss_fn,
-                "optimizer": self._optimizer.optimizer,
-            }
-            weights = list(params.network.get_parameters())
-            trainer = {name: type(part).__name__ for name, part in parts.items() if part is not None} | {
-                "epochs": epochs_done + params.epoch_num,
-                "batches_per_epoch": batches,
-                "dataset_sink_mode": params.dataset_sink_mode,
-                "parallel_mode": params.parallel_mode,
-                "device_number": params.device_number,
-            }
-            counts = {
-                "total": sum(math.prod(each.shape) for each in weights),
-                "trainable": sum(math.prod(each.shape) for each in weights if each.requires_grad),
-            }
-        except Exception as error:
-            self.run.warn(f"The trainer's arguments are not logged ({describe(error)}).")
-            return
+        parts = {
+            "network": params.network,
+            "loss_fn": params.loss_fn,
+            "optimizer": self._optimizer.optimizer,
+        }
+        weights = list(params.network.get_parameters())
+        trainer = {name: type(part).__name__ for name, part in parts.items() if part is not None} | {
+            "epochs": epochs_done + params.epoch_num,
+            "batches_per_epoch": batches,
+            "dataset_sink_mode": params.dataset_sink_mode,
+            "parallel_mode": params.parallel_mode,
+            "device_number": params.device_number,
+        }
+        counts = {
+            "total": sum(math.prod(each.shape) for each in weights),
+            "trainable": sum(math.prod(each.shape) for each in weights if each.requires_grad),
+        }
         # A whole training cell also holds its optimizer's state.
         is_bare = getattr(params.network, "optimizer", None) is None
-        self.run.log_params({"trainer": trainer} | ({"parameters": counts} if is_bare else {}))
+        return {"trainer": trainer} | ({"parameters": counts} if is_bare else {})
 
 
 def _agree(first: dict[str, Any], second: dict[str, Any]) -> bool:

@@ -16,8 +16,16 @@ from trackhub import Run, SetupError
 from trackhub._base.messages import describe
 from trackhub._base.public import public
 from trackhub._run.logging.checkpoints import Mode
-from trackhub.integrations._shared.criterion import Criterion, HasCriterion
-from trackhub.integrations._shared.tracking import RunOrProject, Tracking, moved, takes_start_arguments
+from trackhub._setup.settings import MadeUpName
+from trackhub.integrations._shared.criterion import Criterion
+from trackhub.integrations._shared.pickling import PicklesPlainly
+from trackhub.integrations._shared.tracking import (
+    RunOrProject,
+    Tracking,
+    moved,
+    takes_start_arguments,
+    with_params,
+)
 from trackhub.integrations.ray import _reports as reports
 from trackhub.integrations.ray._job_state import JobState, JobStateFile
 from trackhub.integrations.ray._mailbox import Message, open_mailbox
@@ -28,7 +36,7 @@ _POLL_SECONDS = 0.1
 
 
 @public("trackhub.integrations.ray")
-class TrackhubTracker(HasCriterion):
+class TrackhubTracker(PicklesPlainly):
     """For Ray Train. Call its `fit(trainer)` in place of `trainer.fit()`.
 
     Args:
@@ -82,7 +90,9 @@ class TrackhubTracker(HasCriterion):
     def _open_log(self, trainer: Any, config: Any) -> _JobLog:
         file = JobStateFile(config)
         step, resume = (saved.step, saved.trackhub) if (saved := file.read()) else (0, None)
-        run = self._tracking.begin(step=step, resume=resume, counts_steps=True, name=config.name, rank=0)
+        resume = with_params(resume, lambda: trainer.train_loop_config)
+        name = MadeUpName(config.name) if config.name.startswith("ray_train_run-") else config.name
+        run = self._tracking.begin(step=step, resume=resume, counts_steps=True, name=name, rank=0)
         run.extras["trainer"] = trainer
         with RAY.guard(self._tracking, lost="some params are not logged"):
             _log_params(run, trainer)

@@ -24,7 +24,9 @@ from trackhub._contract.data import Status
 from trackhub._run.controls import controls
 from trackhub._run.logging.checkpoints import Mode
 from trackhub._run.run import owned_run
-from trackhub.integrations._shared.criterion import Criterion, HasCriterion
+from trackhub._setup.settings import MadeUpName
+from trackhub.integrations._shared.criterion import Criterion
+from trackhub.integrations._shared.pickling import PicklesPlainly
 from trackhub.integrations._shared.tracking import RunOrProject, State, Tracking, takes_start_arguments
 from trackhub.integrations.ray import _reports as reports
 from trackhub.integrations.ray._reports import RAY
@@ -36,7 +38,7 @@ _BOOKKEEPING = {*AUTO_RESULT_KEYS, "done", "should_checkpoint", "trial_id", "exp
 
 
 @public("trackhub.integrations.ray")
-class TrackhubCallback(HasCriterion, ray.tune.Callback):
+class TrackhubCallback(PicklesPlainly, ray.tune.Callback):
     """For Ray Tune. Put it in `RunConfig(callbacks=[...])`.
 
     Args:
@@ -46,6 +48,8 @@ class TrackhubCallback(HasCriterion, ray.tune.Callback):
         trial_plugins: Callbacks of which each trial's run gets a copy. Those in `plugins=` are the experiment's.
         **start_arguments: Those of `trackhub.start()`.
     """
+
+    _not_pickled = ("_experiment",)
 
     @takes_start_arguments
     def __init__(
@@ -132,14 +136,16 @@ class TrackhubCallback(HasCriterion, ray.tune.Callback):
         arguments = (
             tracking.arguments if tracking.owns_run or not self.run else controls(self.run).start_arguments()
         )
-        return self.__dict__ | {"_tracking": Tracking(None, arguments), "_experiment": None, "_trials": []}
+        return super().__getstate__() | {"_tracking": Tracking(None, arguments).for_pickle(), "_trials": []}
 
     def _log(self, trials: list[Trial]) -> _ExperimentLog:
         """Open the experiment's run at the first use, since only a trial knows the experiment's name."""
         if not self._experiment:
             if not self.run and (reopened := owned_run(self._tracking.arguments.get("id"))):
                 self._tracking = Tracking(reopened, {})
-            run = self._tracking.begin(resume=self._restored, name=trials[0].experiment_dir_name, rank=0)
+            # A restored experiment is named after its folder, which may have moved.
+            name = MadeUpName(trials[0].experiment_dir_name)
+            run = self._tracking.begin(resume=self._restored, name=name, rank=0)
             self._experiment = _ExperimentLog(run, self._criterion, self._trial_plugins)
         return self._experiment
 

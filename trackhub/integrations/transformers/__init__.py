@@ -10,9 +10,11 @@ from typing import Any
 from trackhub._base.blame import unguarded
 from trackhub._run import ranks
 from trackhub._run.run import Run
+from trackhub._setup.settings import MadeUpName
 from trackhub.integrations._shared.framework import Framework
 from trackhub.integrations._shared.imports import needs
-from trackhub.integrations._shared.tracking import RunOrProject, Tracking, takes_start_arguments
+from trackhub.integrations._shared.pickling import PicklesPlainly
+from trackhub.integrations._shared.tracking import RunOrProject, Tracking, takes_start_arguments, with_params
 
 with needs(__name__, "transformers"):
     import transformers
@@ -29,7 +31,7 @@ TRANSFORMERS = Framework("transformers", transformers, oldest="4.46", below="6")
 _STEPS_PER_AGREEMENT = 10
 
 
-class TrackhubCallback(TrainerCallback):
+class TrackhubCallback(PicklesPlainly, TrainerCallback):
     """Pass it in `Trainer(callbacks=[...])`, on every rank.
 
     Args:
@@ -37,6 +39,8 @@ class TrackhubCallback(TrainerCallback):
         checkpoints: Log the model in the best checkpoint, or else in the last.
         start_arguments: Those of `trackhub.start()`.
     """
+
+    _not_pickled = ("_training", "_trial")
 
     _is_evaluating = False
     """An evaluation outside training is under way, and keeps the run open."""
@@ -165,7 +169,7 @@ class _Training:
         self.run = tracking.begin(
             step=state.global_step,
             epoch=int(state.epoch or 0),
-            resume=saved_with_checkpoints.get("trackhub"),
+            resume=with_params(saved_with_checkpoints.get("trackhub"), lambda: reports.settings_of(args)),
             counts_steps=True,
             **_defaults(args),
         )
@@ -306,7 +310,9 @@ def _log_params(tracking: Tracking, run: Run, args: Any, model: Any) -> None:
 
 
 def _defaults(args: Any) -> dict[str, Any]:
-    return {"name": args.run_name, "rank": args.process_index}
+    # Transformers 4 fills in a missing `run_name` with the output folder.
+    is_made_up = args.run_name and args.run_name == args.output_dir
+    return {"name": MadeUpName(args.run_name) if is_made_up else args.run_name, "rank": args.process_index}
 
 
 def _calling_trainer() -> Any:

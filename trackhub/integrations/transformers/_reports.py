@@ -13,6 +13,7 @@ from trackhub._run.run import Run
 _NAMES = {"loss": "train/loss", "grad_norm": "train/grad_norm", "learning_rate": "lr"}
 # The Trainer adds these to every log, so they would repeat at a step that also evaluates.
 _COUNTERS = ("epoch", "num_input_tokens_seen")
+_PER_LAUNCH = ("logging_dir", "resume_from_checkpoint", "local_rank")
 
 
 def name_of(key: str) -> str:
@@ -30,8 +31,9 @@ def values_of(logs: Mapping[str, Any]) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=64, typed=True)
 def _keys_by_name(*keys: Any) -> dict[str, Any]:
-    # This is `evaluate(metric_key_prefix="train")`, whose loss is not the training loss.
-    on_training_set = "train_runtime" in keys and not are_final_figures(keys)
+    # This is `evaluate(metric_key_prefix="train")`, whose loss is not the training loss. A training log has
+    # `train_runtime` too if the Trainer counts tokens, but only a training log has `loss`.
+    on_training_set = "train_runtime" in keys and "loss" not in keys and not are_final_figures(keys)
     found = {
         name_of(f"eval_{key}" if on_training_set and str(key).startswith("train_") else str(key)): key
         for key in keys
@@ -40,6 +42,11 @@ def _keys_by_name(*keys: Any) -> dict[str, Any]:
     if "loss" in keys:
         found |= {f"train/{key}": key for key in _COUNTERS if key in keys}
     return found
+
+
+def settings_of(args: Any) -> dict[str, Any]:
+    """The arguments without those that differ between two launches of one script."""
+    return {name: value for name, value in args.to_dict().items() if name not in _PER_LAUNCH}
 
 
 def log_params(run: Run, args: Any, model: Any) -> None:

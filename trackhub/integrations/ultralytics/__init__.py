@@ -8,18 +8,26 @@ from pathlib import Path
 from typing import Any
 
 from trackhub._base.errors import SetupError
+from trackhub._run.controls import controls
 from trackhub._run.ranks import in_process_group
 from trackhub._run.run import Run
+from trackhub._setup.settings import MadeUpName
 from trackhub._setup.tracker_defaults import tracker_defaults
 from trackhub.integrations._shared.imports import needs
-from trackhub.integrations._shared.tracking import RunOrProject, Tracking, takes_start_arguments
+from trackhub.integrations._shared.pickling import PicklesPlainly
+from trackhub.integrations._shared.tracking import RunOrProject, Tracking, takes_start_arguments, with_params
 
 with needs(__name__, "ultralytics"):
     from ultralytics.engine.model import Model
 
     from trackhub.integrations.ultralytics import _dvc, _internals, _resume, _weights
     from trackhub.integrations.ultralytics._internals import ULTRALYTICS
-    from trackhub.integrations.ultralytics._reports import Plots, log_confusion_matrix, log_size_and_speed
+    from trackhub.integrations.ultralytics._reports import (
+        Plots,
+        log_confusion_matrix,
+        log_size_and_speed,
+        step_of_results,
+    )
 
 __all__ = ["TrackhubCallback", "attach"]
 
@@ -66,14 +74,17 @@ class _Training:
     def __init__(self, trainer: Any, run: Run) -> None:
         self.trainer = trainer
         self.run = run
+        self.weights = _weights.Weights(run, trainer)
         self.older_error = sys.exc_info()[1]
         """What the caller is handling, if it retries in an `except` block."""
         self.has_size = False
         self.in_epoch = self.has_validated = self.has_saved = False
 
 
-class TrackhubCallback:
+class TrackhubCallback(PicklesPlainly):
     """What `attach()` returns."""
+
+    _not_pickled = ("_model", "_training", "_launched_in")
 
     _baseline: tuple[str, dict[str, float]] | None = None
     """The data and the results of the latest `val()`, which may be where a training's curves begin."""
@@ -85,6 +96,7 @@ class TrackhubCallback:
         self._plots = Plots()
         self._training: _Training | None = None
         self._is_named = any(tracking.arguments.get(each) for each in ("id", "resume"))
+        """The run holds a training, or may."""
         self._launched_in: Path | None = None
         ULTRALYTICS.check_version()
         _internals.check(_EVENTS)
@@ -104,7 +116,13 @@ class TrackhubCallback:
         model = self._model() if self._model else None
         if model is not None and getattr(model.trainer, "ddp", False):
             self._launched_in = model.trainer.wdir
-        return self.__dict__ | {"_model": None, "_training": None, "_launched_in": None}
+        return super().__getstate__() | {"_plots": vars(self._plots)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if isinstance(state["_plots"], dict):
+            self._plots = Plots()
+            vars(self._plots).update(state["_plots"])
 
     def _follow_workers(self) -> None:
         folder, self._launched_in = self._launched_in, None
@@ -124,11 +142,12 @@ class TrackhubCallback:
             trainer.callbacks[event].sort(key=_is_trackhubs)
         self._follow_workers()
         state, done = _resume.saved_position(trainer)
-        name = None if self._is_named or state else trainer.save_dir.name
+        state = with_params(state, lambda: _resume.settings_of(trainer))
+        name = None if "id" in self._tracking.arguments else MadeUpName(trainer.save_dir.name)
         with tracker_defaults(_dvc.options(has_training=True)):
             run = self._tracking.begin(epoch=done, resume=state, name=name)
         self._is_named = True
-        self._training = _Training(trainer, run)
+        training = self._training = _Training(trainer, run)
         run.extras.update(model=trainer.model, trainer=trainer)
         run.log_params(vars(trainer.args))
         if not self._tracking.owns_run:
@@ -138,14 +157,15 @@ class TrackhubCallback:
             if data == str(trainer.data.get("val")):
                 run.log(results, step=0)
         run.pretrain_routine_end()
-        if state:
+        if state and trainer.start_epoch < trainer.epochs:
+            controls(run).rewind_now()  # Or the first epoch would take back the pictures that are sent here.
             self._plots.resume(run, trainer)
         self._plots.send(run, trainer.plots, "train")
         for epoch, values in _resume.epochs_since(done, trainer):
             run.epoch_start(epoch + self._tracking.epoch_offset)
             _log_once_per_epoch(run, values)
             if self._checkpoints and epoch + 1 == trainer.start_epoch:
-                _weights.log_checkpoint(run, trainer, Path(trainer.args.resume), None)
+                training.weights.log_checkpoint(Path(trainer.args.resume), None)
             run.epoch_end()
 
     @ULTRALYTICS.guarded
@@ -217,15 +237,16 @@ class TrackhubCallback:
         if training := self._training:
             run = training.run
             if self._checkpoints:
-                _weights.log_model(run, trainer)
+                training.weights.log_final()
             for table in trainer.csv, trainer.save_dir / "args.yaml":
                 if table.exists():
                     run.log_artifact(table)
+            step = step_of_results(run, trainer.metrics)
             run.log_summary(trainer.metrics)
-            self._plots.send(run, trainer.plots, "train")
-            self._plots.send(run, trainer.validator.plots, "val")
-            self._plots.send_unannounced(run, trainer.save_dir)
-            log_confusion_matrix(run, trainer.validator, "val")
+            self._plots.send(run, trainer.plots, "train", step)
+            self._plots.send(run, trainer.validator.plots, "val", step)
+            self._plots.send_unannounced(run, trainer.save_dir, step)
+            log_confusion_matrix(run, trainer.validator, "val", step)
 
     @ULTRALYTICS.guarded
     def _teardown(self, trainer: Any) -> None:
@@ -259,7 +280,7 @@ class TrackhubCallback:
             self._plots.send(run, trainer.plots, "train")
         if self._checkpoints and training.has_saved:
             with ULTRALYTICS.guard(self._tracking, lost="a checkpoint is not logged"):
-                _weights.log_checkpoint(run, trainer, trainer.last, values.get(_weights.FITNESS))
+                training.weights.log_checkpoint(trainer.last, values.get(_weights.FITNESS))
         run.epoch_end()
         _resume.save(run, trainer, epoch_done=True)
 
@@ -268,9 +289,10 @@ class TrackhubCallback:
         arguments = {name: getattr(validator.args, name, None) for name in _EVALUATION_ARGUMENTS}
         run.log_params({"eval": {split: arguments}})
         results = dict(validator.metrics.results_dict)
+        step = step_of_results(run, (f"eval/{split}/{name}" for name in results))
         run.log_summary({"eval": {split: results}})
-        self._plots.send(run, validator.plots, f"eval/{split}")
-        log_confusion_matrix(run, validator, f"eval/{split}")
+        self._plots.send(run, validator.plots, f"eval/{split}", step)
+        log_confusion_matrix(run, validator, f"eval/{split}", step)
         if split == "val":
             named = {
                 _weights.FITNESS if name == "fitness" else name: value for name, value in results.items()

@@ -6,7 +6,7 @@ import contextlib
 import copy
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -31,20 +31,23 @@ class Plots:
         self._digests: dict[Path, bytes] = {}
         self._sliders: dict[str, list[Path]] = {}
 
-    def send(self, run: Run, plots: Mapping[Path, Mapping[str, Any]], prefix: str) -> None:
+    def send(
+        self, run: Run, plots: Mapping[Path, Mapping[str, Any]], prefix: str, step: int | None = None
+    ) -> None:
+        """`step` is for the pictures that this has not sent before. Any other lands at the current step."""
         if RANK > 0:
             return
         wait_for_drawing()
         for path in sorted(plots, key=_batch_number):
             if self._drawn_at.get(path) != plots[path]["timestamp"]:
                 self._drawn_at[path] = plots[path]["timestamp"]
-                self._send(run, path, prefix)
+                self._send(run, path, prefix, step)
 
-    def send_unannounced(self, run: Run, folder: Path) -> None:
+    def send_unannounced(self, run: Run, folder: Path, step: int | None) -> None:
         """Some pictures are saved in the training's folder without being listed among its plots."""
         for path in sorted([*folder.glob("*.png"), *folder.glob("*.jpg")]):
             if path not in self._drawn_at and not _BATCH_NUMBER.search(path.stem):
-                self._send(run, path, "train")
+                self._send(run, path, "train", step)
 
     def resume(self, run: Run, trainer: Any) -> None:
         """Leave out what the run has already, and put back the batches that its rewind has taken."""
@@ -57,19 +60,20 @@ class Plots:
                 self._digests.pop(path, None)
                 self._send(run, path, "train")
 
-    def _send(self, run: Run, path: Path, prefix: str) -> None:
+    def _send(self, run: Run, path: Path, prefix: str, step: int | None = None) -> None:
         with _optional(run, path.name):
             content = path.read_bytes()
             digest = hashlib.sha256(content).digest()
             if self._digests.get(path) == digest:
                 return
+            step = None if path in self._digests else step
             self._digests[path] = digest
             stem, is_batch = _BATCH_NUMBER.subn("", path.stem)
             name = f"{prefix}/{stem}"
             if is_batch:
                 run.log({name: Image(content, caption=path.name)}, step=self._place(name, path))
             else:
-                run.log({name: Image(content)})
+                run.log({name: Image(content)}, step=step)
 
     def _place(self, name: str, path: Path) -> int:
         """Batches are numbered into the millions, so a slider counts its pictures instead."""
@@ -79,7 +83,16 @@ class Plots:
         return slider.index(path)
 
 
-def log_confusion_matrix(run: Run, validator: Any, prefix: str) -> None:
+def step_of_results(run: Run, scores: Iterable[str]) -> int | None:
+    """Return the step for the pictures of a result whose `scores` are about to go to the summary.
+
+    They belong to no epoch. At step 0 they have the same file names in trainings of any length, which is how
+    `dvc plots diff` pairs them. A later result of the same kind goes to the current step, so that it comes last.
+    """
+    return 0 if run.summary.keys().isdisjoint(scores) else None
+
+
+def log_confusion_matrix(run: Run, validator: Any, prefix: str, step: int | None) -> None:
     with _optional(run, "The confusion matrix"):
         confusion = validator.confusion_matrix
         # Some tasks have none, and detection counts nothing with plots=False.
@@ -91,7 +104,9 @@ def log_confusion_matrix(run: Run, validator: Any, prefix: str) -> None:
         if len(confusion.matrix) > len(labels):
             labels.append("background")
         # Ultralytics has a row per predicted class.
-        run.log({f"{prefix}/confusion": ConfusionMatrix.from_counts(confusion.matrix.T, labels=labels)})
+        run.log(
+            {f"{prefix}/confusion": ConfusionMatrix.from_counts(confusion.matrix.T, labels=labels)}, step=step
+        )
 
 
 def log_size_and_speed(run: Run, trainer: Any) -> None:

@@ -45,6 +45,11 @@ def saved_position(trainer: Any) -> tuple[State | None, int]:
     return moved(state, step=max(0, clock.step - undone), epoch=clock.epochs_begun - undone), done
 
 
+def settings_of(trainer: Any) -> dict[str, Any]:
+    """The arguments, without those that every resume changes."""
+    return {name: value for name, value in vars(trainer.args).items() if name not in ("model", "resume")}
+
+
 def epochs_since(logged: int, trainer: Any) -> Iterator[tuple[int, dict[str, float]]]:
     """Yield from results.csv what the run lacks, as when a job was killed right after saving."""
     if logged >= trainer.start_epoch:

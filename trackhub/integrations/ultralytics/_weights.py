@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import filecmp
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +14,36 @@ from trackhub._run.run import Run
 FITNESS = "val/fitness"
 
 
-def log_checkpoint(run: Run, trainer: Any, path: Path, fitness: float | None) -> None:
-    """The best is what Ultralytics has put in best.pt: the later of a tie, and one of the latest training."""
-    if not controls(run).records:
-        return
-    is_best = (
-        trainer.best_fitness is not None  # Until a validation, each checkpoint is copied there.
-        and trainer.best.exists()
-        and filecmp.cmp(path, trainer.best, shallow=False)
-    )
-    score = trainer.best_fitness if is_best else math.nan if fitness is None else fitness
-    controls(run).promise_checkpoint("checkpoint", FITNESS, "max", score, 1, ranks_anew=is_best)(path)
+class Weights:
+    def __init__(self, run: Run, trainer: Any) -> None:
+        self._run, self._trainer = run, trainer
+        self._log_as_best: Callable[[Path], None] | None = None
+        self._log_as_last: Callable[[Path], None] | None = None
+        """Each logs a file in place of that checkpoint, with the checkpoint's step and score."""
 
+    def log_checkpoint(self, path: Path, fitness: float | None) -> None:
+        """The best is what Ultralytics has put in best.pt: the later of a tie, and one of the latest training."""
+        trainer, run = self._trainer, controls(self._run)
+        if not run.records:
+            return
+        is_best = (
+            trainer.best_fitness is not None  # Until a validation, each checkpoint is copied there.
+            and trainer.best.exists()
+            and filecmp.cmp(path, trainer.best, shallow=False)
+        )
+        score = trainer.best_fitness if is_best else math.nan if fitness is None else fitness
+        log = run.promise_checkpoint("checkpoint", FITNESS, "max", score, 1, ranks_anew=is_best)
+        log(path)
+        self._log_as_best, self._log_as_last = (log, None) if is_best else (self._log_as_best, log)
 
-def log_model(run: Run, trainer: Any) -> None:
-    weights = trainer.best if trainer.best.exists() else trainer.last
-    if weights.exists():
-        run.log_artifact(weights, type="model", aliases=[weights.stem])
+    def log_final(self) -> None:
+        trainer = self._trainer
+        # Ultralytics has stripped the optimizer, which is most of a checkpoint. After a stop, ours can resume.
+        if not self._run.stop_requested:
+            if self._log_as_best:
+                self._log_as_best(trainer.best)
+            if self._log_as_last:
+                self._log_as_last(trainer.last)
+        weights = trainer.best if trainer.best.exists() else trainer.last
+        if weights.exists():
+            self._run.log_artifact(weights, type="model", aliases=[weights.stem])

@@ -14,7 +14,15 @@ from trackhub._run.run import Run
 from trackhub.integrations._shared import boosting
 from trackhub.integrations._shared.framework import Framework
 from trackhub.integrations._shared.imports import needs
-from trackhub.integrations._shared.tracking import RunOrProject, State, Tracking, moved, takes_start_arguments
+from trackhub.integrations._shared.pickling import PicklesPlainly
+from trackhub.integrations._shared.tracking import (
+    RunOrProject,
+    State,
+    Tracking,
+    moved,
+    takes_start_arguments,
+    with_params,
+)
 from trackhub.integrations.xgboost._params import params_of
 
 with needs(__name__, "xgboost"):
@@ -28,7 +36,7 @@ XGBOOST = Framework("xgboost", xgboost, oldest="3.0", below="4")
 _ATTRIBUTE = "trackhub"
 
 
-class TrackhubCallback(TrainingCallback):
+class TrackhubCallback(PicklesPlainly, TrainingCallback):
     """Pass it in `callbacks=[...]`. A boosting round is a step.
 
     Args:
@@ -98,7 +106,7 @@ class TrackhubCallback(TrainingCallback):
 
     def __getstate__(self) -> dict[str, Any]:
         # A fitted estimator is pickled with its callbacks, and must carry no run, plugin or tracker's password.
-        return (TrackhubCallback(disabled=True) if self._has_trained else self).__dict__
+        return TrackhubCallback(disabled=True).__getstate__() if self._has_trained else super().__getstate__()
 
 
 class _Training:
@@ -114,9 +122,8 @@ class _Training:
         self._was_stopped = False
         self._is_distributed = collective.is_distributed()
         rank = {"rank": collective.get_rank()} if self._is_distributed else {}
-        self.run = tracking.begin(
-            step=self._rounds_before, resume=self._saved_state(), counts_steps=True, **rank
-        )
+        state = with_params(self._saved_state(), lambda: params_of(model))
+        self.run = tracking.begin(step=self._rounds_before, resume=state, counts_steps=True, **rank)
         self._controls = controls(self.run)
         self._records = self._controls.records
         self.run.extras["model"] = model
