@@ -30,6 +30,14 @@ os.environ.update(
 )
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _away_from_the_checkout(tmp_path_factory):
+    """Fixtures that several tests share run before `_own_folder`, and an SDK may write where it is imported."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("session"))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

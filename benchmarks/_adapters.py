@@ -11,6 +11,9 @@ from _trainings import TRAININGS
 
 import trackhub
 
+# A boosting round leaves the caches warmer than a network's pass does, which makes the floor itself quicker.
+MOST_FLOORS = {"XGBoost": 8}
+
 
 def turn(name: str) -> Iterator[list[float]]:
     os.environ["OMP_NUM_THREADS"] = "1"
@@ -42,4 +45,4 @@ def measure(report: Report) -> None:
         ("An adapter, median µs a step", "Its own", "With its logging calls", "The floor there"), rows
     )
     for name, own, _, least in rows:
-        report.at_most(f"The adapter for {name} / the floor at the same place", own / least, 5)
+        report.at_most(f"The adapter for {name} / the floor at the same place", own / least, MOST_FLOORS.get(name, 3))

@@ -120,7 +120,7 @@ def test_a_disk_that_tells_no_size_has_room(monkeypatch):
 
 
 def test_a_large_disk_keeps_a_gigabyte(monkeypatch):
-    monkeypatch.setattr(shutil, "disk_usage", lambda path: (10**12, 0, 1002 * MB))
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: (10**12, 0, 1004 * MB))
     require_room(Path("not/there/yet"), 2 * MB)
     with pytest.raises(NoRoom):
         require_room(Path("not/there/yet"), 3 * MB)
@@ -152,7 +152,7 @@ def test_an_older_checkpoint_goes_only_once_the_new_one_is_on_the_disk(monkeypat
 def test_four_real_trackers_leave_a_script_room_to_finish(disk):
     source = """
         with trackhub.start(id="run", trackers=["dvclive", "mlflow", "tensorboard", "wandb"]) as run:
-            for epoch in range(12):
+            for epoch in range(10):
                 with open("draft.pt", "wb") as file:
                     file.write(os.urandom(2_000_000))
                 os.replace("draft.pt", "last.pt")

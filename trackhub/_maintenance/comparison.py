@@ -48,11 +48,8 @@ class Expected:
             raise OSError("it was logged by reference, so it did not move with the run")
         if not path.exists():
             raise OSError("its snapshot was cleaned" if file.token in self._freed else f"{path} is gone")
-        if (
-            file.has_changed(path)
-            or file.may_be_edited(self._folder)
-            or (file.original and path.stat().st_mtime > file.time)
-        ):
+        is_newer = path.stat().st_mtime > file.time if file.original else file.may_be_edited(self._folder)
+        if is_newer or file.has_changed(path):
             raise OSError(f"{path} has changed since it was logged")
         known = self.digests[file.token] = digest(path)
         return known
