@@ -45,4 +45,6 @@ def measure(report: Report) -> None:
         ("An adapter, median µs a step", "Its own", "With its logging calls", "The floor there"), rows
     )
     for name, own, _, least in rows:
-        report.at_most(f"The adapter for {name} / the floor at the same place", own / least, MOST_FLOORS.get(name, 3))
+        report.at_most(
+            f"The adapter for {name} / the floor at the same place", own / least, MOST_FLOORS.get(name, 3)
+        )

@@ -8,7 +8,12 @@ import subprocess
 import pytest
 
 _REPORTS_AS_SMALL = """
-import os, shutil
+import errno, os, shutil
+
+def link(source, target, *, real=os.link, **options):
+    if len({{os.path.realpath(each).startswith({folder!r}) for each in (source, target)}}) > 1:
+        raise OSError(errno.EXDEV, "another disk")
+    real(source, target, **options)
 
 def disk_usage(path, real=shutil.disk_usage):
     if not os.path.realpath(path).startswith({folder!r}):
@@ -41,8 +46,9 @@ def small_disk(folder, size):
     exec(code, names)
     site = folder.with_name(f"{folder.name}-site")
     site.mkdir()
-    (site / "sitecustomize.py").write_text(f"{code}\nshutil.disk_usage = disk_usage\n")
+    (site / "sitecustomize.py").write_text(f"{code}\nshutil.disk_usage, os.link = disk_usage, link\n")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(shutil, "disk_usage", names["disk_usage"])
+        patch.setattr(os, "link", names["link"])
         patch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
         yield folder
