@@ -87,7 +87,8 @@ class Rows:
                 self._convert(data, step, closes)
         finally:
             if closes and step == self.step:
-                self._end_row()
+                if self._row or self._is_defined:
+                    self._end_row()
                 self.step, self._step_was = step + 1, "counted"
 
     def forget(self, names: Iterable[str]) -> None:

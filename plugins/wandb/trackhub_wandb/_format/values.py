@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from trackhub import Audio, Histogram, Image, Table, Video
 from trackhub.plugin import copy
 from trackhub.sources import Damage, File, Item, LeftOut, Values
@@ -37,8 +39,11 @@ def key_of(item: Any) -> list[str]:
 
 def value_of(item: Any) -> Any:
     """New releases give a row's plain values a field for each type."""
-    if item.value_json:
-        return json.loads(item.value_json)
+    if text := item.value_json:
+        try:
+            return msgspec.json.decode(text)
+        except ValueError:
+            return json.loads(text)  # It is several times slower, but reads NaN and Infinity.
     fields = {field.name: value for field, value in item.ListFields()}
     if "json" in fields:
         return json.loads(fields["json"])
