@@ -99,6 +99,14 @@ def test_a_finished_run_goes_on_from_its_end_under_new_params(base):
         assert run.id == base.id
 
 
+def test_a_job_that_stopped_within_an_epoch_goes_on_under_a_new_job_id():
+    with begin(config={"job": 1}) as run:
+        for _ in run.epochs(2):
+            state = run.state_dict(epoch_done=False)
+    with begin(resume=state, config={"job": 2}) as relaunched:
+        assert relaunched.id == run.id
+
+
 def test_the_params_that_an_adapter_logs_later_count_too(base):
     with begin(resume=StateWithParams(base.states[2], {"lr": 0.01})) as run:
         assert run.id != base.id

@@ -88,6 +88,22 @@ def test_a_second_training_under_an_id_has_its_own_best_in_every_tracker():
     assert cli("verify", "job").status == 0
 
 
+def test_a_training_from_scratch_takes_back_the_earlier_ones_step_zero():
+    for value in (1, 2):
+        with trackhub.start(id="loop", trackers=[]) as run:
+            run.log({"val": value, "sample": trackhub.Text(str(value))}, step=0)
+            for _ in run.epochs(1):
+                run.step({"val": value})
+        tracking = Tracking(None, {"id": "adapter", "trackers": []})
+        run = tracking.begin(counts_steps=True)
+        run.log({"val": value, "sample": trackhub.Text(str(value))})
+        run.step({"val": value})
+        tracking.close()
+    for recorded in map(trackhub.read, ("loop", "adapter")):
+        assert recorded.series("val") == [(0, 2), (1, 2)]
+        assert len(recorded.media) == 1
+
+
 def test_the_runner_up_becomes_the_best_again(start):
     with start() as run:
         states = train(run, [3, 2, 1], keep=2)

@@ -46,7 +46,7 @@ def facts(run: Listed) -> dict[str, str]:
         "started": date(identity.created),
         "elapsed": f"{minutes // 60}:{minutes % 60:02}:{seconds:02}",
         "step": f"{outline.step:,}",
-        "resumed at": ", ".join(f"{step:,}" for step in outline.rewinds),
+        "resumed at": ", ".join(f"{max(step, 0):,}" for step in outline.rewinds),
         "commit": identity.environment.get("git_commit", "")[:12] + " (dirty)" * is_dirty,
         "note": outline.note,
     }

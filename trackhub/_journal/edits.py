@@ -12,7 +12,7 @@ from trackhub._contract.info import Identity
 from trackhub._journal.folder import RunFolder
 from trackhub._journal.frames import FORMAT
 from trackhub._journal.order import start_of_edit
-from trackhub._journal.records import Edit, Kept, Kind
+from trackhub._journal.records import Edit, Kind, PriorOutcome
 
 
 def add_edit(
@@ -29,7 +29,7 @@ def add_edit(
     `identity`, `status` and `ended` are the run's as they stand. Raises `SetupError` while the run is live.
     """
     identity = msgspec.structs.replace(edit.applied_to(identity), started=start_of_edit(identity.started))
-    head = {"format": FORMAT, **msgspec.to_builtins(identity), "kept": Kept(status, edit_only=True)}
+    head = {"format": FORMAT, **msgspec.to_builtins(identity), "kept": PriorOutcome(status, edit_only=True)}
     attempt, ownership, writer = folder.begin_attempt(warn)
     try:
         for _ in range(2):

@@ -28,7 +28,7 @@ from trackhub._journal import frames, past, status
 from trackhub._journal.frames import Entry
 from trackhub._journal.losses import Loss, losses
 from trackhub._journal.merging import merged
-from trackhub._journal.records import Edit, Kept, Kind, Record
+from trackhub._journal.records import Edit, Kind, PriorOutcome, Record
 from trackhub._journal.writer import Writer
 
 ID_PATTERN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
@@ -39,7 +39,7 @@ _ENOUGH_FOR_AN_END = 256
 
 class _Head(NamedTuple):
     identity: Identity | None = None
-    kept: Kept | None = None
+    kept: PriorOutcome | None = None
     format: int = frames.FORMAT
 
 
@@ -166,7 +166,7 @@ class RunFolder:
         named = (*map(self.identity_as_written, attempts), *map(self._last_edit, attempts))
         return {each.name for each in named if each}
 
-    def kept(self, attempt: int) -> Kept | None:
+    def prior_outcome(self, attempt: int) -> PriorOutcome | None:
         """What stays as it was, for as long as an attempt only adds to the run."""
         head = self._head(attempt)
         return head.kept if head.kept and not self._has_trained(attempt, head) else None
@@ -184,7 +184,7 @@ class RunFolder:
 
     def status_without_end(self, attempt: int) -> Status:
         """That of an attempt that is over, and has no `end` record."""
-        return status.without_end(self.losses().get(attempt, Loss()).status, self.kept(attempt))
+        return status.without_end(self.losses().get(attempt, Loss()).status, self.prior_outcome(attempt))
 
     def losses(self) -> dict[int, Loss]:
         return losses(self._journal)
@@ -281,7 +281,7 @@ class RunFolder:
                 )
             try:
                 identity = msgspec.convert(record.body, Identity)
-                kept = msgspec.convert(record.body["kept"], Kept) if "kept" in record.body else None
+                kept = msgspec.convert(record.body["kept"], PriorOutcome) if "kept" in record.body else None
             except msgspec.ValidationError:
                 continue
             if _has_safe_ids(identity):

@@ -47,7 +47,7 @@ ROWS = (Kind.STEP, Kind.LOG)
 FILES = (Kind.ARTIFACT, Kind.CHECKPOINT)
 
 
-class Kept(msgspec.Struct, frozen=True, omit_defaults=True):
+class PriorOutcome(msgspec.Struct, frozen=True, omit_defaults=True):
     """What an attempt found when it reopened a run. It holds until the attempt trains."""
 
     status: Status

@@ -1,7 +1,7 @@
 """Every rule for a run's status.
 
 A run has the status of the last attempt that trained. An attempt that only adds to the run, as a scoring script
-does, ends with the status that it found, which its head holds as `Kept`.
+does, ends with the status that it found, which its head holds as `PriorOutcome`.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import signal
 
 from trackhub._contract.data import Status
 from trackhub._contract.info import Identity
-from trackhub._journal.records import Kept, Kind
+from trackhub._journal.records import Kind, PriorOutcome
 
 _SHELL_CODES_OF_SIGNALS = (128 + signal.SIGINT, 128 + signal.SIGTERM)
 _TRAINING_IN_FORMAT_1 = (Kind.STEP, Kind.LOG, Kind.TRAIN_START, Kind.EPOCH_START, Kind.REWIND, Kind.CHILD)
@@ -28,26 +28,26 @@ def status_after(error: BaseException | None) -> Status:
 
 
 def signs_of_training(format: int) -> tuple[Kind, ...]:
-    """The kinds of record which show that an attempt with a `Kept` has trained after all."""
+    """The kinds of record which show that an attempt with a `PriorOutcome` has trained after all."""
     return _TRAINING_IN_FORMAT_1 if format == 1 else (Kind.TRAINS,)
 
 
-def kept_by(
+def outcome_to_keep(
     attempt: Identity, previous: Identity, status: Status, *, has_trained: bool, resumes: bool
-) -> Kept | None:
+) -> PriorOutcome | None:
     """What a new attempt leaves as it is, unless it trains. None: it sets the status whatever it does."""
     before, now = previous.environment, attempt.environment
     if not has_trained and before.get("command") == now.get("command"):
         return None  # A job that never trains, such as one that prepares data, is tried again.
     is_same_job = all(before.get(key) == now.get(key) for key in ("command", "git_commit"))
-    return Kept(status, None if is_same_job or resumes else before)
+    return PriorOutcome(status, None if is_same_job or resumes else before)
 
 
-def at_end(status: Status, kept: Kept | None, *, failure_counts: bool) -> Status:
+def at_end(status: Status, kept: PriorOutcome | None, *, failure_counts: bool) -> Status:
     """The status of an attempt that ends as `status`. `kept` is None if it has trained."""
     return kept.status if kept and not (failure_counts and status != "finished") else status
 
 
-def without_end(unwritten: Status | None, kept: Kept | None) -> Status:
+def without_end(unwritten: Status | None, kept: PriorOutcome | None) -> Status:
     """The status of an attempt that is over and has no `end` record. A full disk may have left that `unwritten`."""
     return unwritten or at_end("killed", kept, failure_counts=False)

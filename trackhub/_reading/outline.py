@@ -194,7 +194,7 @@ def outline_of(
 
 def _has_gone_on(folder: RunFolder, outline: Outline) -> bool:
     later = range(outline.error_attempt + 1, outline.attempt + 1)
-    return any(folder.identity(number) and not folder.kept(number) for number in later)
+    return any(folder.identity(number) and not folder.prior_outcome(number) for number in later)
 
 
 def _size(segments: Segments) -> int:
@@ -266,7 +266,7 @@ class _Reader:
         outline.kinds.add(record.kind)
         if record.kind is Kind.END:
             outline.ending = record.status
-            if record.status == "finished" and not self._folder.kept(outline.attempt):
+            if record.status == "finished" and not self._folder.prior_outcome(outline.attempt):
                 outline.finished_at = record.step or outline.furthest_step
         elif record.kind is Kind.PARAMS:
             outline.param_keys.update(flatten(record.body))

@@ -94,6 +94,7 @@ class Parts:
                 checkpoints=[*map(without_files, self.files.checkpoints.rankings.values())],
                 plugins=self.plugin_states,
                 former_names=sorted(self.names - {self.identity.name}),
+                repeats_epoch=clock != self.recorder.clock,
                 logged_step=self.timeline.logged_step,
             )
             return msgspec.json.encode(saved)

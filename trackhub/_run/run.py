@@ -317,6 +317,7 @@ class Run(RunInfo):
                 so_far=recorder.so_far,
                 pending=self._timeline.training.pending,
                 furthest=self._timeline.training.furthest,
+                has_step_zero=self._timeline.has_step_zero,
                 logged_step=self._timeline.logged_step,
                 names=self._parts.names,
                 leader=recorder.leader_of_copies(),

@@ -32,7 +32,7 @@ def first_attempt(**arguments):
 def second_attempt(state, **arguments):
     with (
         pytest.raises(ValueError, match="diverged"),
-        start(resume=state, config={"epochs": 8}, **arguments) as run,
+        start(resume=state, id=state["run"]["id"], config={"epochs": 8}, **arguments) as run,
     ):
         for step in range(11, 21):
             run.step({"loss": 2.0})
@@ -195,8 +195,9 @@ def test_a_rewind_keeps_exactly_the_earlier_steps(steps):
         for number, step in enumerate(steps):
             run.log({"a": number}, step=step)
     with start(resume=state) as run:
+        run.step(step=1)
         kept = [(step, number) for number, step in enumerate(steps) if step <= 2]
         assert stored_run("dvclive").summary.get("a") == (max(kept)[1] if kept else None)
-        run.step({"a": 9})
+        run.step({"a": 9}, step=3)
 
     assert stored_run("dvclive").series == {"a": [*kept, (3, 9)]}

@@ -130,7 +130,8 @@ def test_a_confusion_matrix_is_a_plot_that_dvc_can_compare():
         run.log({"huge": matrix([3 * 10**9, 10**9], [1, 0]), "shares": matrix([0.5, 0.5], [0, 0.1])})
         state = run.state_dict()
         run.step({"small": matrix([9, 9], [9, 9])})
-    start(resume=state).finish()
+    with start(resume=state) as run:
+        run.step()
 
     drawn = {
         Path(name).stem: Counter(

@@ -60,7 +60,7 @@ def test_files_and_the_registry_hold_up_no_number(place, gateway, start, caplog,
         run.log_artifact(file("model.onnx", b"model"), type="model", aliases=["prod"])
         train(run, 1)
     caplog.clear()
-    with start({"register_models": True}, resume=state, config={"lr": 2}) as run:
+    with start({"register_models": True}, resume=state, id=run.id, config={"lr": 2}) as run:
         run.log_checkpoint(file("last.pt", b"weights"), score=1, mode="min")
         run.log_summary({"score": 1})
         ended = run.finish()["mlflow"]

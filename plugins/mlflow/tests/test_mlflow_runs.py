@@ -171,7 +171,7 @@ def test_resume_with_a_rewind(place, journals):
             if step == 10:
                 state = run.state_dict()
         run.log_summary({"score": 9})
-    with place.start(config={"epochs": 8}, resume=state, dir=journals) as run:
+    with place.start(config={"epochs": 8}, resume=state, id=run.id, dir=journals) as run:
         run.log_summary({"score": 1})
         assert place.stored().status == "running"
         for _ in range(10):

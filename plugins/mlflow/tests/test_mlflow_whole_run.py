@@ -26,7 +26,7 @@ def test_a_resumed_run_is_stored_verified_and_restored(mlflow_server):
         file("out/gone.txt", b"gone"), file("out/a#1.txt", b"1")
         run.log_artifact("out")
         run.log_artifact(file("report", b"a file"))
-    with place.start(options, resume=state, config={"prompt": "q" * 5500}, timeout=200) as run:
+    with place.start(options, resume=state, id=run.id, config={"prompt": "q" * 5500}, timeout=200) as run:
         run.step({"loss:train": 0, "digit": trackhub.Image(PIL.Image.new("L", (2, 2)))})
         run.log_checkpoint(file("last.pt", b"best"), score=99, mode="max")
         run.log_summary({"acc:test": 0.5, "verdict": "good", "report": "r" * 7000})

@@ -110,7 +110,7 @@ def test_runs_of_one_name_have_a_folder_each_and_a_resume_finds_its_own():
         one.step({"a": 1})
         two.step({"a": 2})
         state = one.state_dict()
-    with start(name="other", resume=state, dir="elsewhere") as again:
+    with start(name="other", resume=state, id=one.id, dir="elsewhere") as again:
         again.step({"a": 3})
     series = {run.id: run.series["a"] for run in stored_runs(Path())}
     assert series == {one.id: [(1, 1), (2, 3)], two.id: [(1, 2)]}

@@ -200,7 +200,7 @@ class Recorder:
         kept = None
         with contextlib.suppress(OSError):
             if self.attempt > 1 and self.folder and self._writer and not self._writer.loss.records:
-                kept = self.folder.kept(self.attempt)
+                kept = self.folder.prior_outcome(self.attempt)
         return at_end(status, kept, failure_counts=self.failure_counts)
 
     def _mark_place(self, writer: Writer, step: int) -> None:

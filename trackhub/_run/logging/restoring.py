@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from trackhub._base.leases import Lease
 from trackhub._base.messages import WarnOnce, describe, warn
+from trackhub._journal import past
 from trackhub._journal.folder import RunFolder, make_root
 from trackhub._journal.writer import Writer
 from trackhub._setup.targets import Target
@@ -30,6 +31,7 @@ class Restorer:
         self._warn_once = warn_once
         self._fingerprint = folder.fingerprint()
         self._had_attempts = len(folder.segments()) > 1
+        self._had_past = self._has_past()
 
     def is_needed(self) -> bool:
         try:
@@ -62,6 +64,9 @@ class Restorer:
                 key="restore",
             )
 
+    def _has_past(self) -> bool:
+        return past.SEGMENT in self._folder.segments().get(1, ())
+
     def _describe(self, *, is_whole: bool) -> str:
         has_older = any(number < self._attempt for number in self._folder.segments())
         lost_files = self.had_files and not any(self._folder.path.glob("files/*"))
@@ -69,6 +74,7 @@ class Restorer:
             "the records so far": not is_whole,
             "the artifacts and checkpoints so far": lost_files,
             "the earlier attempts": self._had_attempts and not has_older,
+            "the scalars of the run that it is a fork of": self._had_past and not self._has_past(),
             "anything logged by child processes that log no more": self.had_guests,
         }
         self._had_attempts, self.had_files = has_older, self.had_files and not lost_files

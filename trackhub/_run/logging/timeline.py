@@ -32,6 +32,9 @@ class Timeline:
         self.training = Training(recorder, history.pending, history.checkpoints, history.furthest)
         self.logged_step = history.logged_step
         """The highest `step=` so far. It is the position of a run that counts neither steps nor epochs."""
+        self.has_step_zero = history.has_step_zero
+        """An earlier attempt has values at step 0, which a training from scratch must take back too."""
+        self._own_step_zero: tuple[dict[str, float], dict[str, Value]] = {}, {}
         self._recorder = recorder
         self._warn = warn
         self._normaliser = Normaliser(warn)
@@ -104,6 +107,8 @@ class Timeline:
                 if self.training.is_awaited and not recorder.clock.has_moved:
                     self.training.begin()
                 self.logged_step = step
+            if not step and self.has_step_zero:
+                self._note_step_zero(scalars, media)
             if media:
                 self._write_media(media, step, time)
             if scalars or is_step:
@@ -207,7 +212,9 @@ class Timeline:
         """Take the position of a trainer that keeps its own counts."""
         with self._recorder.lock:
             self.starts_over = self._epoch_is_open = self._epoch_was_left = False
-            if rewind:
+            if rewind and not clock.position:
+                self._go_back_to_scratch(clock)
+            elif rewind:
                 self.go_back_to(clock, clock.position)
             self._recorder.clock, self._recorder.leader = clock, None
         self._recorder.settle()
@@ -226,8 +233,26 @@ class Timeline:
             if self._has_stepped:
                 self._recorder.clock.epochs_begun = 0
             else:
-                self.go_back_to(Clock(), 0)
+                self._go_back_to_scratch(Clock())
                 self._recorder.clock = Clock()
+
+    def _go_back_to_scratch(self, clock: Clock) -> None:
+        self.go_back_to(clock, -1 if self.has_step_zero else 0)
+        self.logged_step = 0
+        (scalars, media), self._own_step_zero = self._own_step_zero, ({}, {})
+        if scalars or media:
+            # The rewind cannot tell this attempt's values from the earlier ones, so they are logged again.
+            self.training.begin()
+            self._write_media(media, 0, None)
+            self._recorder.append(_LOG, scalars, 0, None)
+
+    def _note_step_zero(self, scalars: Mapping[str, float], media: Mapping[str, Value] | None) -> None:
+        rewind = self.training.pending.rewind
+        if rewind and rewind.step < 0:
+            self.training.begin()
+        elif self.starts_over:
+            self._own_step_zero[0].update(scalars)
+            self._own_step_zero[1].update(media or {})
 
     def _write_media(self, media: Mapping[str, Value], step: int, time: float | None) -> None:
         for name, value in media.items():

@@ -16,8 +16,8 @@ from trackhub._contract.hooks import register
 from trackhub._contract.info import Identity, RunInfo
 from trackhub._journal.folder import RunFolder, make_root
 from trackhub._journal.frames import FORMAT
-from trackhub._journal.records import Kept, Kind
-from trackhub._journal.status import kept_by
+from trackhub._journal.records import Kind, PriorOutcome
+from trackhub._journal.status import outcome_to_keep
 from trackhub._run import announcing, notebook
 from trackhub._run.logging.local_plugins import LocalPlugins
 from trackhub._run.logging.recorder import Recorder
@@ -53,7 +53,7 @@ class Opening:
             kept = None
             # A child's ending is for its parent to decide.
             if history.identity and history.status and not request.parent:
-                kept = kept_by(
+                kept = outcome_to_keep(
                     identity,
                     history.identity,
                     history.status,
@@ -181,7 +181,7 @@ def _configure_trackers(
     setup: Setup,
     recorder: Recorder,
     identity: Identity,
-    kept: Kept | None,
+    kept: PriorOutcome | None,
     installed: Installed,
     warn: WarnOnce,
 ) -> list[Target]:

@@ -40,10 +40,17 @@ class SavedState(msgspec.Struct, kw_only=True):
     former_names: list[str] = []
     logged_step: int = 0
     """The highest `step=` so far."""
+    repeats_epoch: bool = False
+    """It was saved within an epoch, which `clock` leaves out."""
 
     @property
     def position(self) -> int:
         return self.clock.position if self.clock.has_moved else self.logged_step
+
+    @property
+    def saved_at(self) -> int:
+        """Where the run stood. In a loop of epochs alone, an epoch that is repeated had been counted already."""
+        return self.position + (self.repeats_epoch and not self.clock.stepped)
 
     @property
     def all_names(self) -> set[str]:
@@ -136,6 +143,7 @@ class History(msgspec.Struct, kw_only=True):
     has_trained: bool = False
     furthest: int = -1
     """The highest step at which the run holds anything that a rewind would take back."""
+    has_step_zero: bool = False
     logged_step: int = 0
     names: set[str] = set()
     pending: Pending = msgspec.field(default_factory=Pending)
@@ -182,8 +190,11 @@ class History(msgspec.Struct, kw_only=True):
 
     def _follow(self, record: Record) -> None:
         kind, body = record.kind, record.body
-        if kind in _TAKEN_BACK and record.step > self.furthest:
-            self.furthest = record.step
+        if body and kind in _TAKEN_BACK:
+            if record.step > self.furthest:
+                self.furthest = record.step
+            if not record.step:
+                self.has_step_zero = True
         if kind in _PROGRESS:
             self.has_trained = True
         elif kind is Kind.END:

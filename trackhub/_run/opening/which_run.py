@@ -83,7 +83,7 @@ def _changed_param(folder: RunFolder, state: SavedState, params: Params) -> str 
         outline = outline_of(folder, store=False)
         rewinds = zip(outline.rewinds, outline.rewound_in, strict=True)
         was_left = any(step < state.position and started > state.run.started for step, started in rewinds)
-        if outline.finished_at > (-1 if was_left else state.position):
+        if outline.finished_at > (-1 if was_left else state.saved_at):
             old = flatten(outline.so_far.params)
             return next((key for key in new if key in old and not _is_same(old[key], new[key])), None)
     return None
