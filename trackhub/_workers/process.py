@@ -13,6 +13,7 @@ from typing import Any
 
 import msgspec
 
+from trackhub._workers.detached import Detached
 from trackhub._workers.protocol import HELD_SIGNALS, FromWorker, ToWorker, line
 
 # Workers are started with `python -c`, since multiprocessing would import the user's __main__ again.
@@ -46,6 +47,9 @@ def reserve_standard_streams() -> None:
 class WorkerProcess:
     """Creating one starts it. No call but `kill` and `wait_for_news` waits for it."""
 
+    detaches = False
+    """Whether workers are no children of this process. Capture sets it, since its scripts do not expect any."""
+
     def __init__(self, name: str, context: Context, *, deadline: float, log: Path | None = None) -> None:
         """`deadline`: after how many seconds in one hook the worker ends itself."""
         own = {"TRACKHUB_WORKER": "1", "TRACKHUB_WORKER_PATH": os.pathsep.join(context.path)}
@@ -63,8 +67,15 @@ class WorkerProcess:
             output = theirs.enter_context(open(log or os.devnull, "ab"))
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, HELD_SIGNALS)
             theirs.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", _BOOTSTRAP, name, str(their_inbox), str(their_outbox), str(deadline)],
+            start = Detached if self.detaches else subprocess.Popen
+            self._process: Detached | subprocess.Popen[bytes] = start(
+                [
+                    sys.executable,
+                    "-c",
+                    _BOOTSTRAP,
+                    name,
+                    *map(str, (their_inbox, their_outbox, deadline, os.getpid())),
+                ],
                 cwd=context.cwd if os.path.isdir(context.cwd) else None,
                 env=context.environ | own,
                 stdin=subprocess.DEVNULL,
@@ -103,7 +114,7 @@ class WorkerProcess:
                 selector.register(self._outbox, selectors.EVENT_WRITE)
             selector.select(seconds)
 
-    def exit_status(self) -> int | None:
+    def exit_status(self) -> int | str | None:
         return self._process.poll()
 
     def dismiss(self) -> None:

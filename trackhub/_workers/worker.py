@@ -63,13 +63,13 @@ _SLOWEST_BYTES_PER_SECOND = 1_000_000
 class _Trainer:
     """The pipes to the process that started this one."""
 
-    def __init__(self, inbox: int, outbox: int, deadline: float) -> None:
+    def __init__(self, inbox: int, outbox: int, deadline: float, pid: int) -> None:
         self.gone = False
         self._outbox = outbox
         self.deadline = deadline
         self._sending = threading.Lock()
         self._messages: queue.SimpleQueue[ToWorker | None] = queue.SimpleQueue()
-        self._cores = Cores(os.getppid())
+        self._cores = Cores(pid)
         self._hurried_until = 0.0
         self._serving: int | None = None
         self._is_hurried = threading.Event()
@@ -256,7 +256,7 @@ def _serve(trainer: _Trainer) -> None:
 
 
 def main() -> None:
-    _, inbox, outbox, deadline = sys.argv[1:]
+    _, inbox, outbox, deadline, trainer_pid = sys.argv[1:]
     for pipe in (inbox, outbox):
         os.set_inheritable(int(pipe), False)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -272,7 +272,7 @@ def main() -> None:
     gc.set_threshold(20_000)
     # Importing NumPy would start a thread for each core, and each would spin for a while.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    trainer = _Trainer(int(inbox), int(outbox), float(deadline))
+    trainer = _Trainer(int(inbox), int(outbox), float(deadline), int(trainer_pid))
     locks.while_waiting.append(trainer.excuse_lock)
     _serve(trainer)
 
