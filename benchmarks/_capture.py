@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from statistics import median
+from statistics import median, quantiles
 from subprocess import PIPE
 
 from _calls import floor
@@ -89,8 +89,11 @@ def call_turns(label: str, way: str) -> Iterator[tuple[float, int]]:
         yield spent / (step - first) * 1e6, step
 
 
-def _call(label: str) -> tuple[float, float, float]:
-    """The µs alone, what capture adds, and what the floor adds. Turns are paired, since a machine's speed drifts."""
+def _call(label: str) -> tuple[float, float, float, float]:
+    """The µs alone, what capture adds, what the floor adds, and the least difference that the turns can resolve.
+
+    Turns are paired, since a machine's speed drifts.
+    """
     cases = [Case(call_turns, label, way) for way in ("alone", "captured", "floor")]
     turns = [[case.turn() for case in cases] for _ in range(_TURNS)]
     for case in cases:
@@ -99,23 +102,31 @@ def _call(label: str) -> tuple[float, float, float]:
     steps = [step for step, _ in trackhub.read(journal.parent).series("loss")]
     assert steps == list(range(1, turns[-1][1][1] + 1)), f"{label} was not captured whole"
     captured, least = (median(turn[way][0] - turn[0][0] for turn in turns) for way in (1, 2))
-    return median(turn[0][0] for turn in turns), captured, least
+    low, _, high = quantiles(turn[2][0] - turn[0][0] for turn in turns)
+    standard_error = 0.93 * (high - low) / _TURNS**0.5  # Of a median, from the quartiles.
+    return median(turn[0][0] for turn in turns), captured, least, standard_error
 
 
-def _start(command: list[str], environ: Mapping[str, str]) -> float:
+def _start(command: list[str], environ: Mapping[str, str], code: str = "pass") -> float:
     began = time.perf_counter()
-    subprocess.run([*command, "-c", "pass"], env=environ, check=True, stderr=subprocess.DEVNULL)
+    subprocess.run([*command, "-c", code], env=environ, check=True, stderr=subprocess.DEVNULL)
     return (time.perf_counter() - began) * 1000
 
 
 def _starts() -> list[float]:
-    """The ms of a Python alone, of one below `trackhub run`, and of the whole command."""
+    """The ms of a Python alone, of one that imports wrapt, of one below `trackhub run`, and of the whole command."""
     launcher = [sys.executable, "-m", "trackhub", "run", "--to", "none", "--", sys.executable]
     show = "import json, os; print(json.dumps(dict(os.environ)), flush=True); input()"
     with subprocess.Popen([*launcher, "-c", show], stdin=PIPE, stdout=PIPE, stderr=PIPE) as script:
         assert script.stdout
         below = json.loads(script.stdout.readline())
-        ways = [([sys.executable], os.environ), ([sys.executable], below), (launcher, os.environ)]
+        python = [sys.executable]
+        ways = [
+            (python, os.environ, "pass"),
+            (python, os.environ, "import wrapt"),
+            (python, below, "pass"),
+            (launcher, os.environ, "pass"),
+        ]
         turns = [[_start(*way) for way in ways] for _ in range(15)]
         script.communicate(b"\n")
     return [median(each) for each in zip(*turns, strict=True)]
@@ -124,10 +135,11 @@ def _starts() -> list[float]:
 def measure(report: Report) -> None:
     calls = {label: _call(label) for label in CALLS}
     rows = ((label, *figures) for label, figures in calls.items())
-    report.table(("µs per call", "Alone", "Capture adds", "The floor adds"), rows)
-    for label, (plain, added, _) in calls.items():
-        report.at_most(f"{label}, µs added", added, max(15, round(plain / 10)))
-    alone, below, whole = _starts()
-    labels = ("Alone", "Below `trackhub run`", "With the start of `trackhub run` itself")
-    report.table(("`python -c pass`", "ms"), zip(labels, (alone, below, whole), strict=True))
-    report.at_most("A Python that logs nothing, ms added", below - alone, 30)
+    report.table(("µs per call", "Alone", "Capture adds", "The floor adds", "Standard error"), rows)
+    for label, (_, added, least, error) in calls.items():
+        # Beside a slow SDK's call, the floor is lost in the scatter, and can come out below zero.
+        report.at_most(f"{label}, times what the floor adds", added / max(least, error), 5)
+    starts = _, with_wrapt, below, _ = _starts()
+    labels = ("Alone", "Importing wrapt", "Below `trackhub run`", "With the start of `trackhub run` itself")
+    report.table(("`python -c pass`", "ms"), zip(labels, starts, strict=True))
+    report.at_most("A Python that logs nothing, times one that imports wrapt", below / with_wrapt, 1.5)
