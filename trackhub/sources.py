@@ -193,9 +193,11 @@ class Capture(Protocol):
         *,
         tracker: str,
         id: str | None = None,
+        former_id: str | None = None,
         folder: Path | None = None,
         resumes: bool = False,
         name: str | None = None,
+        name_is_made_up: bool = False,
         project: str | None = None,
         group: str | None = None,
         tags: Sequence[str] = (),
@@ -209,8 +211,10 @@ class Capture(Protocol):
         Args:
             tracker: The tracker that the script writes to, which gets no second copy.
             id: The SDK's id of the run, if no other run anywhere has it. One that comes again continues its run.
+            former_id: What earlier releases of the source gave as `id`. Its run is continued if it has this project.
             folder: Where the SDK writes, if it has no such id.
             resumes: Continue the run that last wrote to `folder`.
+            name_is_made_up: The script did not choose `name`, so it names only a new run.
             parent: Makes this a child run.
             is_run: Whether the SDK calls it a run, so that two of them are never one. A mere writer becomes part
                 of the run that is under way. Otherwise each folder is a run, which all processes share.

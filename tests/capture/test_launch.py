@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from capturing import captured, journals, last_line, only_journal, write_plain_script
+from capturing import TOY, captured, journals, last_line, only_journal, write_plain_script
 from cli_support import cli
 from probe import Seen
 from scripts import command, eventually, have_ended
@@ -94,7 +94,7 @@ def test_a_mistyped_tracker_is_refused_before_the_script_starts():
 
 def test_an_existing_sitecustomize_still_runs(site):
     (site / "sitecustomize.py").write_text("MARK = 'theirs'\nprint('ran')", encoding="utf-8")
-    done = captured(f"import sitecustomize\nprint(sitecustomize.MARK)\n{LOGS}")
+    done = captured(f"import sitecustomize\nprint(sitecustomize.MARK)\n{LOGS}", differs=TOY)
     assert done.stdout.split()[-2:] == ["ran", "theirs"] and only_journal().series("loss") == [(3, 0.5)]
 
 

@@ -4,14 +4,14 @@ from pathlib import Path
 
 import pytest
 from all_stores import STORES
-from capturing import captured, last_line, only_journal
+from capturing import SEVERAL, captured, last_line, only_journal
 from scripts import command
 
 
 @pytest.mark.slow
 def test_three_sdks_are_one_run_that_only_the_fourth_tracker_gets():
     source = """
-        import mlflow, wandb
+        import mlflow, pathlib, wandb
         from tensorboardX import SummaryWriter
 
         wandb.init(project="pets", name="both", config={"lr": 0.1})
@@ -22,19 +22,26 @@ def test_three_sdks_are_one_run_that_only_the_fourth_tracker_gets():
                 wandb.log({"loss": loss})
                 writer.add_scalar("loss", loss, step)
                 mlflow.log_metrics({"loss": loss, "only_here": 1.0}, step)
+                for name, save in (("last.pt", wandb.save), ("notes.bin", mlflow.log_artifact)):
+                    pathlib.Path(name).write_text(f"weights of {name} at {step}")
+                    save(name)
         print("about to fail")
         raise ValueError("no luck")
     """
-    done = captured(source, to=None, status=1)
+    done = captured(source, to=None, status=1, differs=SEVERAL)
     run, loss = only_journal(), [(step, 1 / (step + 3)) for step in range(5)]
     assert (run.project, run.name, run.status, run.params) == ("pets", "both", "failed", {"lr": 0.1})
     assert run.series("loss") == loss and len(run.series("only_here")) == 5
     assert "about to fail" in run.console and "ValueError: no luck" in run.error
-    assert last_line(done) == "captured 1 run from mlflow, tensorboard, wandb: 1 param, 10 values."
+    assert last_line(done) == "captured 1 run from mlflow, tensorboard, wandb: 1 param, 10 values, 10 files."
     assert {path.name for path in run.dir.glob("trackers/*")} == {
         "dvclive",
         "probe",
     }  # The second is the tests' own.
     (stored,) = STORES["dvclive"].stored_runs(Path.cwd())
     assert (stored.series["loss"], stored.status) == (loss, "failed")
+    for folder in (run.dir, Path("dvclive")):
+        contents = (path.read_bytes() for path in folder.rglob("*") if path.is_file())
+        kept = {each for each in contents if each.startswith(b"weights of")}
+        assert kept == {b"weights of last.pt at 4", b"weights of notes.bin at 4"}
     command("verify", run.id)

@@ -4,7 +4,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from capturing import captured, journals, last_line, only_journal
+from capturing import TOY, captured, journals, last_line, only_journal
 from probe import Seen
 from scripts import script
 
@@ -16,7 +16,7 @@ HEAD = (
 
 
 def toy(source, *flags, **options):
-    return captured(HEAD + textwrap.dedent(source), *flags, **options)
+    return captured(HEAD + textwrap.dedent(source), *flags, differs=TOY, **options)
 
 
 def by_name():
@@ -255,6 +255,29 @@ def test_the_command_waits_for_the_delivery_of_a_pool_s_runs():
     ] * 3
 
 
+def test_a_script_that_reaps_all_its_children_ends():
+    source = """
+        writer = Writer()
+        writer.log({"x": 0.0}, 0), writer.log({"x": 1.0}, 1)
+        if not os.fork():
+            os._exit(0)
+        try:
+            while True:
+                os.wait()
+        except ChildProcessError:
+            pass
+    """
+    toy(source, to="probe", timeout=120)
+    assert [each["status"] for each in Seen(only_journal().id).of("run_end")] == ["finished"]
+
+
+@pytest.mark.parametrize(("project", "count"), [("pets", 1), ("cars", 2)])
+def test_a_run_that_was_captured_under_a_former_id_goes_on_in_its_project(project, count):
+    toy("Writer(id='job', project='pets').log({'x': 1.0}, 0)")
+    toy(f"Writer(id='{project}/job', former_id='job', project='{project}').log({{'x': 1.0}}, 1)")
+    assert len(journals()) == count
+
+
 @pytest.mark.parametrize("imports", ["import toy_sdk, trackhub", "import trackhub"])
 def test_a_script_that_calls_start_just_gets_the_settings(imports):
     source = f"""
@@ -264,7 +287,7 @@ def test_a_script_that_calls_start_just_gets_the_settings(imports):
             toy_sdk.Writer().log({{"theirs": 1.0}}, 0)
             run.step({{"ours": 1.0}})
     """
-    done = captured(source, "--project", "flag", to="probe")
+    done = captured(source, "--project", "flag", to="probe", differs=TOY)
     run = only_journal()
     assert (run.project, run.series_names) == ("flag", ("ours",)) and Seen(run.id).of("run_end")
     assert last_line(done) == "nothing was captured, since the script logs through trackhub itself."

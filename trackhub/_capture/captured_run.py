@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -263,7 +264,7 @@ class CapturedRun:
         if self._ended_at:
             return start_from(settings, resume=resume or self._ended_at, keep=self._keeps)
         resume = resume or next(filter(None, (each.saved_state() for each in self._origins)), None)
-        found: dict[str, Any] = {"resume": resume, "id": self._known_id(settings.dir, has_state=bool(resume))}
+        found: dict[str, Any] = {"resume": resume, "id": self._known_id(settings, has_state=bool(resume))}
         return start_from(settings, **found | own, keep=self._keeps)
 
     def _share_folder(self, settings: _settings.Settings, key: str, start: Callable[[], Run]) -> Run:
@@ -297,13 +298,17 @@ class CapturedRun:
             )
         return is_double
 
-    def _known_id(self, root: Path, *, has_state: bool) -> str | None:
+    def _known_id(self, settings: _settings.Settings, *, has_state: bool) -> str | None:
         # A mere writer's folder is no identity for another SDK's run, or for a trainer's.
         origins = [each for each in self._origins if each.leads] or self._origins
         for origin in origins:
             resumes = origin.resumes and (origin.key_is_unique or not has_state)
-            if origin.key and resumes and (id := Bookmark(root, origin.key).read()):
+            if origin.key and resumes and (id := Bookmark(settings.dir, origin.key).read()):
                 return id
+            if origin.former_key and (id := Bookmark(settings.dir, origin.former_key).read()):
+                with contextlib.suppress(SetupError):
+                    if settings.project in (None, RunFolder(settings.dir / id).newest()[1].project):
+                        return id
         # The same on every machine, so that a resumed job needs none of the earlier one's files.
         return next((run_id(each.key) for each in origins if each.key and each.key_is_unique), None)
 

@@ -25,6 +25,7 @@ from trackhub._run.ending.exit import open_runs
 from trackhub._run.opening import start
 from trackhub._setup import settings
 from trackhub._setup.checking import check_plugins
+from trackhub._workers.process import WorkerProcess
 from trackhub.sources import Stream as AnyStream
 
 _session: Session | None = None
@@ -78,6 +79,7 @@ class Session:
         self._by_key: dict[str, CapturedRun] = {}
         self._flushes: dict[Callable[[], object], str] = {}
         self._awaits_exit = False
+        WorkerProcess.detaches = True
         start.on_start.append(self.stand_aside)
         os.register_at_fork(after_in_child=self._forget_parent)
 
@@ -90,7 +92,7 @@ class Session:
         """The script logs through trackhub by itself."""
         if self.shared.is_on:
             self._end_all(None)
-            self.shared.is_on = False
+            self.shared.is_on = WorkerProcess.detaches = False
             self.shared.tally.note_own_logging()
 
     def wrap_module(self, name: str) -> None:
@@ -109,9 +111,11 @@ class Session:
         *,
         tracker: str,
         id: str | None = None,
+        former_id: str | None = None,
         folder: Path | None = None,
         resumes: bool = False,
         name: str | None = None,
+        name_is_made_up: bool = False,
         project: str | None = None,
         group: str | None = None,
         tags: Sequence[str] = (),
@@ -121,9 +125,12 @@ class Session:
         flush: Callable[[], object] | None = None,
     ) -> Stream:
         place = id or (folder and os.path.abspath(folder))
+        if name and (name_is_made_up or not is_run):
+            name = settings.MadeUpName(name)
         origin = Origin(
             tracker=tracker,
             key=f"{tracker}:{place}" if place else None,
+            former_key=f"{tracker}:{former_id}" if former_id else None,
             key_is_unique=bool(id),
             resumes=resumes or bool(id),
             is_run=is_run,

@@ -23,6 +23,7 @@ class Origin(msgspec.Struct, kw_only=True):
 
     tracker: str
     key: str | None = None
+    former_key: str | None = None
     key_is_unique: bool = False
     resumes: bool = False
     is_run: bool = False

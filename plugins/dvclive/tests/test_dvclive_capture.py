@@ -9,7 +9,7 @@ import PIL.Image
 from capturing import captured, journals, last_line, only_journal
 from dvclive_helpers import load_yaml
 from dvclive_store import stored_run
-from importing import imported
+from importing import all_series, imported
 
 TOUR = """
 import pickle
@@ -71,7 +71,9 @@ live.end()
 def test_every_call_is_recorded_and_the_script_keeps_its_folder():
     settings = '[tool.trackhub.trackers]\ndvclive = { dir = "copy" }\n'
     Path("pyproject.toml").write_text(settings, encoding="utf-8")
-    done = captured(TOUR, to="dvclive")
+    done = captured(
+        TOUR, to="dvclive", differs="no file has exp_name, and the second trial overwrites the first"
+    )
 
     tour, *trials, broken = journals()
     assert (tour.name, tour.note, tour.status) == ("tour", "A first look", "finished")
@@ -112,6 +114,7 @@ def test_every_call_is_recorded_and_the_script_keeps_its_folder():
     assert load_yaml("copy/dvc.yaml")["metrics"] == ["metrics.json"]
     assert "copy" not in Path("dvc.yaml").read_text(encoding="utf-8")
     assert not Path("dvclive/trackhub.json").exists()
+    assert [all_series(run) for run in imported("dvclive", "trials")] == [series, all_series(trials[1])]
 
 
 def test_a_killed_script_loses_nothing_and_resumes_its_run():

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from capturing import captured, journals, last_line, only_journal
+from capturing import KILLED, captured, journals, last_line, only_journal
 from importing import identity, times
 from mlflow_store import runs_at
 from mlflow_support import Place, file, new_database
@@ -196,9 +196,9 @@ def test_what_mlflow_had_only_queued_survives_a_kill_and_a_later_script_resumes_
             os.kill(os.getpid(), 9)
         mlflow.flush_async_logging()
     """
-    assert captured(source, arguments=["0"], status=None).returncode in (-signal.SIGKILL, 137)
+    assert captured(source, arguments=["0"], status=None, differs=KILLED).returncode in (-signal.SIGKILL, 137)
     assert (only_journal().status, len(only_journal().series("loss"))) == ("killed", 50)
-    captured(source, to="mlflow", arguments=["50"])
+    captured(source, to="mlflow", arguments=["50"], differs=KILLED)
     assert only_journal().series("loss") == [(step, step) for step in range(100)]
     assert (only_journal().status, len(runs_at(uri))) == ("finished", 1)
 

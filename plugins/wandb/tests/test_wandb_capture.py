@@ -4,7 +4,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from capturing import captured, journals, last_line, only_journal
+from capturing import DISABLED, KILLED, SEVERAL, captured, journals, last_line, only_journal
 from wandb_store import offline_runs
 from wandb_stub import Stub
 from wandb_support import environment, pointing_at
@@ -89,7 +89,12 @@ def everything(request, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("script"))
         try:
-            done = captured(SCRIPT, status=1, env=environment(**variables))
+            done = captured(
+                SCRIPT,
+                status=1,
+                env=environment(**variables),
+                differs=DISABLED if request.param == "disabled" else None,
+            )
         finally:
             stub.stop()
         own = [each.rows for each in (offline_runs() | stub.runs).values()]
@@ -177,7 +182,7 @@ def test_a_value_that_cannot_be_converted_costs_itself_and_one_warning():
     for step in range(3):
         wandb.log({"odd": Odd(), "gone": page, "loss": step})
     """
-    done = captured(script, env=environment())
+    done = captured(script, env=environment(), differs=DISABLED)
     assert only_journal().series("loss") == [(0, 0), (1, 1), (2, 2)]
     assert (done.stderr.count("'odd'"), done.stderr.count("'gone'")) == (1, 1)
 
@@ -192,10 +197,10 @@ def test_a_kill_loses_no_call_and_a_resume_goes_on_after_it():
     if sys.argv[1:]:
         os.kill(os.getpid(), 9)
     """
-    captured(script, arguments=["die"], status=-signal.SIGKILL, env=environment())
+    captured(script, arguments=["die"], status=-signal.SIGKILL, env=environment(), differs=KILLED)
     run = only_journal()
     assert (run.series("loss"), run.summary, run.status) == ([(0, 1), (1, 2)], {"val": 0.5}, "killed")
-    captured(script, env=environment(WANDB_MODE="disabled"))
+    captured(script, env=environment(WANDB_MODE="disabled"), differs=DISABLED)
     run = only_journal()
     assert (run.series("loss"), run.series("val")) == ([(0, 1), (1, 2), (2, 1), (3, 2)], [(0, 0.5)])
 
@@ -204,7 +209,11 @@ def test_a_kill_loses_no_call_and_a_resume_goes_on_after_it():
 def test_an_online_resume_goes_on_at_the_servers_step(stub):
     script = "import wandb\nwith wandb.init(id='job', resume='allow') as run:\n    run.log({'loss': 1})\n"
     for folder in ("one", "two"):
-        captured(script, env=environment(TRACKHUB_DIR=folder))
+        captured(
+            script,
+            env=environment(TRACKHUB_DIR=folder),
+            differs="each attempt has a folder of journals to itself",
+        )
     assert [row["_step"] for row in stub.runs["job"].rows] == [0, 1]
     Path("two").rename(".trackhub")
     assert only_journal().series("loss") == [(1, 1)]
@@ -228,6 +237,7 @@ def test_watch_tensors_figures_and_sync_tensorboard():
         wandb.finish()
         """,
         env=environment(),
+        differs=SEVERAL,
     )
     run = only_journal()
     assert (run.series("loss"), run.series("own")) == ([(100, 1), (200, 1)], [(100, 1), (200, 2)])

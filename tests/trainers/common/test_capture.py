@@ -1,15 +1,18 @@
 """`trackhub run` gives Lightning, Transformers and Keras their adapters."""
 
 import sys
+from functools import partial
 from pathlib import Path
 
+import capturing
 import mlflow_store
 import pytest
 import tensorboard_store
-from capturing import captured, journals, last_line, only_journal, write_plain_script
+from capturing import ADAPTER, SEVERAL, journals, last_line, only_journal, write_plain_script
 from scripts import command, python
 
 SUPPORT = Path(__file__).parents[2] / "support"
+captured = partial(capturing.captured, differs=ADAPTER)
 
 
 @pytest.fixture(autouse=True)
@@ -109,6 +112,46 @@ def test_transformers_is_one_run_with_the_names_of_its_own_loggers_and_resumes()
     run = only_journal()
     assert run.status == "finished" and steps(run, "train/loss") == list(range(1, 9))
     assert steps(run, "eval/accuracy") == [4, 8]
+
+
+def test_transformers_has_each_series_once_under_the_name_that_wandb_has():
+    captured("""
+        import os
+        from transformers_tiny import trainer
+
+        os.environ["WANDB_MODE"] = "offline"
+        own = trainer(report_to="wandb", max_steps=2)
+        log = own.log
+        own.log = lambda logs, *more: log(logs | {"reward": 0.5} if "loss" in logs else logs, *more)
+        own.train()
+    """)
+    run = only_journal()
+    names = ("loss", "grad_norm", "learning_rate", "reward", "epoch", "global_step")
+    assert set(run.series_names) - {"epoch"} == {f"train/{name}" for name in names}
+    assert run.series("train/reward") == [(1, 0.5), (2, 0.5)]
+
+
+def test_accelerate_with_two_trackers_has_the_steps_of_the_script_or_else_the_rows():
+    captured(
+        """
+        import os
+        from accelerate import Accelerator
+
+        os.environ["WANDB_MODE"] = "disabled"
+        for trackers in (["tensorboard", "wandb"], ["wandb", "tensorboard"]):
+            accelerator = Accelerator(log_with=trackers, project_dir=trackers[0])
+            accelerator.init_trackers("demo")
+            for row in range(3):
+                accelerator.log({"counted": row / 4})
+            for row in range(1, 3):
+                accelerator.log({"given": row / 4}, step=1000 * row)
+            accelerator.end_training()
+    """,
+        differs=SEVERAL,
+    )
+    assert [(steps(run, "counted"), steps(run, "given")) for run in journals()] == [
+        ([0, 1, 2], [1000, 2000])
+    ] * 2
 
 
 def test_each_keras_model_is_a_run_with_its_own_status():

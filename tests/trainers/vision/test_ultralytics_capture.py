@@ -8,7 +8,7 @@ from pathlib import Path
 
 import mlflow_store
 import tensorboard_store
-from capturing import captured, last_line, only_journal
+from capturing import ADAPTER, captured, last_line, only_journal
 from scripts import command
 from ultralytics_tiny import common_arguments, history, outside_tests, rounded, tiny_model
 
@@ -48,6 +48,6 @@ def test_a_training_on_two_ranks_is_one_run():
 
         train(tiny_model(), trainer=TwoRankTrainer, epochs=2)
     """
-    captured(source, env=os.environ | {"PYTHONPATH": outside_tests()["PYTHONPATH"]})
+    captured(source, differs=ADAPTER, env=os.environ | {"PYTHONPATH": outside_tests()["PYTHONPATH"]})
     run = only_journal()
     assert run.status == "finished" and rounded(run.series("train/loss")) == history()["train/loss"]

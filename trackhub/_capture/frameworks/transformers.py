@@ -11,7 +11,7 @@ from transformers.trainer_callback import TrainerCallback
 from trackhub._capture import session
 from trackhub._capture.frameworks.shared import SharedTracking
 from trackhub.integrations.transformers import TrackhubCallback
-from trackhub.integrations.transformers._reports import values_of
+from trackhub.integrations.transformers._reports import are_final_figures, name_of, values_of
 from trackhub.sources import Capture
 
 
@@ -44,6 +44,15 @@ def _attach(_: None, trainer: Any, /, *args: Any, **kwargs: Any) -> None:
         callbacks.append(LateBeginning(attached))
 
 
+def _as_in_own_tracker(key: str) -> str:
+    """The Trainer's callbacks for W&B and TensorBoard put all that is no evaluation below `train/`."""
+    is_placed = name_of(key).startswith(("train/", "eval/", "test/")) or key in (
+        "epoch",
+        "num_input_tokens_seen",
+    )
+    return key if is_placed else f"train_{key}"
+
+
 class AttachedCallback(TrackhubCallback):
     """Comes before the Trainer's own integrations, to claim each value before they log it."""
 
@@ -65,8 +74,11 @@ class AttachedCallback(TrackhubCallback):
         self._shared.reach(state.global_step)
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **objects: Any) -> None:
+        logs = logs or {}
         if self._training:
-            self._shared.claim([*(logs or {}), *values_of(logs or {})])
+            self._shared.claim([*logs, *values_of(logs), *(f"train/{key}" for key in logs)])
+            if {"wandb", "tensorboard"} & set(args.report_to or ()) and not are_final_figures(logs):
+                logs = {_as_in_own_tracker(key): value for key, value in logs.items()}
         super().on_log(args, state, control, logs, **objects)
 
     def fail(self, error: BaseException) -> None:

@@ -154,6 +154,7 @@ class Wrappers:
         stream = self._capture.open(
             tracker="wandb",
             id=qualified_id(labels["project"], labels["id"]),
+            former_id=labels["id"],
             name=labels["name"] or labels["id"],
             project=given_project(labels["project"]),
             group=labels["group"] or run.sweep_id,
