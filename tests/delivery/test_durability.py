@@ -1,9 +1,12 @@
 """What reaches the disk and the trackers when a power cut or a scheduler leaves little time."""
 
+import contextlib
 import os
 import signal
+import sqlite3
 from pathlib import Path
 
+import psutil
 import pytest
 from probe import Seen
 from scripts import descendants, eventually, install, running
@@ -14,7 +17,7 @@ from trackhub._reading.lookup import runs_in
 from trackhub.plugin import write_atomically
 
 BACKLOG = """
-    run = trackhub.start(trackers=["laggard"])
+    run = trackhub.start(trackers=[sys.argv[2]])
     values = {f"m{number}": 0.5 for number in range(100)}
     for _ in range(20_000):
         run.step(values)
@@ -25,24 +28,47 @@ BACKLOG = """
 """
 
 
-@pytest.mark.parametrize("status", ["killed", "finished"])
-def test_at_a_scheduler_s_sigterm_the_status_goes_ahead_of_two_million_points(site, status):
-    install(site, "laggard", {"laggard": "probe:Laggard"})
-    with running(BACKLOG, status) as trainer:
+@contextlib.contextmanager
+def backlog(status, tracker):
+    """Yield what sends SIGTERM to the whole job, as a scheduler does. Its SIGKILL follows the block."""
+    with running(BACKLOG, status, tracker) as trainer:
         workers = descendants(trainer.pid)
         try:
-            if status == "finished":
-                eventually(lambda: not runs_in(Path(".trackhub"))[0].is_live())
-                batches = len(eventually(lambda: Seen().of("rows")))
-                eventually(lambda: len(Seen().of("rows")) > batches + 3)
-                assert not Seen().of("early_status")
-            for process in (trainer, *workers):
-                process.send_signal(signal.SIGTERM)
-            assert [each["status"] for each in eventually(lambda: Seen().of("early_status"))] == [status]
-            assert sum(each["count"] for each in Seen().of("rows")) < 20_000
+            yield lambda: [each.send_signal(signal.SIGTERM) for each in (trainer, *workers)]
         finally:
             for worker in workers:
-                worker.kill()
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    worker.kill()
+
+
+def in_mlflow(query):
+    with (
+        contextlib.suppress(sqlite3.OperationalError),  # The worker may still be making the database.
+        contextlib.closing(sqlite3.connect("file:mlflow.db?mode=ro", uri=True)) as database,
+    ):
+        return database.execute(query).fetchall()
+
+
+@pytest.mark.slow
+def test_at_sigterm_mlflow_gets_the_status_ahead_of_two_million_points():
+    with backlog("killed", "mlflow") as terminate:
+        eventually(lambda: in_mlflow("select status from runs") == [("RUNNING",)])
+        terminate()
+        eventually(lambda: in_mlflow("select status from runs") == [("KILLED",)])
+        [(points,)] = eventually(lambda: in_mlflow("select count(*) from metrics"))
+        assert points < 2_000_000
+
+
+def test_finished_goes_ahead_of_the_points_only_at_sigterm(site):
+    install(site, "laggard", {"laggard": "probe:Laggard"})
+    with backlog("finished", "laggard") as terminate:
+        eventually(lambda: not runs_in(Path(".trackhub"))[0].is_live())
+        batches = len(eventually(lambda: Seen().of("rows")))
+        eventually(lambda: len(Seen().of("rows")) > batches + 3)
+        assert not Seen().of("early_status")
+        terminate()
+        assert [each["status"] for each in eventually(lambda: Seen().of("early_status"))] == ["finished"]
+        assert sum(each["count"] for each in Seen().of("rows")) < 20_000
 
 
 @pytest.fixture

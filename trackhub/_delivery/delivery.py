@@ -14,23 +14,20 @@ from trackhub._base.errors import AccessDenied, RunRefused, SetupError
 from trackhub._base.leases import Lease
 from trackhub._base.messages import describe, encodable
 from trackhub._base.secrets import mask_text
-from trackhub._contract.data import RecordId
 from trackhub._contract.info import Identity
 from trackhub._delivery.back_off import BackOff
 from trackhub._delivery.cursor import AttemptCursor, Cursor, write_cursor
 from trackhub._delivery.host import Host
 from trackhub._delivery.instance import Instance
-from trackhub._delivery.open_attempt import AttemptPhase, OpenAttempt
+from trackhub._delivery.open_attempt import TURN_SECONDS, AttemptPhase, OpenAttempt
 from trackhub._delivery.progress import DeliveryPhase, Progress
 from trackhub._delivery.uploads import Uploads
-from trackhub._journal.folder import RunFolder, source_name
+from trackhub._journal.folder import RunFolder
 from trackhub._journal.order import start_of_prelude
-from trackhub._journal.records import FILES, ROWS, Kind
 from trackhub._journal.replay import Phase
 from trackhub._setup.discovery import Installed, Plugin
 from trackhub._setup.targets import Target, saved_targets
 
-_TURN_SECONDS = 1.0
 _IMPORT_SECONDS = 300.0
 _TRIES_WHEN_DENIED = 4
 """Once the trainer has ended, nothing renews the credentials, so only a passing fault is waited out."""
@@ -85,7 +82,7 @@ class Delivery:
         )
 
     def hurry(self) -> None:
-        self._awaited_until = time.monotonic() + _TURN_SECONDS
+        self._awaited_until = time.monotonic() + TURN_SECONDS
         self._back_off.hurry()
         self._uploads.hurry()
 
@@ -212,7 +209,7 @@ class Delivery:
         attempt = current.attempt
         # Asked before reading: the owner may write its last records and let go at any moment.
         over = attempt.ending is not None or not (self._folder.is_live(current.number) or self._is_removed())
-        more = not attempt.ended and self._feed(current)
+        more = not attempt.ended and current.feed(self._host, self._failed_at, self._has_done_enough)
         # An inline tracker is opened anew only at the end, since the trainer may hold the SDK's object.
         if current.phase is AttemptPhase.REOPENING and (
             self._host.hook_deadline is not None or (over and not more)
@@ -277,11 +274,8 @@ class Delivery:
         standing = (uploading, 0 if uploading else uploads.completed)
         if not current.is_ending or standing != current.uploads_at_end:
             current.replay.end(status, ended_at, uploading=uploading)
-            current.phase, current.uploads_at_end, current.unacknowledged = (
-                AttemptPhase.ENDING,
-                standing,
-                True,
-            )
+            current.phase, current.uploads_at_end = AttemptPhase.ENDING, standing
+            current.unacknowledged = True
             uploads.holds_work = False
             uploads.advance()  # The hook may have deferred work.
         if (only_work_is_left and not current.cursor.uploads) or self._has_successor(current):
@@ -309,44 +303,6 @@ class Delivery:
                 self._acknowledge(current)
             finally:
                 self._host.abort()
-
-    def _feed(self, current: OpenAttempt) -> bool:
-        """Pass on records until it is time to acknowledge. Return whether any may be left."""
-        attempt = current.attempt
-        sizes = self._folder.segments().get(current.number, {})
-        if attempt.seen == sum(sizes.values()):
-            return False
-        current.unacknowledged = True
-        if current.is_ending:
-            current.phase = AttemptPhase.FOLLOWING
-        sources = {segment: source_name(current.identity, segment) for segment in sizes}
-        # While records that were there at a failure are fed again, any of them may be its cause. So all but
-        # scalars are acknowledged one by one, and a retry repeats little.
-        careful = current.cursor.seen < self._failed_at
-        deadline = time.monotonic() + _TURN_SECONDS
-        fed = enough = False
-        for record, segment, start, end in self._folder.read(sizes, attempt.offsets, self._host.warn):
-            is_file = record.kind in FILES
-            if attempt.has_earlier_environment and record.kind is Kind.TRAINS:
-                current.phase = AttemptPhase.REOPENING
-            is_due = is_file or enough or time.monotonic() > deadline or (careful and record.kind not in ROWS)
-            if (fed and is_due) or (
-                current.phase is AttemptPhase.REOPENING and self._host.hook_deadline is not None
-            ):
-                current.replay.send_rows()
-                attempt.seen = sum(attempt.offsets.values())
-                return True
-            if record.kind is Kind.END:
-                attempt.ending = record.status, record.time
-            elif record.kind is Kind.PROVENANCE and attempt.has_earlier_environment:
-                attempt.held_provenance = RecordId(sources[segment], start)
-            else:
-                current.replay.feed(RecordId(sources[segment], start), record)
-            attempt.offsets[segment], attempt.last_time = end, record.time
-            fed, enough = True, self._has_done_enough(record.step)
-        current.replay.send_rows()
-        attempt.seen = sum(sizes.values())
-        return False
 
     def _acknowledge(self, current: OpenAttempt) -> bool:
         """Return whether the tracker has acknowledged everything."""
@@ -391,9 +347,8 @@ class Delivery:
         self._back_off.fail(error)
         progress.failures = self._back_off.failures
         if isinstance(error, AccessDenied):
-            has_hope = progress.failures < _TRIES_WHEN_DENIED or self._folder.is_live(
-                self._target.last_attempt
-            )
+            is_live = self._folder.is_live(self._target.last_attempt)
+            has_hope = is_live or progress.failures < _TRIES_WHEN_DENIED
             progress.phase = DeliveryPhase.DENIED if has_hope else DeliveryPhase.REFUSED
         else:
             is_final = isinstance(error, (RunRefused, SetupError))

@@ -1,19 +1,23 @@
-"""What a delivery keeps in memory about the attempt that it is at."""
+"""The attempt that a delivery is at: its phase, and passing its records on."""
 
 from __future__ import annotations
 
 import enum
+import time
+from collections.abc import Callable
 
-from trackhub._contract.data import Status
+from trackhub._contract.data import RecordId, Status
 from trackhub._contract.info import Identity
 from trackhub._delivery.console import ConsolePace
 from trackhub._delivery.cursor import AttemptCursor, Cursor
+from trackhub._delivery.host import Host
 from trackhub._delivery.instance import Instance
 from trackhub._journal import frames
-from trackhub._journal.folder import RunFolder
-from trackhub._journal.records import Kind
+from trackhub._journal.folder import RunFolder, source_name
+from trackhub._journal.records import FILES, ROWS, Kind
 from trackhub._journal.replay import Replay
 
+TURN_SECONDS = 1.0
 _TAIL_BYTES = 4096
 
 
@@ -53,6 +57,42 @@ class OpenAttempt:
     @property
     def is_ending(self) -> bool:
         return self.phase is AttemptPhase.ENDING
+
+    def feed(self, host: Host, failed_at: int, has_done_enough: Callable[[int], bool]) -> bool:
+        """Pass on records until it is time to acknowledge. Return whether any may be left."""
+        attempt = self.attempt
+        sizes = self._folder.segments().get(self.number, {})
+        if attempt.seen == sum(sizes.values()):
+            return False
+        self.unacknowledged = True
+        if self.is_ending:
+            self.phase = AttemptPhase.FOLLOWING
+        sources = {segment: source_name(self.identity, segment) for segment in sizes}
+        # While records that were there at a failure are fed again, any of them may be its cause. So all but
+        # scalars are acknowledged one by one, and a retry repeats little.
+        careful = self.cursor.seen < failed_at
+        deadline = time.monotonic() + TURN_SECONDS
+        fed = enough = False
+        for record, segment, start, end in self._folder.read(sizes, attempt.offsets, host.warn):
+            is_file = record.kind in FILES
+            if attempt.has_earlier_environment and record.kind is Kind.TRAINS:
+                self.phase = AttemptPhase.REOPENING
+            is_due = is_file or enough or time.monotonic() > deadline or (careful and record.kind not in ROWS)
+            if (fed and is_due) or (self.phase is AttemptPhase.REOPENING and host.hook_deadline is not None):
+                self.replay.send_rows()
+                attempt.seen = sum(attempt.offsets.values())
+                return True
+            if record.kind is Kind.END:
+                attempt.ending = record.status, record.time
+            elif record.kind is Kind.PROVENANCE and attempt.has_earlier_environment:
+                attempt.held_provenance = RecordId(sources[segment], start)
+            else:
+                self.replay.feed(RecordId(sources[segment], start), record)
+            attempt.offsets[segment], attempt.last_time = end, record.time
+            fed, enough = True, has_done_enough(record.step)
+        self.replay.send_rows()
+        attempt.seen = sum(sizes.values())
+        return False
 
     def ending_ahead(self) -> tuple[Status, float]:
         """How and when an attempt that is over ended, without reading the records before its last."""
