@@ -16,7 +16,7 @@ from trackhub_mlflow import MLflowTracker
 
 import trackhub
 
-FIXTURE = Path(__file__).parent / "fixtures/format-1"
+FIXTURES = Path(__file__).parent / "fixtures"
 
 
 @pytest.fixture
@@ -24,14 +24,15 @@ def place(tmp_path):
     return Place(new_database(tmp_path), "demo")
 
 
+@pytest.mark.parametrize("format", ["format-1", "format-3"])
 @pytest.mark.parametrize("again", [[], [FIRST, SECOND]])
-def test_a_run_of_format_1_goes_on_and_nothing_is_sent_twice(place, again):
-    client, held = place.client, json.loads((FIXTURE / "run.json").read_bytes())
+def test_a_stored_run_goes_on_and_nothing_is_sent_twice(place, again, format):
+    client, held = place.client, json.loads((FIXTURES / format / "run.json").read_bytes())
     run_id = client.create_run(client.create_experiment("demo"), tags=held["tags"]).info.run_id
     params = [Param(*each) for each in held["params"].items()]
     client.log_batch(run_id, [Metric(*each) for each in held["metrics"]], params)
     client.set_terminated(run_id, held["status"])
-    state = {} if again else json.loads((FIXTURE / "state.json").read_bytes()) | {"run_id": run_id}
+    state = {} if again else json.loads((FIXTURES / format / "state.json").read_bytes()) | {"run_id": run_id}
     # The database would hide a point that is sent twice.
     with mock.patch.object(mlflow.MlflowClient, "log_batch", side_effect=client.log_batch) as log_batch:
         for attempt in again:

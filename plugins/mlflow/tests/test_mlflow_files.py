@@ -219,6 +219,19 @@ def test_best_moves_only_to_a_better_score_of_a_run_that_has_not_failed(place, c
     assert "best" not in place.client.get_registered_model(place.project).aliases
 
 
+def test_a_checkpoint_that_a_rewind_took_back_is_not_registered(place):
+    options = {"register_models": {"checkpoint": place.project}}
+    with pytest.raises(KeyboardInterrupt), place.start() as run:
+        state = run.state_dict()
+        run.step({"acc": 0.9})
+        run.log_checkpoint(file("last.pt", b"0.9"), metric="acc", mode="max")
+        raise KeyboardInterrupt
+    with place.start(options, resume=state) as run:
+        run.step({"acc": 0.1})
+    assert place.versions() == []
+    assert read_back(run).artifacts == {}
+
+
 def test_of_two_runs_that_end_together_the_better_gets_best(place, monkeypatch):
     set_alias, rivals = mlflow.MlflowClient.set_registered_model_alias, [0.9]
 

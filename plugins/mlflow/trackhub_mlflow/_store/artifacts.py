@@ -62,6 +62,13 @@ class Artifacts:
                 f"Nothing is registered: register_models names none of this run's models, {known}."
             )
 
+    def take_back_checkpoints(self, step: int, started: float) -> None:
+        """Empty the slots that earlier attempts filled after `step`. The files stay until a slot is filled again."""
+        self._run.refresh()
+        for pointer in list(pointers.current(self._run.tags)):
+            if pointer.slot not in _FILE_SLOTS and pointer.step > step and pointer.logged[0] < started:
+                self._run.delete_tag(self._alias_tag(pointer.name, str(pointer.slot)))
+
     def _log_in_place(self, artifact: Artifact) -> bool:
         """Return False if the store cannot replace what is there."""
         root = f"files/{self._file_name(artifact.name)}"
@@ -108,7 +115,7 @@ class Artifacts:
     def _log_checkpoint(self, artifact: Artifact) -> None:
         pointer, files = self._plan(artifact, self._version_path("checkpoints", artifact))
         previous = self._holder(artifact, artifact.slot)
-        if previous and previous.is_newer_than(artifact):
+        if (previous and previous.is_newer_than(artifact)) or self._run.is_taken_back(artifact.step):
             return
         self._upload(artifact, pointer, files)
         self._run.refresh()

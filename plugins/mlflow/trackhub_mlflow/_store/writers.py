@@ -41,6 +41,7 @@ class Writers:
         self.metrics.flush()
         self.run.refresh()
         self.run.note_resume(step)
+        self.run.info.defer("the checkpoints' tags", {"take_back": step, "started": self.run.info.started})
         if self.metrics.has_points_after(step, time):
             self.run.note_outdated(step)
         else:
@@ -67,6 +68,8 @@ class Writers:
         # Cursors hold pending work, so these keys never change their meaning.
         if "register" in work:
             self.artifacts.register_checkpoints(work["register"], work.get("status"))
+        elif "take_back" in work:
+            self.artifacts.take_back_checkpoints(work["take_back"], work["started"])
         elif "rewind" in work:
             media.note_outdated(self._for_files, work["rewind"], work["time"])
         elif "log" in work:
