@@ -13,6 +13,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from trackhub_tensorboard import _sdk
 from trackhub_tensorboard._capture.writers import Writer, Writers
 from trackhub_tensorboard._format.file import EventFile
 from trackhub_tensorboard._format.names import event_files
@@ -74,7 +75,7 @@ class Follower:
                     # The script's thread may be in the middle of its last flush.
                     each.was_dropped = True
                     return
-                is_done = own is None or getattr(own, "_closed", False)
+                is_done = own is None or _sdk.is_closed(own)
                 for event, offset, length in (
                     each.writer.reader.events(each.path, each.offset) if each.path else ()
                 ):

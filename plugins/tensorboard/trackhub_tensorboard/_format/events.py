@@ -15,6 +15,7 @@ from google.protobuf.message import DecodeError
 
 from trackhub import Audio, Curve, Histogram, Image, Table, Text, Video
 from trackhub.sources import Damage, End, Item, LeftOut, Params, Values
+from trackhub_tensorboard import _sdk
 
 _MOST_BINS = 512
 _MOST_TENSOR_ITEMS = 1_000_000
@@ -118,9 +119,7 @@ def _numbers(tensor: Any) -> list[Any]:
             return list(struct.unpack(f"<{count}{code}", tensor.tensor_content))
         if len(listed := getattr(tensor, field)) == count:
             return list(listed)
-    from tensorboard.util.tensor_util import make_ndarray
-
-    return list(make_ndarray(tensor).ravel().tolist())
+    return _sdk.tensor_values(tensor)
 
 
 def _session(content: bytes, event: Any) -> Iterator[Item]:

@@ -11,7 +11,6 @@ from typing import Any
 
 from trackhub_tensorboard._format.records import checksums
 
-HEAD, TAIL = 12, 4
 _checksum = checksums()
 
 

@@ -16,10 +16,10 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
-from trackhub_tensorboard._format.framing import HEAD, TAIL, framed
+from trackhub_tensorboard._format.framing import framed
+from trackhub_tensorboard._format.records import Reader
 from trackhub_tensorboard._store.ledger import Ledger
 
 _MARK_EVERY_BYTES = 16_000_000
@@ -51,9 +51,7 @@ class EventFile:
         return self._ledger.size > 0 and self.path.stat().st_size < self._ledger.size
 
     def events(self) -> Iterator[Any]:
-        if self.path.exists():
-            with self.path.open("rb") as reader:
-                yield from (event for event, _, _ in self._records(reader))
+        return (event for event, _, _ in self._records(0))
 
     def append(self, events: list[Any], *, sync: bool) -> None:
         data = framed(events)
@@ -93,8 +91,7 @@ class EventFile:
     def _copy_settled(self, old: BinaryIO, new: BinaryIO, since: float) -> None:
         """Copy the stretch that stays as it is without parsing it. In a long run, that is nearly all."""
         ledger, available = self._ledger, old.seek(0, os.SEEK_END)
-        old.seek(0)
-        start = next((offset for _, offset, _ in self._records(old)), available)
+        start = next((offset for _, offset, _ in self._records(0)), available)
         marks = [(offset, step) for offset, step in ledger.marks if step < since and offset <= available]
         end, ledger.highest_step = marks[-1] if marks else (start, 0)
         ledger.marks = [[offset - start + new.tell(), step] for offset, step in marks]
@@ -107,7 +104,7 @@ class EventFile:
     ) -> None:
         records = [
             (event.step, event.wall_time, offset, length)
-            for event, offset, length in self._records(old)
+            for event, offset, length in self._records(old.tell())
             if keep(event)
         ]
         end = self._ledger.size
@@ -144,23 +141,13 @@ class EventFile:
             int(number): self._folder / (self._prefix + number) for number in numbers if number.isdecimal()
         }
 
-    def _records(self, reader: BinaryIO) -> Iterator[tuple[Any, int, int]]:
-        """Yield each further committed event that has values, with its record's offset and length.
-
-        TensorBoard's own reader checks sums in Python, which would take minutes for a long run.
-        """
-        offset = reader.tell()
-        while len(head := reader.read(HEAD)) == HEAD:
-            length = HEAD + int.from_bytes(head[:8], "little") + TAIL
-            if offset + length > self._ledger.size or len(body := reader.read(length - HEAD)) < length - HEAD:
+    def _records(self, start: int) -> Iterator[tuple[Any, int, int]]:
+        """Yield each committed event that has values, from the byte `start` on, with its record's offset and length."""
+        for event, offset, length in Reader().events(self.path, start):
+            if offset + length > self._ledger.size:
                 return
-            try:
-                event = Event.FromString(body[:-TAIL])
-            except DecodeError:
-                event = Event()
             if event.summary.value:
                 yield event, offset, length
-            offset += length
 
 
 def _sync(writer: BinaryIO) -> None:
