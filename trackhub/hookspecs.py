@@ -139,10 +139,11 @@ def on_summary(run: RunInfo, summary: Mapping[str, float | str], step: int, time
 
 
 @_hookspec
-def on_rewind(run: RunInfo, step: int, time: float) -> None:
+def on_rewind(run: RunInfo, step: int, time: float, checkpoints: Sequence[tuple[str, str]]) -> None:
     """Fires when training goes on from `step`, and the run may hold something later, as after a resume.
 
-    Scalars, media and checkpoints that the tracker holds for later steps are out of date. It may hold none.
+    Scalars and media that the tracker holds for later steps are out of date. It may hold none. `checkpoints`
+    has the `(name, slot)` of each checkpoint that is taken back. A slot that is filled again comes to `on_artifact`.
     """
 
 

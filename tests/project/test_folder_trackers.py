@@ -169,3 +169,20 @@ def test_an_early_status_is_stored_at_once_and_points_can_follow(tracker):
     instance.on_flush()
     instance.on_close()
     assert (stored(tracker).status, stored(tracker).series) == ("killed", {"loss": [(1, 1.0)]})
+
+
+def test_a_rewind_takes_back_the_checkpoints_of_later_steps(tracker):
+    run = start(tracker)
+    run.step({"loss": 1.0})
+    state = run.state_dict()
+    run.step({"loss": 0.5})
+    run.log_checkpoint(write("last.pt", "rewound"), score=0.5, mode="min")
+    run.finish("killed")
+    assert stored(tracker).files == {"last.pt": [b"rewound"] * 2}
+    with start(tracker, resume=state) as run:
+        run.step({"loss": 2.0})
+        run.wait()
+        assert stored(tracker).files == {}
+        run.log_checkpoint(write("last.pt", "worse"), score=2.0, mode="min")
+    assert cli("sync", "job", "--to", tracker, "--again").status == 0
+    assert stored(tracker).files == {"last.pt": [b"worse"] * 2}

@@ -44,7 +44,7 @@ def deliver(tracker, state, *, started, rewind, steps, status):
         call("on_pretrain_routine_start")
         call("on_params", params={"lr": started})
         if rewind is not None:
-            call("on_rewind", step=rewind, time=started + 0.5)
+            call("on_rewind", step=rewind, time=started + 0.5, checkpoints=[])
         for step in steps:
             call("on_scalars", rows=[Row(**stamp(step), epoch=None, values={"loss": started, "a*": 1.0})])
         call("on_media", media=Media(**stamp(steps[0]), epoch=None, name="note", value=Text(str(started))))

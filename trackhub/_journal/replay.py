@@ -216,8 +216,10 @@ class Replay:
 
     def _rewind(self, record: Record) -> None:
         self._run.follow(record)
-        self._call("on_rewind", step=record.step, time=record.time)
-        if slots := record.body.get("slots"):
+        slots = record.body.get("slots") or ()
+        checkpoints = [(name, slot) for slot, name in slots]
+        self._call("on_rewind", step=record.step, time=record.time, checkpoints=checkpoints)
+        if slots:
             self._run.slots_taken_back += 1
             for slot, name in slots:
                 self._run.checkpoints_sent.pop(f"{slot}/{name}", None)

@@ -93,8 +93,8 @@ class Recorder:
         self._keep("on_summary", summary=summary, step=step, time=time)
 
     @hookimpl
-    def on_rewind(self, step: int, time: float) -> None:
-        self._keep("on_rewind", step=step, time=time)
+    def on_rewind(self, step: int, time: float, checkpoints: Sequence[tuple[str, str]]) -> None:
+        self._keep("on_rewind", step=step, time=time, checkpoints=checkpoints)
 
     @hookimpl
     def on_error(self, traceback: str, step: int, time: float) -> None:

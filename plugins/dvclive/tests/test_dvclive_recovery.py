@@ -144,7 +144,7 @@ def deliver(run, folder):
             )
             tracker.on_artifact(best)
         tracker.on_flush()
-    tracker.on_rewind(2, 1004.0)
+    tracker.on_rewind(2, 1004.0, [])
     tracker.on_scalars([Row(id=next(ids), epoch=None, values={"a": 9}, step=3, time=1005.0)])
     tracker.on_run_end("finished", False)
     return tracker

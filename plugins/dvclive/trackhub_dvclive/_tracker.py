@@ -107,8 +107,12 @@ class DVCLiveTracker:
         self._run.folder.add_summary(summary)
 
     @hookimpl
-    def on_rewind(self, step: int, time: float) -> None:
-        self._run.folder.rewind(step, time)
+    def on_rewind(self, step: int, time: float, checkpoints: Sequence[tuple[str, str]]) -> None:
+        self._run.folder.rewind(step, time, checkpoints)
+
+    @hookimpl
+    def on_deferred(self, work: Mapping[str, Any]) -> None:
+        self._run.folder.remove_checkpoints(**work)
 
     @hookimpl
     def on_console(self, text: str, since: float) -> None:

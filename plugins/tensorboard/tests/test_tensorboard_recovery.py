@@ -56,7 +56,7 @@ def attempt(started, steps, status, rewind=None):
     first = [
         lambda tracker, run: tracker.on_params({"lr": 0}),
         lambda tracker, run: tracker.on_params({"lr": started}),
-        lambda tracker, run: rewind is None or tracker.on_rewind(rewind, started + 0.5),
+        lambda tracker, run: rewind is None or tracker.on_rewind(run, rewind, started + 0.5, []),
         lambda tracker, run: tracker.on_scalars(rows[:2]),
     ]
     second = [
@@ -226,7 +226,7 @@ def test_any_mix_of_appends_rewinds_and_late_steps(seed, monkeypatch):
         action = chance.random()
         if action < 0.06:
             clock = max(0, clock - chance.randrange(8))
-            tracker.on_rewind(clock, 101.0 + number)
+            tracker.on_rewind(None, clock, 101.0 + number, [])
             expected = [point for point in expected if point[1] <= clock]
         else:
             clock += 1

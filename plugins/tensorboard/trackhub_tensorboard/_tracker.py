@@ -22,7 +22,7 @@ from trackhub.plugin import (
     background,
 )
 from trackhub_tensorboard._destination import destination
-from trackhub_tensorboard._store.artifacts import fetch_artifact, store_artifact
+from trackhub_tensorboard._store.artifacts import fetch_artifact, remove_checkpoints, store_artifact
 from trackhub_tensorboard._store.folders import run_folder
 
 if TYPE_CHECKING:
@@ -93,8 +93,19 @@ class TensorBoardTracker:
         self._writer.add(lambda batch: batch.overview.summary(summary, number, time))
 
     @hookimpl
-    def on_rewind(self, step: int, time: float) -> None:
+    def on_rewind(
+        self, run: TrackerRun, step: int, time: float, checkpoints: Sequence[tuple[str, str]]
+    ) -> None:
         self._writer.add(lambda batch: batch.rewind(step, time))
+        if checkpoints:
+            # Deferred, since one of them may still be on its way.
+            run.defer(
+                "the removal of rewound checkpoints", {"checkpoints": checkpoints, "before": run.started}
+            )
+
+    @hookimpl
+    def on_deferred(self, run: RunInfo, work: Mapping[str, Any]) -> None:
+        remove_checkpoints(run_folder(self._root, run), **work)
 
     @hookimpl
     def on_error(self, traceback: str, time: float) -> None:

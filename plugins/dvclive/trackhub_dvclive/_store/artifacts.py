@@ -65,8 +65,7 @@ class ArtifactWriter:
         self._ledger.announce([path, *pointer_files(path)])
         self._place(path)
 
-        kept = [each for each in contents["artifacts"] if each not in replaced]
-        for each in kept:
+        for each in contents["artifacts"]:
             if each["name"] == artifact.name:
                 each["aliases"] = [alias for alias in each["aliases"] if alias not in rank.aliases]
         version = Version(
@@ -81,12 +80,19 @@ class ArtifactWriter:
             metadata={"step": artifact.step, **artifact.metadata},
             cached=False,
         )
-        kept.insert(len(kept) if rank.is_newest else kept.index(earlier[-1]), version)
-        contents["artifacts"] = kept
-        gone = {file for each in replaced for file in (each["path"], *pointer_files(each["path"]))}
-        self._ledger.announce(sorted(gone - {path, *pointer_files(path)}))
-        self._ledger.sweep()
+        versions = contents["artifacts"]
+        versions.insert(len(versions) if rank.is_newest else versions.index(earlier[-1]), version)
+        self.remove(replaced)
         return version
+
+    def remove(self, versions: list[Version]) -> None:
+        """The files go only once the ledger no longer lists them, and unless another version has their path."""
+        contents, gone = self._ledger.contents, set(map(id, versions))
+        contents["artifacts"] = [each for each in contents["artifacts"] if id(each) not in gone]
+        self._ledger.announce(
+            file for each in versions for file in (each["path"], *pointer_files(each["path"]))
+        )
+        self._ledger.sweep()
 
     def definitions(self) -> dict[str, dict[str, Any]]:
         """Return the entries for dvc.yaml, with paths within the folder."""

@@ -158,13 +158,24 @@ class RunFolder:
                 about.store(self.path, about.note_file(note))
             self.flush()
 
-    def rewind(self, step: int, time: float) -> None:
+    def rewind(self, step: int, time: float, checkpoints: Sequence[tuple[str, str]]) -> None:
+        if checkpoints:
+            # Deferred, since one of them may still be on its way.
+            work = {"checkpoints": checkpoints, "before": self._run.started}
+            self._run.defer("the removal of rewound checkpoints", work)
         with self._writing():
             self.flush()
             if (logged_before := self._attempts.rewind(step, time)) is not None:
-                self._series.trim(step, logged_before)
+                self._series.trim(step, logged_before if self._attempts.is_late else math.inf)
                 self._media.trim(step, logged_before)
                 self.flush(prune=True)
+
+    def remove_checkpoints(self, checkpoints: list[list[str]], before: float) -> None:
+        """Empty these slots, unless an attempt that started at `before` or later has filled them."""
+        with self._workspace.cache_lock(), self._writing():
+            versions = (each for each in self._contents["artifacts"] if each["order"][0] < before)
+            self._artifacts.remove([each for each in versions if [each["name"], each["slot"]] in checkpoints])
+            self.flush(prune=True)
 
     def end(self, status: str) -> None:
         with self._writing():

@@ -52,6 +52,18 @@ def store_artifact(run: RunInfo, run_folder: Path, artifact: Artifact) -> None:
         write_atomically(home / _INDEX, json.dumps([*kept, new], indent=1).encode())
 
 
+def remove_checkpoints(run_folder: Path, checkpoints: list[list[str]], before: float) -> None:
+    """Empty these slots, unless an attempt that started at `before` or later has filled them."""
+    with locked(run_folder / ".artifacts.lock"):
+        for name, slot in checkpoints:
+            home = run_folder / "artifacts" / file_name(name)
+            versions = _versions(home)
+            kept = [each for each in versions if each["slot"] != slot or each["attempt"] >= before]
+            if kept != versions:
+                shutil.rmtree(home / file_name(slot), ignore_errors=True)
+                write_atomically(home / _INDEX, json.dumps(kept, indent=1).encode())
+
+
 def fetch_artifact(run_folder: Path, name: str, slot: str | None, path: Path) -> bool:
     home = run_folder / "artifacts" / file_name(name)
     versions = sorted((each for each in _versions(home) if each["slot"] == slot), key=_order)
