@@ -105,9 +105,9 @@ def _save_here(
     with workspace.cache_lock(), repository.opened(root) as repo:
         if (baseline := repository.baseline(repo)) is None:
             raise RepositoryError("the repository has no git commit to base it on")
+        listed = [root / path for path in (*_sdk.listed_paths(repo), "dvc.lock")]
         # As `dvc exp save` does, so that the experiment names the data as it is now.
         repo.commit(force=True, relink=False)
-        listed = [root / path for path in (*_sdk.listed_paths(repo), "dvc.lock")]
         with workspace.lock():
             files = [file for path in listed for file in (path, *path.rglob("*")) if file.is_file()]
             tree = _working_tree(root, baseline, [*files, *_run_files(workspace, folder)])
