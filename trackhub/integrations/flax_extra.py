@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -32,8 +33,33 @@ __all__ = ["TrackhubWriter"]
 
 FLAX_EXTRA = Framework("flax-extra", oldest="0.0.2", below="0.1")
 _REGULAR = "regular_"
-_MODES: dict[str, Mode] = {"lowest": "min", "highest": "max"}
-_CHECKPOINT_PREFIXES = (_REGULAR, *(f"{word}_" for word in _MODES))
+_CHECKPOINT_PREFIXES = (_REGULAR, "lowest_", "highest_")
+
+
+class _BestWriter:
+    """Logs what one writer of the best saves.
+
+    flax-extra 0.0.2 also calls the files of the highest value "lowest". So which is better shows only at the
+    second value, by whether the writer saves it.
+    """
+
+    def __init__(self, run: Run, metric: str) -> None:
+        self._run, self._metric = run, metric
+        self._mode: Mode | None = None
+        self._best = float(run.summary.get(f"best/{metric}", math.nan))
+        self._unlogged: tuple[Path, int] | None = None
+
+    def judge(self, score: float, file: Path | None) -> None:
+        """`file` is what the writer has saved for `score`, if anything."""
+        if not self._mode and abs(score - self._best) > 0:
+            self._mode = "max" if (score > self._best) == bool(file) else "min"
+        if file:
+            self._best, self._unlogged = score, (file, self._run.global_step)
+        if self._mode and self._unlogged:
+            (path, step), self._unlogged = self._unlogged, None
+            Criterion(self._metric, self._mode).promise(self._run, {self._metric: self._best}, step=step)(
+                path
+            )
 
 
 class TrackhubWriter(PicklesPlainly):
@@ -47,6 +73,8 @@ class TrackhubWriter(PicklesPlainly):
         start_arguments: For `trackhub.start()`.
     """
 
+    _not_pickled = ("_best_writers",)
+    _best_writers: dict[str, _BestWriter] | None = None
     _added: frozenset[str] = frozenset()
     """The series that only a checkpoint's further evaluations have."""
 
@@ -118,26 +146,24 @@ class TrackhubWriter(PicklesPlainly):
         self._loop_step = step
         run.extras["model"] = summary.model_params
         run.step(summary.metrics, step=step + self._tracking.step_offset)
-        if self._folder and controls(run).records and (files := self._written_at(step)):
+        if not (self._folder and controls(run).records):
+            return
+        if files := self._written_at(step):
             state_file.save(run, self._folder)
             if self._checkpoints:
-                self._log_checkpoints(run, summary, files)
+                run.log_checkpoint(files[0], **self._criterion._asdict())
+        if self._checkpoints:
+            self._follow_best_writers(run, summary, files)
 
-    def _log_checkpoints(self, run: Run, summary: Summary, files: list[Path]) -> None:
-        """A writer of the lowest or highest names its file after its metric, which gives it a criterion."""
-        criteria = {
-            f"{word}_{group}_{name}_{int(summary.step)}": Criterion(f"{group}/{name}", mode)
-            for group, metrics in summary.metrics.items()
-            for name in metrics
-            for word, mode in _MODES.items()
-        }
-        own = self._criterion
-        ranked = {criteria[file.name]: file for file in files if file.name in criteria}
-        ranked.pop(own._replace(keep=1), None)
-        if own.metric or files[0].name not in criteria:
-            ranked[own] = files[0]
-        for criterion, file in ranked.items():
-            run.log_checkpoint(file, **criterion._asdict())
+    def _follow_best_writers(self, run: Run, summary: Summary, files: list[Path]) -> None:
+        """A writer of the lowest or the highest value names its files after its metric."""
+        writers = self._best_writers = self._best_writers or {}
+        for group, metrics in summary.metrics.items():
+            for name, value in metrics.items():
+                metric, ending = f"{group}/{name}", f"est_{group}_{name}_{int(summary.step)}"
+                file = next((each for each in files if each.name.endswith(ending)), None)
+                if metric != self._criterion.metric and (file or metric in writers):
+                    writers.setdefault(metric, _BestWriter(run, metric)).judge(float(value), file)
 
     def _log_again(self, run: Run, summary: Summary) -> None:
         """Another `EvalLoop` has judged the same checkpoint. A name that is taken goes to the summary."""
@@ -160,7 +186,7 @@ class TrackhubWriter(PicklesPlainly):
             return self._tracking.open()
         if self._loop_step is not None:
             self._tracking.close()  # Another loop has begun.
-        self._loop_step = step
+        self._loop_step, self._best_writers = step, None
         saved = state_file.load(self._folder) if self._folder and step else None
         state = moved(saved, step=step, epoch=0) if saved else None
         return self._tracking.begin(step=step, resume=state, counts_steps=True, rank=jax.process_index())

@@ -251,7 +251,7 @@ def test_a_state_file_of_format_1_is_read():
     assert (state["run"]["id"], state["clock"]["step"], offset) == ("a71b336bbc68", 6, 0)
 
 
-@pytest.mark.parametrize("name", ["estimator-fresh", "2/estimator-fresh"])
+@pytest.mark.parametrize("name", ["estimator-fresh", "2/estimator-fresh", "3/estimator-fresh"])
 def test_a_released_pickle_trains(name):
     hook = public_copy(load(name))
     hook.train_and_evaluate(estimator(), *specs(2))

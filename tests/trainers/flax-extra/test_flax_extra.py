@@ -120,18 +120,19 @@ def test_a_loop_that_starts_anew_gets_a_new_run_and_none_of_the_old_files():
     lowest = LowestCheckpointFileWriter("gain", output_dir="saved")
     train(second := own(), loop(3, resumes=False), save=lowest)
     assert second.run.id != first.run.id
-    assert models(second)["last"].path.name == "lowest_eval_gain_1"
+    assert {each.path.name for each in trackhub.read(second.run.id).artifacts} == {"lowest_eval_gain_1"}
 
 
-def test_each_writer_of_the_best_has_a_criterion(warnings):
-    lowest = LowestCheckpointFileWriter("loss", output_dir="saved")
-    highest = HighestCheckpointFileWriter("loss", output_dir="saved")
+@pytest.mark.parametrize(("low", "high", "best"), [("loss", "gain", 4), ("gain", "loss", 1)])
+def test_each_writer_of_the_best_has_a_criterion(low, high, best, warnings):
+    lowest = LowestCheckpointFileWriter(low, output_dir="saved")
+    highest = HighestCheckpointFileWriter(high, output_dir="saved")
     train(writer := own(), loop(4), save=lambda summary: highest(lowest(save(summary))))
     run = trackhub.read(writer.run.id)
     kept = {(each.name, each.slot): restore_checkpoint(each.path, None)["step"] for each in run.artifacts}
-    assert kept["checkpoint-eval-loss-min", "best"] == kept["checkpoint", "last"] == 4
-    assert kept["checkpoint-eval-loss-max", "best"] == 1
-    assert warnings() == []
+    assert kept[f"checkpoint-eval-{low}-min", "best"] == kept[f"checkpoint-eval-{high}-max", "best"] == best
+    assert run.summary["best_step/eval/loss"] == run.summary["best_step/eval/gain"] == best
+    assert (kept["checkpoint", "last"], warnings()) == (4, [])
 
 
 def test_a_second_loop_goes_on_along_the_axis():
@@ -190,7 +191,12 @@ def test_the_example(monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "expected"),
-    [("flax-extra-fresh", [1, 3]), ("flax-extra-trained", [4, 6]), ("2/flax-extra-trained", [4, 6])],
+    [
+        ("flax-extra-fresh", [1, 3]),
+        ("flax-extra-trained", [4, 6]),
+        ("2/flax-extra-trained", [4, 6]),
+        ("3/flax-extra-trained", [4, 6]),
+    ],
 )
 def test_a_released_pickle_trains(name, expected):
     train(adapter := load(name), loop(3))
