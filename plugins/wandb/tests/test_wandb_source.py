@@ -81,8 +81,8 @@ def written(tmp_path_factory):
                 "weights": wandb.Histogram(np_histogram=([1, 2], [0, 1, 2])),
                 "scores": wandb.Table(columns=["a"], data=[[1]]),
                 "pictures": wandb.Table(columns=["a"], data=[[wandb.Image(picture, caption="cell")]]),
-                "tone": wandb.Audio(folder / "tone.wav"),
-                "clips": [wandb.Video(folder / "clip.gif", caption="still")],
+                "tone": wandb.Audio(str(folder / "tone.wav")),
+                "clips": [wandb.Video(str(folder / "clip.gif"), caption="still")],
                 "page": wandb.Html("<b>x</b>"),
             }
             run.log(rich, step=40)

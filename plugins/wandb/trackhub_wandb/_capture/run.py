@@ -35,7 +35,7 @@ class Recording:
         self._stream = stream
         self._converter = converter
         self._config: dict[str, Any] = {}
-        self._labels: dict[str, Any] = {"name": run.name, "tags": tuple(run.tags), "note": run.notes}
+        self._labels: dict[str, Any] = {"name": run.name, "tags": tuple(run.tags or ()), "note": run.notes}
         self._last_defined: str | None = None
         self._patterns: dict[str, Path] = {}  # given to `save()`, each with the folder that names start at
         self._saved: dict[str, tuple[int, int]] = {}  # the time and size of each file when it was taken
@@ -70,7 +70,7 @@ class Recording:
         self._stream.add(Params(changed))
 
     def relabel(self, *_: object) -> None:
-        now = {"name": self.run.name, "tags": tuple(self.run.tags), "note": self.run.notes}
+        now = {"name": self.run.name, "tags": tuple(self.run.tags or ()), "note": self.run.notes}
         before, self._labels = self._labels, now
         self._stream.describe(**{key: each for key, each in self._labels.items() if each != before[key]})
 
