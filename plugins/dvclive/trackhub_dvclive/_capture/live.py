@@ -60,11 +60,7 @@ class Recordings:
     def _created(self, _: None, live: Live, /, *args: Any, **kwargs: Any) -> None:
         given = self._signature.bind(live, *args, **kwargs).arguments
         resumes = _sdk.resumes(live, given.get("resume"))
-        # The name that DVC makes up for each experiment is in no file, so an import could not find it.
-        name = given.get("exp_name")
-        if not (resumes and Path(live.metrics_file).exists()):
-            name = name or os.environ.get("DVC_EXP_NAME") or run_name(absolute(live.dir))
-        self._of[live] = self._begin(live, name, resumes)
+        self._of[live] = self._begin(live, given.get("exp_name"), resumes)
 
     def _begin(self, live: Live, name: str | None = None, resumes: bool = False) -> Recording | None:
         if getattr(live, "is_trackhubs", False):
@@ -94,7 +90,9 @@ class Recording:
             tracker="dvclive",
             folder=folder,
             resumes=resumes,
-            name=name,
+            # The name that DVC makes up for each experiment is in no file, so an import could not find it.
+            name=name or os.environ.get("DVC_EXP_NAME") or run_name(folder),
+            name_is_made_up=not name,
             points_elsewhere=points_elsewhere,
             flush=self._last_summary,
         )
