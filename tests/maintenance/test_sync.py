@@ -123,7 +123,7 @@ def test_a_moved_run_takes_this_machines_settings_and_keeps_its_times():
     assert len(seen.series("loss")) == 50
     assert run.started < seen.of("row")[-1]["time"] < Path("a.txt").stat().st_mtime + 1
     assert seen.slots == {("a.txt", None): "inside"}
-    assert "copy=False" in done.stderr
+    assert "did not move with the run" in done.stderr
     assert Path("theirs", f"{run.id}.jsonl").read_text(encoding="utf-8") == ""
 
 
