@@ -1,7 +1,7 @@
 """The fields of W&B's protobuf records that trackhub reads.
 
-The SDK's own classes know only the fields of their release, so an old SDK would read a newer run's rows as empty.
-A test compares the numbers here with those of the installed SDK.
+The SDK's own classes know only the fields of their release, so an old SDK would misread a newer run.
+They also take a second to import. A test compares the numbers here with those of the installed SDK.
 """
 
 from __future__ import annotations
