@@ -60,7 +60,10 @@ class Wrappers:
         self._capture.wrap(run_class, _sdk.LOG, self._logged)
         own = {_sdk.SET_SUMMARY: Recording.summary_record, _sdk.PREPARE_ARTIFACT: Recording.artifact}
         for name, after in self._followers(own, _LEFT_OUT).items():
-            self._wrap(run_class, name, after)
+            # If a private name has gone, the script can still make the call, so the loss needs a warning.
+            if hasattr(run_class, name) or name not in _LEFT_OUT:
+                with self._capture.guard(f"W&B's {name}()"):
+                    self._capture.wrap(run_class, name, after)
         for name in ("name", "tags", "notes"):
             setter = SimpleNamespace(fset=getattr(run_class, name).fset)
             self._wrap(setter, "fset", self._for_run(Recording.relabel))
