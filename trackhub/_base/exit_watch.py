@@ -61,7 +61,7 @@ class ExitWatch:
         """`sys.exit(main())` and `raise SystemExit(main())` look their names up before `main()` starts a run."""
         if self._monitoring:
             return
-        sys.exit = _StandIn(sys.exit, self._note_call)  # type: ignore[assignment]
+        sys.exit = _StandIn(sys.exit, self._note_call)
         if _only_raises_system_exit(sys.argv[0]):
             vars(sys.modules["__main__"])["SystemExit"] = _StandIn(SystemExit, self._note_call)
 
