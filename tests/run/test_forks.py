@@ -13,6 +13,8 @@ from probe import Seen
 
 import trackhub
 from trackhub import SetupError
+from trackhub._journal import past
+from trackhub._journal.folder import RunFolder
 from trackhub._run.opening.resume import StateWithParams
 from trackhub._setup.settings import MadeUpName
 
@@ -83,8 +85,9 @@ def test_each_tracker_has_a_forks_past_and_names_its_parent():
     for tracker, runs in stored_runs().items():
         assert runs[base.id].series["loss"] == [(1, 1), (2, 1), (3, 1), (4, 1)], tracker
         assert runs[fork.id].series["loss"] == [(1, 1), (2, 1), (3, 2)], tracker
-    naming = {path.parts[0] for path, data in contents(Path()).items() if b"forked_from" in data}
-    assert len(naming - {".trackhub"}) >= len(STORES)
+    naming = [str(path) for path, data in contents(Path()).items() if b"forked_from" in data]
+    for store in ("dvclive", "mlflow.db", "runs/", "wandb/"):
+        assert any(path.startswith(store) for path in naming), store
     assert cli("verify", fork.id).status == 0
 
 
@@ -232,6 +235,25 @@ def test_a_fork_with_no_epoch_left_says_so(warnings):
     [warning] = warnings()
     assert "epochs(3) has no epoch left" in warning
     assert "for 3 more, ask for 10" in warning
+
+
+def test_a_delivery_can_go_on_from_anywhere_in_the_past(base, monkeypatch):
+    monkeypatch.setattr(past, "_BYTES_BETWEEN_MARKS", 50)
+    with begin(resume=base.states[2]) as run:
+        states = train(run, 3, 2)
+    with begin(fork=states[4]) as fork:
+        pass
+    folder = RunFolder(fork.dir)
+    sizes = {past.SEGMENT: folder.segments()[1][past.SEGMENT]}
+
+    def steps(entries):
+        return [record.step for record, *_ in entries if record.body]
+
+    entries = list(folder.read(sizes, {}, pytest.fail))
+    assert steps(entries) == [1, 2, 3, 4]
+    assert entries[-1][3] == sizes[past.SEGMENT]
+    for number, (*_, end) in enumerate(entries, 1):
+        assert steps(folder.read(sizes, {past.SEGMENT: end}, pytest.fail)) == steps(entries[number:])
 
 
 def test_a_damaged_past_is_reported(base, warnings):
