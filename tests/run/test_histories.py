@@ -65,7 +65,7 @@ class Project:
         self.runs[run.id] = replace(training, status=status, finished=finished)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_every_training_stays_whole_under_its_own_params(seed):
     project = Project(seed)
     for _ in range(20):

@@ -76,6 +76,22 @@ class Parts:
         """The `finish` of each."""
         self._saved_identity: tuple[Identity | None, Any] = None, None
 
+    def history_for_copy(self) -> History:
+        """What an unpickled copy goes on from. Call it under the recorder's lock."""
+        recorder, timeline = self.recorder, self.timeline
+        return History(
+            clock=recorder.clock,
+            checkpoints=self.files.checkpoints,
+            latest=timeline.latest,
+            so_far=recorder.so_far,
+            pending=timeline.training.pending,
+            furthest=timeline.training.furthest,
+            has_step_zero=timeline.has_step_zero,
+            logged_step=timeline.logged_step,
+            names=self.names,
+            leader=recorder.leader_of_copies(),
+        )
+
     def state_dict(self, epoch_done: bool) -> dict[str, Any]:
         return dict(msgspec.json.decode(self.state_json(epoch_done)))
 

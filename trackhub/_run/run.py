@@ -310,18 +310,7 @@ class Run(RunInfo):
     def __reduce__(self) -> tuple[Any, ...]:
         recorder = self._recorder
         with recorder.lock:
-            history = History(
-                clock=recorder.clock,
-                checkpoints=self._parts.files.checkpoints,
-                latest=self._timeline.latest,
-                so_far=recorder.so_far,
-                pending=self._timeline.training.pending,
-                furthest=self._timeline.training.furthest,
-                has_step_zero=self._timeline.has_step_zero,
-                logged_step=self._timeline.logged_step,
-                names=self._parts.names,
-                leader=recorder.leader_of_copies(),
-            )
+            history = self._parts.history_for_copy()
             parts = {"identity": self._identity, "setup": self._parts.setup.portable(), "history": history}
             saved = msgspec.to_builtins(parts, enc_hook=os.fspath)
         folder = recorder.folder and str(recorder.folder.path)
