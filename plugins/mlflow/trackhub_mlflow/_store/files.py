@@ -152,7 +152,10 @@ class Files:
         for pause in (0, *PAUSES):
             time.sleep(pause)
             with contextlib.suppress(Exception):
-                self._repository.delete_artifacts(path)
+                if self._is_local and self._local(path).is_file():
+                    self._local(path).unlink()  # MLflow 2.13 deletes only folders.
+                else:
+                    self._repository.delete_artifacts(path)
             if self.entry(path) is None:
                 return True
         return False
