@@ -145,8 +145,8 @@ class MLflowTracker:
         description.edit(self._writers.run, name, tags, note)
 
     @_hook
-    def on_rewind(self, step: int, time: float) -> None:
-        self._writers.rewind(step, time)
+    def on_rewind(self, step: int, time: float, checkpoints: Sequence[tuple[str, str]]) -> None:
+        self._writers.rewind(step, time, checkpoints)
 
     @_hook
     def on_early_status(self, status: Status, time: float) -> None:

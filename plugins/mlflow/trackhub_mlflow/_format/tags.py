@@ -32,9 +32,7 @@ TAKES_COLONS = "trackhub.takes_colons"
 
 # The entries of `NOTES`. A key follows those that end in a colon.
 CLAIM, LABEL, PAIR = "claim:", "label:", "pair:"
-NAME_HASH, RETIMED, HAS_GAPS = "name", "retimed", "has_gaps"
-# The starts of the attempts that last wrote the note, and last went back to an earlier step.
-NOTE_WRITER, REWINDER = "noted", "rewound"
+NAME_HASH, NOTE_WRITER, RETIMED, HAS_GAPS = "name", "noted", "retimed", "has_gaps"
 
 _HIDDEN = "mlflow."
 # The other tags are documented, and programs search by them.

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -62,12 +62,14 @@ class Artifacts:
                 f"Nothing is registered: register_models names none of this run's models, {known}."
             )
 
-    def take_back_checkpoints(self, step: int, started: float) -> None:
-        """Empty the slots that earlier attempts filled after `step`. The files stay until a slot is filled again."""
+    def take_back_checkpoints(self, slots: Iterable[Sequence[str]], step: int, started: float) -> None:
+        """Empty each (name, slot) that has not been filled since the rewind. Its files stay until it is."""
         self._run.refresh()
-        for pointer in list(pointers.current(self._run.tags)):
-            if pointer.slot not in _FILE_SLOTS and pointer.step > step and pointer.logged[0] < started:
-                self._run.delete_tag(self._alias_tag(pointer.name, str(pointer.slot)))
+        for name, slot in slots:
+            if text := self._run.tags.get(tag := self._alias_tag(name, slot)):
+                pointer = pointers.parsed(text)
+                if pointer.step > step and pointer.logged[0] < started:
+                    self._run.delete_tag(tag)
 
     def _log_in_place(self, artifact: Artifact) -> bool:
         """Return False if the store cannot replace what is there."""
@@ -115,7 +117,7 @@ class Artifacts:
     def _log_checkpoint(self, artifact: Artifact) -> None:
         pointer, files = self._plan(artifact, self._version_path("checkpoints", artifact))
         previous = self._holder(artifact, artifact.slot)
-        if (previous and previous.is_newer_than(artifact)) or self._run.is_taken_back(artifact.step):
+        if previous and previous.is_newer_than(artifact):
             return
         self._upload(artifact, pointer, files)
         self._run.refresh()

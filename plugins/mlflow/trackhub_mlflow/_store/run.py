@@ -167,12 +167,6 @@ class StoredRun:
     def note_resume(self, step: int) -> None:
         if not self.attempts.is_late:
             self.set_tags({names.RESUMED_AT: str(step)})
-            self.note(tags.NOTES, {tags.REWINDER: self.info.started})
-
-    def is_taken_back(self, step: int) -> bool:
-        """Whether a later attempt than this one is known to have gone back to before `step`."""
-        is_earlier = self.info.started < self.notes.get(tags.REWINDER, 0)
-        return bool(is_earlier and step > int(self.tags.get(names.RESUMED_AT, step)))
 
     def note_outdated(self, after_step: int) -> None:
         if not (self.attempts.is_late and names.REWIND in self.tags):

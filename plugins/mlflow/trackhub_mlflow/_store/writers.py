@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trackhub.plugin import Status, TrackerRun
@@ -37,11 +37,13 @@ class Writers:
         self.metrics.flush()
         self.summary.flush()
 
-    def rewind(self, step: int, time: float) -> None:
+    def rewind(self, step: int, time: float, checkpoints: Sequence[tuple[str, str]]) -> None:
         self.metrics.flush()
         self.run.refresh()
         self.run.note_resume(step)
-        self.run.info.defer("the checkpoints' tags", {"take_back": step, "started": self.run.info.started})
+        if checkpoints:
+            work = {"take_back": list(checkpoints), "step": step, "started": self.run.info.started}
+            self.run.info.defer("the checkpoints' tags", work)
         if self.metrics.has_points_after(step, time):
             self.run.note_outdated(step)
         else:
@@ -69,7 +71,7 @@ class Writers:
         if "register" in work:
             self.artifacts.register_checkpoints(work["register"], work.get("status"))
         elif "take_back" in work:
-            self.artifacts.take_back_checkpoints(work["take_back"], work["started"])
+            self.artifacts.take_back_checkpoints(work["take_back"], work["step"], work["started"])
         elif "rewind" in work:
             media.note_outdated(self._for_files, work["rewind"], work["time"])
         elif "log" in work:
