@@ -18,6 +18,8 @@ nox.options.error_on_missing_interpreters = True
 
 TESTS = Path("tests/trainers")
 EXTRAS = TESTS / "test_extras.py"
+WANDB_BETWEEN = "0.25.1"
+WANDB_TESTS = "plugins/wandb/tests/test_wandb_{}.py".format
 
 
 def python_3_10() -> str:
@@ -120,7 +122,7 @@ def flax_extra(session: nox.Session) -> None:
 @nox.session(python=python_3_10(), default=False)
 @nox.parametrize("pins", ["dvclive-wandb", "mlflow-tensorboard"])
 def floors(session: nox.Session, pins: str) -> None:
-    """The oldest SDKs that the extras admit."""
+    """The oldest SDKs that the extras admit, and a wandb between that and the newest."""
     trackers = pins.split("-")
     install(session, ",".join(trackers), Path(f"tests/floors/{pins}.txt"))
     session.install("pytest-xdist")
@@ -132,6 +134,21 @@ def floors(session: nox.Session, pins: str) -> None:
     # Capture of TensorBoard wraps PyTorch's and TensorFlow's writers, which the floor does not pin.
     capture = [f"plugins/{name}/tests/test_{name}_capture.py" for name in trackers if name != "tensorboard"]
     session.run("python", "-m", "pytest", "-q", *parallel, "-m", "not slow", *capture)
+    if "wandb" in trackers:
+        pytest = ["python", "-m", "pytest", "-q", "-n", "2", "--dist", "loadfile"]
+        delivery = [
+            "-m",
+            "essential",
+            *map(WANDB_TESTS, ["offline", "online", "recovery", "servers", "service"]),
+        ]
+        session.run(*pytest, *delivery)
+        session.run(*pytest, "-m", "not slow", *map(WANDB_TESTS, ["source", "steps"]))
+        # In a folder of its own, so that the environment stays at the floor.
+        overlay = Path(session.virtualenv.location, "between").absolute()
+        session.install("--no-deps", "--target", str(overlay), f"wandb=={WANDB_BETWEEN}")
+        session.env["PYTHONPATH"] = str(overlay)
+        session.run(*pytest, *delivery)
+        session.run(*pytest, "-m", "not slow", *map(WANDB_TESTS, ["capture", "source", "steps"]))
 
 
 @nox.session(default=False)

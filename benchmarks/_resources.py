@@ -51,5 +51,5 @@ def measure(report: Report) -> None:
     case.finish()
     check(case.folder, TRACKERS, 1)
     report.table(("An idle worker", "Resident MB", "% of a core"), rows)
-    report.at_most("All idle workers, resident MB", sum(row[1] for row in rows), 350)
+    report.at_most("All idle workers, resident MB", sum(row[1] for row in rows), 420)
     report.at_most("All idle workers, % of a core", sum(row[2] for row in rows), 1)

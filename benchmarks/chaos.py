@@ -1,7 +1,8 @@
 """Train under random kills and gateway faults, and count what each tracker lost or doubled.
 
-MLflow is a real server behind the gateway. The trainer notes each call before it begins and after it has returned,
-and is relaunched under the same id whenever it dies. A round ends with a kill of everything and a `trackhub sync`.
+MLflow is a real server behind the gateway. W&B gets the run twice: offline, and online on the tests' stub, which fails
+requests at random. The trainer notes each call before it begins and after it has returned, and is relaunched under
+the same id whenever it dies. A round ends with a kill of everything and a `trackhub sync`.
 Before that sync and after it, each tracker is read by its own means, and `trackhub verify` must agree with that
 reading. Exits with 1 unless all counts are 0.
 """
@@ -15,10 +16,16 @@ import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from _offline import TRACKERS, keep_to_this_machine
 
 ROOT = Path(__file__).absolute().parents[1]
+ONLINE = "wandb-online"
+OPTIONS: dict[str, Any] = {name: {} for name in TRACKERS} | {
+    ONLINE: {"plugin": "wandb", "mode": "online", "dir": "online"}
+}
+_SHARE_OF_STUB_FAULTS = 0.05
 TRAINER = f"""
 import contextlib, time, numpy, trackhub
 
@@ -31,7 +38,7 @@ def noted(step, *names):
     yield
     returned.write(lines)
 
-run = trackhub.start("chaos", id="chaos", trackers={TRACKERS})
+run = trackhub.start("chaos", id="chaos", trackers={OPTIONS})
 while True:
     step = run.global_step + 1
     with noted(step, "a", "b"):
@@ -57,14 +64,17 @@ def sorts(items: set[str]) -> set[str]:
     return {item.split()[0] for item in items}
 
 
-def read_trackers(server_uri: str) -> dict[str, Counter[str]]:
+def read_trackers(server_uri: str, stub: Any) -> dict[str, Counter[str]]:
     """What each tracker holds, as the lines that the trainer notes. MLflow is read without the gateway."""
     from all_stores import STORES
 
+    stored = {
+        tracker: store.runs_at(server_uri) if tracker == "mlflow" else store.stored_runs(Path.cwd())
+        for tracker, store in STORES.items()
+    }
     held: dict[str, Counter[str]] = {}
-    for tracker, store in STORES.items():
+    for tracker, runs in (stored | {ONLINE: STORES["wandb"].hosted_runs(stub)}).items():
         held[tracker] = Counter()
-        runs = store.runs_at(server_uri) if tracker == "mlflow" else store.stored_runs(Path.cwd())
         for run in runs:
             held[tracker].update(f"{name} {step}" for name in "ab" for step, _ in run.series.get(name, ()))
             held[tracker].update(f"{name} {step}" for name, steps in run.media.items() for step in steps)
@@ -106,22 +116,37 @@ def play_round(kills: int, faults: int, dice: random.Random, totals: dict[str, C
     from _faults import SYNC, GatewayFaults, cause_chaos, kill, our_processes
     from mlflow_gateway import Gateway
     from mlflow_servers import Server
+    from wandb_stub import Stub
 
     Path("server").mkdir()
     rule = GatewayFaults(faults, random.Random(dice.random()))
+    stub, stub_dice = Stub(), random.Random(dice.random())
+
+    def stub_fault(operation: str) -> object:
+        if stub_dice.random() >= _SHARE_OF_STUB_FAULTS:
+            return None
+        fault = stub_dice.choice([429, 500, 503, "lost"])
+        totals["stub faults"][str(fault)] += 1
+        return fault
+
+    stub.fault = stub_fault
     with Server(Path("server").absolute()) as server, Gateway(server.port, rule) as gateway:
         # Set once the server runs, so that it is no victim.
         os.environ.update(CHAOS_FOLDER=os.getcwd(), MLFLOW_TRACKING_URI=gateway.uri)
-        os.environ["WANDB_DATA_DIR"] = os.path.abspath("wandb-data")
+        os.environ.update(
+            WANDB_DATA_DIR=os.path.abspath("wandb-data"), WANDB_BASE_URL=stub.url, WANDB_API_KEY=stub.key
+        )
         try:
             totals["kills"] += cause_chaos([sys.executable, "-c", TRAINER], kills, rule, dice)
             totals["gateway faults"] += rule.struck
-            totals["verify is wrong"].update(disagreements(read_trackers(server.uri), is_synced=False))
+            stub.fault = lambda operation: None
+            totals["verify is wrong"].update(disagreements(read_trackers(server.uri, stub), is_synced=False))
             subprocess.run(SYNC, check=True)
-            held = read_trackers(server.uri)
+            held = read_trackers(server.uri, stub)
             totals["verify is wrong"].update(disagreements(held, is_synced=True))
         finally:
             kill(our_processes())
+            stub.stop()
     returned = noted("returned.txt")
     totals["logged"].update(item.split()[0] for item in returned)
     for tracker, stored in held.items():
@@ -139,17 +164,19 @@ def main() -> None:
     keep_to_this_machine()
     sys.path += [str(ROOT / "tests/support"), *(str(ROOT / "plugins" / name / "tests") for name in TRACKERS)]
     outcomes = ("lost", "doubled", "verify is wrong")
-    totals = {name: Counter[str]() for name in ("kills", "gateway faults", "logged", *outcomes)}
+    totals = {
+        name: Counter[str]() for name in ("kills", "gateway faults", "stub faults", "logged", *outcomes)
+    }
     dice, rounds = random.Random(arguments.seed), arguments.rounds
     for number in range(rounds):
         os.chdir(tempfile.mkdtemp(prefix="trackhub-chaos-"))
         print(f"round {number + 1}: {os.getcwd()}", flush=True)
         kills, faults = ((count + number) // rounds for count in (arguments.kills, arguments.faults))
         play_round(kills, faults, dice, totals)
-    for name in ("kills", "gateway faults", "logged"):
+    for name in ("kills", "gateway faults", "stub faults", "logged"):
         print(f"{name}: {dict(sorted(totals[name].items()))}")
     print(f"{'':12}" + "".join(f"{name:>17}" for name in outcomes))
-    for tracker in TRACKERS:
+    for tracker in OPTIONS:
         print(f"{tracker:12}" + "".join(f"{totals[name][tracker]:17}" for name in outcomes))
     sys.exit(any(totals[name].total() for name in outcomes))
 

@@ -25,6 +25,7 @@ def deliver(tracker, state, *, started, rewind, steps, status):
         id="job", project="demo", name="job", group=None, tags=(), parent=None, edit_only=False
     )
     vars(run).update(created=1000.0, started=started, environment=environment, state=state, warn=print)
+    vars(run).update(is_awaited=True, acknowledge_later=lambda: lambda: None)
     run.dir = Path("journal")
     deferred = []
     run.defer = lambda label, work: deferred.append(work)

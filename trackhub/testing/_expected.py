@@ -21,6 +21,7 @@ _LIMITS = {
     "last-per-step",
     "no-old-files",
     "no-old-models",
+    "outbox",
 }
 _MOST_SHOWN = 5
 

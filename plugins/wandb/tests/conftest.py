@@ -19,6 +19,6 @@ def stub(monkeypatch):
 @pytest.fixture
 def impatient(monkeypatch):
     """Shortens the deadlines of inline trackers. On a slow machine that only causes more retries."""
-    monkeypatch.setattr(limits, "PATIENCE", 2.5)
+    monkeypatch.setattr(limits, "PATIENCE", 6)
     monkeypatch.setattr(limits, "LAG", 2.5)
     monkeypatch.setattr(limits, "REQUEST_TIMEOUT", 1.5)

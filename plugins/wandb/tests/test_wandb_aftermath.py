@@ -9,7 +9,7 @@ import pytest
 from scripts import command, python
 from wandb_store import STEP, contents, offline_runs
 from wandb_stub import Stub
-from wandb_support import cursor, environment, file, pointing_at
+from wandb_support import as_if_synced, cursor, environment, file, pointing_at
 
 pytestmark = pytest.mark.usefixtures("sending_the_console")
 SCRIPT = """
@@ -45,7 +45,8 @@ def train():
 
 
 def assert_fetched():
-    assert "freed" in command("clean", env=environment()).stdout
+    with as_if_synced():
+        assert "freed" in command("clean", env=environment()).stdout
     for name in ([], ["data"], ["one"]):
         command("fetch", "job", *name, "--out", "got", env=environment())
     got = {path.relative_to("got").as_posix(): path.read_bytes() for path in Path("got").rglob("*.*")}

@@ -1,28 +1,26 @@
 """What an earlier release stored, and an SDK that lacks an internal."""
 
 import json
-import runpy
 import shutil
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
-import wandb
 from fixed_attempts import FIRST, SECOND, THIRD, deliver
-from scripts import eventually
-from trackhub_wandb import WandbTracker, _sdk
-from trackhub_wandb._store import sdk_files
+from released import unpack
+from scripts import command
+from trackhub_wandb import WandbTracker
+from trackhub_wandb._sdk import artifacts, runs
 from wandb_store import offline_runs
+from wandb_stub import HostedRun
+from wandb_support import INLINE, environment, file, points, steps
 
-from trackhub.plugin import RunRefused
+import trackhub
 
 FIXTURE = Path(__file__).parent / "fixtures/format-1"
 
 
-@pytest.mark.parametrize("in_worker", ["0", "1"])
 @pytest.mark.parametrize("again", [[], [FIRST, SECOND]])
-def test_a_run_of_format_1_goes_on_and_nothing_is_stored_twice(again, in_worker, tmp_path, monkeypatch):
-    monkeypatch.setenv("TRACKHUB_WORKER", in_worker)
+def test_a_run_of_format_1_goes_on_and_nothing_is_stored_twice(again, tmp_path):
     folder = shutil.copytree(FIXTURE / "store", tmp_path / "wandb")
     target = {"mode": "offline", "folder": str(folder), "base_url": "http://127.0.0.1:1", "project": "demo"}
     state = {} if again else json.loads((FIXTURE / "state.json").read_bytes())
@@ -36,59 +34,34 @@ def test_a_run_of_format_1_goes_on_and_nothing_is_stored_twice(again, in_worker,
     assert (run.exit_code, run.config["lr"], list(run.header.tags)) == (0, 3000, ["rewound-to-2"])
 
 
-class Without:
-    """An object of the SDK as the plugin would see it without one attribute. The SDK itself still needs it."""
-
-    def __init__(self, real, hidden):
-        vars(self).update(real=real, hidden=hidden)
-
-    def __getattr__(self, name):
-        if name == self.hidden:
-            raise AttributeError(name)
-        return getattr(self.real, name)
-
-
-def test_without_an_internal_the_run_goes_on_and_the_loss_is_named(monkeypatch):
-    warnings = []
-    run = SimpleNamespace(warn=warnings.append, environment={}, created=1.0)
-
-    def assert_named(name, loss):
-        assert f"wandb {wandb.__version__} has no {name}, so" in warnings[0] and loss in warnings.pop()
-        assert not warnings
-
-    native = wandb.init(id="job", dir=Path.cwd(), reinit="create_new")
-    _sdk.describe_trainer(Without(native, "_interface"), run)
-    assert_named("_interface", "overview page")
-
-    _sdk.show_chart(Without(native, "_config_callback"), run, ("_wandb", "visualize", "chart"), {})
-    assert_named("_config_callback", "panel")
-
-    assert not _sdk.log_together(Without(native, "_interface"), [{"loss": 1}])
-
-    singleton = _sdk.wandb_setup.singleton()
-    with monkeypatch.context() as patch:
-        patch.setenv("TRACKHUB_WORKER", "1")
-        patch.setenv("WANDB_SILENT", "true")
-        patch.setattr(
-            _sdk, "wandb_setup", SimpleNamespace(singleton=lambda: Without(singleton, "_connection"))
-        )
-        _sdk.prepare_process(run)
-        assert_named("_connection", "wandb-core")
-
-        patch.setattr(_sdk.wandb_setup, "singleton", lambda: Without(singleton, "assert_service"))
-        _sdk._free_id(run, "job")
-        assert_named("assert_service", "trackhub sync")
-
-    ending = SimpleNamespace(
-        id="job", finish=native.finish, _interface=Without(native._interface, "_make_exit")
-    )
-    _sdk.end_run(ending, run, None)
-    assert_named("_make_exit", "shows as finished")
-    # wandb 0.31 completes the file only after finish() has returned.
-    eventually(lambda: [each.exit_code for each in offline_runs().values()] == [0])
+@pytest.mark.parametrize("unknown", [set(), pytest.param({"TrackhubRun"}, marks=pytest.mark.slow)])
+def test_an_online_run_that_a_release_began_is_finished(stub, unknown):
+    unpack("online")
+    for path in Path(".trackhub").rglob("*.json"):
+        path.write_bytes(path.read_bytes().replace(b"http://127.0.0.1:47000", stub.url.encode()))
+    saved = json.loads(Path("hosted.json").read_bytes())
+    hosted = stub.runs["job"] = HostedRun(**saved | {"lines": dict(enumerate(saved["lines"]))})
+    stub.unknown = unknown
+    command("sync", "job", env=environment())
+    assert hosted.series("loss") == points(8)
+    assert [step for step, _ in hosted.series("note")] == [2, 4, 6, 8]
+    assert stub.rows_sent == 3
+    # The release has left rows whose files it had not sent.
+    assert {cell["path"] for _, cell in hosted.series("note") + hosted.series("table")} <= hosted.files.keys()
+    assert hosted.state == "finished"
 
 
-def test_without_a_module_that_is_needed_the_run_is_refused(monkeypatch):
-    monkeypatch.delattr("wandb.sdk.data_types.utils.val_to_json")
-    with pytest.raises(RunRefused, match=f"wandb {wandb.__version__}.*val_to_json"):
-        runpy.run_path(sdk_files.__file__)
+def test_a_run_arrives_without_the_sdks_private_names(stub, monkeypatch):
+    for name in ("_leave_unfinished", "_note_whether_stopped", "describe_trainer"):
+        monkeypatch.setattr(runs, name, lambda *_: None)
+    monkeypatch.setattr(runs, "REPORTS_LOST_STREAM", False)
+    monkeypatch.setattr(artifacts, "can_upload_apart", lambda: False)
+    with trackhub.start("demo", config={"lr": 0.1}, trackers=INLINE, strict=True) as run:
+        steps(run, range(1, 4))
+        run.log_artifact(file("model.pt", "weights"))
+    hosted = stub.runs[run.id]
+    assert hosted.series("loss") == points(3)
+    assert hosted.config["lr"] == 0.1
+    assert hosted.state == "finished"
+    assert [each.files for each in stub.committed()] == [{"model.pt": b"weights"}]
+    assert json.loads(hosted.files["wandb-metadata.json"])["root"] == str(Path.cwd())

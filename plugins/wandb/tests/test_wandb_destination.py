@@ -142,10 +142,10 @@ def test_disabled_stores_nothing():
     assert not Path("wandb").exists()
 
 
-def test_jobs_that_start_at_once_with_no_login_no_numpy_and_an_ascii_locale(variables, monkeypatch, request):
+def test_jobs_that_start_at_once_with_no_login_no_pandas_and_an_ascii_locale(variables, monkeypatch, request):
     script = r"""
 import sys
-sys.modules["numpy"] = sys.modules["pandas"] = None
+sys.modules["pandas"] = None
 import PIL.Image, trackhub as th
 with th.start("demo", name="\xe9", trackers={"wandb": {"inline": True}}, strict=True) as run:
     run.log({"image": th.Image(PIL.Image.new("L", (2, 2))), "\xe9": th.Table({"x": ["\xe9"]})})

@@ -1,13 +1,17 @@
 """An offline run's files, when they are deleted or cannot be copied, and when the clock steps back."""
 
+import os
 import shutil
 import time
+from functools import partial
 from pathlib import Path
+from statistics import median
 
 import wandb
 from scripts import command
-from trackhub_wandb._store import staging
-from wandb_store import contents, offline_runs
+from trackhub_wandb._format.records import entries
+from trackhub_wandb._store import run_edits, staging
+from wandb_store import BLOCK, contents, offline_runs, read_records
 from wandb_support import INLINE, environment, file, picture, steps
 
 import trackhub
@@ -44,7 +48,7 @@ def test_clean_keeps_what_was_deleted_and_sync_again_restores_it(monkeypatch, ca
 
 
 def test_a_copy_that_fails_until_after_the_end_holds_up_nothing(monkeypatch):
-    def copy(source, target):
+    def copy(source, target, share):
         if [each.exit_code for each in offline_runs().values()] != [1]:
             raise PermissionError("not yet")
         real(source, target)
@@ -92,3 +96,49 @@ def test_a_clock_that_steps_back_changes_no_order(monkeypatch):
     (stored,) = offline_runs().values()
     assert [contents(each) for each in stored.versions("best")] == [{"last.pt": b"0"}]
     assert (stored.exit_code, stored.config["epochs"], list(stored.header.tags)) == (0, 8, ["rewound-to-1"])
+
+
+def test_an_artifact_costs_the_same_however_many_came_before(monkeypatch):
+    looks = []
+    for name in ("stat", "scandir"):
+        monkeypatch.setattr(os, name, partial(_counted, getattr(os, name), looks))
+    with trackhub.start("demo", trackers=INLINE) as run:
+        counts = []
+        for number in range(60):
+            looks.clear()
+            run.log_artifact(file("tiny.txt", f"{number}"), name=f"tiny-{number}")
+            counts.append(len(looks))
+            if number == 40:
+                run.wait(120)
+    assert median(counts[-10:]) < 1.2 * median(counts[1:11])
+    assert len(offline_runs()[run.id].versions()) == 60
+
+
+def _counted(function, looks, *args, **kwargs):
+    looks.append(None)
+    return function(*args, **kwargs)
+
+
+def test_a_folder_whose_name_looks_like_a_pattern():
+    with trackhub.start("demo", trackers={"wandb": {"inline": True, "dir": "runs[1]"}}, strict=True) as run:
+        run.log({"pic": picture()})
+    (folder,) = Path("runs[1]/wandb").glob("offline-run-*")
+    announced = [
+        file.path for each in read_records(folder / f"run-{run.id}.wandb") for file in each.files.files
+    ]
+    assert [path for path in announced if path.startswith("media/images/pic_")]
+
+
+def test_a_record_of_any_size_can_be_blanked_in_place():
+    with wandb.init(dir=Path.cwd(), mode="offline", settings={"silent": True}) as run:
+        for size in [*range(100, 140), *range(16_300, 16_340), 3 * BLOCK]:
+            run.log({"text": "x" * size})
+    wandb.teardown()
+    path = Path(run.settings.sync_file)
+    before = list(entries(path))
+    for entry in before:
+        if entry.record.HasField("history"):
+            run_edits.blank(path, entry.start, entry.size)
+    after = list(read_records(path))
+    assert len(after) == len(before)
+    assert not any(record.HasField("history") for record in after)

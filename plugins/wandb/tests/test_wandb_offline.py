@@ -55,6 +55,7 @@ def everything(tmp_path_factory):
         return run, offline_runs()[run.id], folder
 
 
+@pytest.mark.essential
 def test_identity_and_status(everything):
     _, stored, _ = everything
     assert (stored.header.display_name, stored.header.run_group) == ("première", "sweep")
@@ -63,6 +64,7 @@ def test_identity_and_status(everything):
     assert stored.exit_code == 0
 
 
+@pytest.mark.essential
 def test_steps_are_a_field_in_any_order(everything):
     _, stored, _ = everything
     assert stored.series("loss") == [(1, 1.0), (2, 0.5)]
@@ -82,12 +84,14 @@ def test_every_name_keeps_its_own_series(everything):
     assert {path.name for path in folder.iterdir()} == {".trackhub", "wandb", "data", "model.pt"}
 
 
+@pytest.mark.essential
 def test_extreme_values(everything):
     _, stored, _ = everything
     assert math.isnan(stored.series("nan")[0][1])
     assert (stored.series("inf"), stored.series("big")) == ([(2, math.inf)], [(2, 2**53 + 1)])
 
 
+@pytest.mark.essential
 def test_params_keep_their_earlier_values(everything):
     _, stored, folder = everything
     assert {key: stored.config[key] for key in PARAMS} == PARAMS | {"net": {"depth": 4, "width": 8}}
@@ -97,12 +101,14 @@ def test_params_keep_their_earlier_values(everything):
     assert not any(b"FAKE123" in path.read_bytes() for path in folder.glob("wandb/**/*") if path.is_file())
 
 
+@pytest.mark.essential
 def test_summary_is_on_no_curve(everything):
     _, stored, _ = everything
     assert [stored.summary[key] for key in ("val/acc", "verdict", "late")] == [0.9, "good", 5]
     assert stored.series("val/acc") == [(1, 0), (2, 0.5)]
 
 
+@pytest.mark.essential
 def test_rich_values(everything):
     _, stored, _ = everything
     last = stored.summary
@@ -119,6 +125,7 @@ def test_rich_values(everything):
     assert panels == {"cm": "wandb/confusion_matrix/v1", "pr": "wandb/line/v0"}
 
 
+@pytest.mark.essential
 def test_artifacts_and_models(everything):
     _, stored, _ = everything
     data, model = stored.versions()
@@ -130,6 +137,7 @@ def test_artifacts_and_models(everything):
     assert json.loads(model.metadata)["acc"] == 0.9
 
 
+@pytest.mark.essential
 def test_read_back_uses_the_names_as_logged(everything):
     run, _, _ = everything
     command("verify", run.dir, env=environment())
@@ -154,6 +162,7 @@ def test_the_worker_passes_on_the_trainer_and_its_times():
     assert not list(stored.folders[0].glob("files/output.log"))
 
 
+@pytest.mark.essential
 def test_one_point_then_silence_arrives_and_wait_means_stored():
     with trackhub.start("demo", trackers=["wandb"]) as run:
         run.step({"loss": 1})
@@ -217,6 +226,7 @@ def test_improving_checkpoints_leave_disk_use_bounded():
     assert Path("wandb/mine.txt").read_bytes() == b"mine"
 
 
+@pytest.mark.essential
 def test_children_form_a_group():
     with trackhub.start("demo", name="search", trackers=INLINE) as run:
         children = [run.child("a"), run.child("b")]
@@ -232,6 +242,7 @@ def test_children_form_a_group():
     assert first.config["_trackhub"]["parent"] == run.id
 
 
+@pytest.mark.essential
 def test_the_users_run_is_joined_and_left_open():
     with wandb.init(dir=Path.cwd(), project="theirs", name="mine", config={"seed": 1}, tags=["own"]) as users:
         users.log({"before": 1})

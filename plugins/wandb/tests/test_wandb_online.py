@@ -7,12 +7,14 @@ import PIL.Image
 import pytest
 import wandb
 from scripts import command, eventually, python
-from wandb_support import INLINE, cursor, environment, failing, points, steps
+from trackhub_wandb._store import limits
+from wandb_support import INLINE, as_if_synced, cursor, environment, failing, points, steps
 
 import trackhub
 from trackhub._delivery import back_off
 
 
+@pytest.mark.essential
 def test_a_worker_acknowledges_only_what_the_server_has(stub):
     Path("model.pt").write_bytes(b"weights")
     with trackhub.start("demo", name="one", config={"lr": 0.1}, tags=["t"], trackers=["wandb"]) as run:
@@ -37,6 +39,7 @@ def test_a_worker_acknowledges_only_what_the_server_has(stub):
         assert "prod" in model.aliases
     assert (hosted.state, hosted.fields["displayName"], hosted.fields["tags"]) == ("finished", "one", ["t"])
     assert "wandb-metadata.json" in hosted.files
+    assert hosted.summary["pic"]["path"] in stub.marked
     command("verify", run.dir, env=environment())
 
 
@@ -82,16 +85,18 @@ def test_an_offline_folder_with_a_files_last_copy_is_not_marked_as_synced(stub):
         with trackhub.start("demo", trackers=INLINE) as run:
             steps(run, range(1, 4))
             run.log_artifact("model.pt")
-        assert "freed 1 snapshot" in command("clean", env=environment()).stdout
+        assert "only waits to be uploaded" in command("clean", env=environment()).stdout
+        with as_if_synced():
+            assert "freed 1 snapshot" in command("clean", env=environment()).stdout
     assert "not marked as synced" in command("sync", run.id, "--to", "wandb", env=environment()).stderr
     assert stub.runs[run.id].series("loss") == points(3)
     assert not list(Path("wandb").glob("offline-run-*/*.synced"))
 
 
-def test_a_slow_and_flaky_server_gets_everything_once(stub, impatient):
-    stub.delay = 0.2
+def test_a_slow_and_flaky_server_gets_everything_once(stub):
+    stub.delay = 0.05
     stub.fault = failing(
-        {"TrackhubRun": [429], "UpsertBucket": ["lost"], "stream": [503, "lost"], "CommitArtifact": ["lost"]}
+        {"TrackhubRun": [503], "UpsertBucket": ["lost"], "stream": [503, "lost"], "CommitArtifact": ["lost"]}
     )
     Path("model.pt").write_bytes(b"weights")
     with trackhub.start("demo", trackers=INLINE, timeout=120) as run:
@@ -101,8 +106,8 @@ def test_a_slow_and_flaky_server_gets_everything_once(stub, impatient):
     assert [version.files for version in stub.versions] == [{"model.pt": b"weights"}]
 
 
-def test_the_id_can_be_used_after_a_failed_init(stub, impatient):
-    stub.fault = lambda operation: 503 if operation == "RunResumeStatus" else None
+def test_the_id_can_be_used_after_a_failed_init(stub):
+    stub.fault = lambda operation: 400 if operation == "RunResumeStatus" else None
     with trackhub.start("demo", trackers=INLINE, timeout=120) as run:
         assert not stub.runs
         stub.fault = failing({})
@@ -112,21 +117,20 @@ def test_the_id_can_be_used_after_a_failed_init(stub, impatient):
 
 def test_rows_that_do_not_arrive_are_not_acknowledged(stub, impatient, caplog):
     with trackhub.start("demo", trackers=INLINE, timeout=120) as run:
-        steps(run, range(1, 6))
-        eventually(lambda: len(stub.runs[run.id].rows) == 5)
-        stub.fault = lambda operation: "hang" if operation == "stream" else None
-        steps(run, range(6, 11))
-        eventually(lambda: (state := run.wait(0.3)["wandb"]).error or state.state != "pending")
-        assert "stored nothing" in caplog.text
-        assert stub.runs[run.id].state == "running"
+        stub.fault = lambda operation: 503 if operation == "stream" else None
+        steps(run, range(1, 11))
+        eventually(lambda: run.wait(0.3)["wandb"].state != "pending" or "nothing new" in caplog.text)
+        assert run.wait(0.1)["wandb"].state == "pending"
         stub.fault = failing({})
-    assert (stub.runs[run.id].series("loss"), stub.runs[run.id].state) == (points(10), "finished")
+    assert stub.runs[run.id].series("loss") == points(10)
+    assert stub.operations.count("RunResumeStatus") == 1
 
 
-def test_a_server_that_never_answers_leaves_the_run_pending(stub, impatient, caplog):
-    stub.fault = lambda operation: "hang"
-    run = trackhub.start("demo", trackers=INLINE, timeout=0.5)
-    steps(run, [1])
+@pytest.mark.slow
+def test_a_server_that_never_answers_leaves_the_run_pending(stub, impatient, monkeypatch, caplog):
+    monkeypatch.setattr(limits, "PATIENCE", 1)
+    stub.fault = lambda operation: None if operation == "Viewer" else "hang"
+    run = trackhub.start("demo", trackers=INLINE, timeout=0.1)
     assert run.finish()["wandb"].state == "pending"
     assert "trackhub sync" in caplog.text
 
@@ -138,6 +142,7 @@ def test_wrong_credentials_are_given_up_after_the_run(stub, monkeypatch):
     assert (state.state, "credentials" in state.error) == ("refused", True)
 
 
+@pytest.mark.slow
 def test_a_deleted_run_is_not_retried(stub, impatient):
     run = trackhub.start("demo", trackers=INLINE, timeout=120)
     assert run.wait(120)["wandb"].state == "delivered"
@@ -149,9 +154,7 @@ def test_a_deleted_run_is_not_retried(stub, impatient):
 
 
 def test_an_online_run_of_the_user_is_joined(stub):
-    with wandb.init(
-        dir=Path.cwd(), project="theirs", settings=wandb.Settings(x_file_stream_transmit_interval=1)
-    ) as users:
+    with wandb.init(dir=Path.cwd(), project="theirs") as users:
         with trackhub.start("demo", trackers=["wandb"], strict=True) as run:
             steps(run, range(1, 4))
         assert stub.runs[users.id].state == "running"

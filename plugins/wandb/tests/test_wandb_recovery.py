@@ -9,7 +9,7 @@ import PIL.Image
 import psutil
 import pytest
 from scripts import command, eventually, python
-from trackhub_wandb._format import run_file
+from trackhub_wandb._format.records import entries
 from trackhub_wandb._store import offline
 from wandb_store import contents, offline_runs, stored_runs
 from wandb_stub import Stub
@@ -94,18 +94,6 @@ def test_a_dead_core_is_replaced(stub):
     assert (stub.runs[run.id].series("loss"), stub.runs[run.id].state) == (points(200), "finished")
 
 
-def test_an_offline_worker_needs_neither_the_sdk_nor_its_core_for_scalars():
-    with trackhub.start("demo", config={"lr": 0.1}, trackers=["wandb"]) as run:
-        steps(run, range(1, 4))
-        run.wait(120)
-        worker = own_worker()
-        assert not worker.children()
-        assert not [
-            each.path for each in worker.memory_maps() if "pydantic" in each.path or "numpy" in each.path
-        ]
-    assert offline_runs()[run.id].series("loss") == points(3)
-
-
 def test_a_killed_trainer_with_an_inline_tracker_is_completed_by_sync():
     script = """
 import os, psutil, trackhub
@@ -138,6 +126,7 @@ os.kill(os.getpid(), 9)
     assert not empty.exists()
 
 
+@pytest.mark.essential
 def test_starting_over_adds_nothing():
     with trackhub.start("demo", config={"epochs": 5}, trackers=INLINE) as run:
         log_some(run, range(1, 101))
@@ -176,7 +165,7 @@ def test_a_file_that_ends_just_before_a_row(lost):
     with trackhub.start("demo", trackers=INLINE) as run:
         log_some(run, range(1, 101))
     (file,) = Path("wandb").glob("offline-run-*/*.wandb")
-    rows = [each for each in run_file.entries(file) if f'"{lost}"' in str(each.record.history)]
+    rows = [each for each in entries(file) if f'"{lost}"' in str(each.record.history)]
     os.truncate(file, rows[-1].start)
     cursor(run).unlink()
     trackhub.start("demo", trackers=INLINE, id=run.id).finish()

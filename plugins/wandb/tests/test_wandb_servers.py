@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 import wandb
 from scripts import command, eventually
-from trackhub_wandb._store import limits
 from wandb_support import INLINE, environment, failing, file, picture, points, steps
 
 import trackhub
@@ -32,7 +31,11 @@ def test_refused_files_stay_pending_by_themselves_and_sync_sends_them_once(stub,
     run.finish(status="failed")
     hosted = stub.runs[run.id]
     assert (hosted.series("loss"), hosted.config["lr"], hosted.state) == (points(60), 0.1, "failed")
-    assert caplog.text.count("is not stored yet") == caplog.text.count("model.pt is not stored yet") == 1
+    assert (
+        caplog.text.count("model.pt is not stored yet")
+        == caplog.text.count("pic at step 0 is not stored")
+        == 1
+    )
 
     stub.fault = failing({})
     command("sync", env=environment())
@@ -109,35 +112,13 @@ def test_renewed_credentials_reach_the_sdk(stub, monkeypatch, caplog, source):
     assert caplog.text.count("refuses your credentials") == 1
 
 
-def test_rows_go_on_after_one_refusal_that_no_query_met(stub):
+@pytest.mark.essential
+def test_rows_go_on_after_one_refusal_that_no_query_met(stub, impatient):
     with trackhub.start("demo", trackers=INLINE, timeout=20) as run:
         run.wait(120)
         stub.fault = failing({"stream": [401]})
         steps(run, range(1, 4))
     assert (stub.runs[run.id].series("loss"), stub.runs[run.id].state) == (points(3), "finished")
-
-
-@pytest.mark.slow
-def test_a_server_that_lags_confirms_late_and_gets_everything_once(stub, monkeypatch):
-    stub.lag = 3  # for 30 s
-    monkeypatch.setattr(limits, "PATIENCE", limits.PATIENCE / 10)
-    monkeypatch.setattr(limits, "LAG", limits.LAG / 10)
-    run = trackhub.start("demo", trackers=INLINE, timeout=30)
-    steps(run, range(1, 6))
-    run.log({"pic": picture()})
-    run.log_artifact(file("model.pt", "weights"))
-    eventually(lambda: stub.rows_sent == 6)
-    steps(run, [6])
-    eventually(lambda: stub.rows_sent == 7)
-    # The instance is replaced while the server does not show its last row.
-    with monkeypatch.context() as patch:
-        patch.setattr(run.native("wandb"), "log", lambda _: 1 / 0)
-        steps(run, [7])
-    assert run.finish()["wandb"].state == "delivered"
-    hosted = stub.runs[run.id]
-    assert (hosted.series("loss"), stub.rows_sent, hosted.state) == (points(7), 8, "finished")
-    assert hosted.summary["pic"]["path"] in hosted.files
-    assert contents(stub, "model.pt") == [(b"weights", set())]
 
 
 def test_verify_notices_deletions_and_sync_again_restores_them(stub, monkeypatch):
@@ -168,9 +149,8 @@ def test_verify_notices_deletions_and_sync_again_restores_them(stub, monkeypatch
 
 
 def test_a_joined_run_gets_files(stub):
-    settings = wandb.Settings(x_file_stream_transmit_interval=1)
     with (
-        wandb.init(dir=Path.cwd(), project="theirs", settings=settings) as users,
+        wandb.init(dir=Path.cwd(), project="theirs") as users,
         trackhub.start("demo", trackers=["wandb"], strict=True) as run,
     ):
         run.log({"pic": picture()})

@@ -112,10 +112,10 @@ def _apply(run, record):
         case "artifact":
             run.artifacts.append(record.artifact)
         case "output_raw" | "output_logger":
-            run.console += record.output_raw.line + record.output_logger.line
+            run.console += getattr(record, record.WhichOneof("record_type")).line
         case "environment":
             run.environment = record.environment
-        case "exit" if not record.exit.not_complete:
+        case "exit" if not getattr(record.exit, "not_complete", False):
             run.exit_code = record.exit.exit_code
 
 
@@ -128,6 +128,7 @@ def _is_users(key):
         "_trackhub",
         "_trackhub_ledger",
         "_trackhub_receipt",
+        "_trackhub_filler",
         STEP,
         "trainer/epoch",
     )
@@ -166,5 +167,23 @@ def stored_runs(folder):
         for artifact in run.versions():
             for path, data in contents(artifact).items():
                 stored.files.setdefault(Path(path).name, []).append(data)
+        result.append(stored)
+    return result
+
+
+def hosted_runs(stub):
+    """The same for the stub's runs. A rich value counts once its file is there."""
+    result = []
+    for wandb_id, run in stub.runs.items():
+        stored = Stored(id=wandb_id, name=run.fields.get("displayName"), status=run.state)
+        for row in run.rows:
+            for key in filter(_is_users, row):
+                if not isinstance(row[key], dict):
+                    stored.series.setdefault(key, []).append((row[STEP], row[key]))
+                elif row[key]["path"] in run.files:
+                    stored.media.setdefault(key, []).append(row[STEP])
+        for version in stub.committed():
+            for path, data in version.files.items() if version.run == wandb_id else ():
+                stored.files.setdefault(path, []).append(data)
         result.append(stored)
     return result

@@ -5,6 +5,7 @@ import contextlib
 import copy
 import gzip
 import json
+import math
 import re
 import threading
 import time
@@ -14,6 +15,15 @@ from urllib.parse import parse_qs, quote, unquote
 
 API_KEY = "0123456789" * 4
 PROJECT = {"id": "p", "internalId": "p", "name": "demo", "entity": {"id": "e", "name": "team"}}
+
+LONGEST = {"name": 128, "project": 128, "groupName": 128, "jobType": 64}
+# The parts of a run that travel apart, and so can show at different times.
+PARTS = {
+    "config": ["fields"],
+    "rows": ["lines"],
+    "summary": ["summary", "state", "console"],
+    "files": ["files"],
+}
 
 
 class Refusal(Exception):
@@ -28,6 +38,7 @@ class HostedRun:
     files: dict = field(default_factory=dict)
     console: dict = field(default_factory=dict)  # by offset, like the history
     state: str = "running"
+    stopped: bool = False
 
     @property
     def rows(self):
@@ -64,20 +75,23 @@ class Version:
 class Stub:
     """`fault(operation)` may return an HTTP status, "hang", or "lost" (do the work, then answer 504).
 
-    Queries are answered from how things stood `lag` seconds ago.
+    A query that it does not know is refused, and so is each operation in `unknown`.
     """
 
     def __init__(self):
         self.runs = {}
         self.versions = []
         self.deleted = set()
+        self.marked = set()
         self.fault = lambda operation: None
         self.delay = 0
-        self.lag = 0
+        self.unknown = set()
         self.key = API_KEY
         self.operations = []
         self.rows_sent = 0
-        self._past = [(0, {}, [])]
+        self._lags = {}
+        self._past = []
+        self._quota_returns_at = 0
         self._lock = threading.Lock()
         self._stopped = threading.Event()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
@@ -89,6 +103,21 @@ class Stub:
         self._stopped.set()
         self._server.shutdown()
         self._server.server_close()
+
+    def lag(self, **seconds):
+        """Answer queries about each of these `PARTS` from how it stood that long ago. Without any, catch up."""
+        with self._lock:
+            self._lags, self._past = seconds, [(-math.inf, *copy.deepcopy((self.runs, self.versions)))]
+
+    def use_up_quota(self, seconds):
+        """Answer each query with 429 for that long."""
+        self._quota_returns_at = time.monotonic() + seconds
+
+    def headers(self, status):
+        if status != 429:
+            return {}
+        reset = max(math.ceil(self._quota_returns_at - time.monotonic()), 1)
+        return {"RateLimit-Limit": "100", "RateLimit-Remaining": "0", "RateLimit-Reset": str(reset)}
 
     def delete(self, name):
         self.deleted.add(name)
@@ -102,11 +131,19 @@ class Stub:
         ]
 
     def answer(self, path, headers, body):
+        kind = None
         if path == "/graphql":
             request = json.loads(body)
             kind, operation = re.search(r"(query|mutation) (\w+)", request["query"]).groups()
-            view = self._lagging() if kind == "query" and self.lag else self
-            work, arguments = getattr(view, "_" + operation, lambda _: {}), [request.get("variables") or {}]
+            if operation == "RunResumeStatus" and "wandbConfig" not in request["query"]:
+                operation = "TrackhubRun"  # So that a test can tell the plugin's from the SDK's.
+            view = self._lagging() if kind == "query" and self._lags else self
+            work = self._refuse if operation in self.unknown else getattr(view, "_" + operation, self._refuse)
+            arguments = [request.get("variables") or {}]
+            if types := re.findall(
+                r"(\w+): *__type\(", request["query"]
+            ):  # Older releases ask what there is.
+                work, arguments = dict.fromkeys, [types, {"fields": [], "inputFields": []}]
         elif path.endswith("/file_stream"):
             operation, work, arguments = "stream", self._stream, [path.split("/")[-2], json.loads(body)]
         elif path.startswith("/upload/"):
@@ -126,6 +163,8 @@ class Stub:
             return 401, {"errors": [{"message": "user is not logged in"}]}
         self.operations.append(operation)
         time.sleep(self.delay)
+        if kind == "query" and time.monotonic() < self._quota_returns_at:
+            return 429, {"errors": [{"message": "rate limit exceeded"}]}
         fault = self.fault(operation)
         if fault == "hang":
             self._stopped.wait()
@@ -135,17 +174,30 @@ class Stub:
         try:
             with self._lock:
                 result = work(*arguments)
-                if self.lag:
+                if self._lags and kind != "query":
                     self._past.append((time.monotonic(), *copy.deepcopy((self.runs, self.versions))))
         except Refusal as refusal:
             return refusal.args[0], {"errors": [{"message": refusal.args[1]}]}
         if operation == "download":
             return 200, result
-        return (504, {}) if fault == "lost" else (200, {"data": result} if path == "/graphql" else {})
+        if fault == "lost":
+            return 504, {}
+        return 200, {"data": result} if path == "/graphql" else result or {}
+
+    def _refuse(self, _):
+        raise Refusal(400, "Cannot query this field")
 
     def _lagging(self):
-        view, then = copy.copy(self), time.monotonic() - self.lag
-        _, view.runs, view.versions = next(each for each in reversed(self._past) if each[0] <= then)
+        def then(part):
+            moment = time.monotonic() - self._lags.get(part, 0)
+            return next(each for each in reversed(self._past) if each[0] <= moment)
+
+        view = copy.copy(self)
+        view.runs, view.versions = {name: HostedRun() for name in then("config")[1]}, then("files")[2]
+        for part, attributes in PARTS.items():
+            for name, run in then(part)[1].items():
+                for attribute in attributes if name in view.runs else ():
+                    setattr(view.runs[name], attribute, getattr(run, attribute))
         return view
 
     def _stream(self, name, request):
@@ -161,6 +213,7 @@ class Stub:
             run.summary = json.loads(summary["content"][-1])
         if request.get("complete"):
             run.state = {0: "finished", 255: "killed"}.get(request.get("exitcode", 0), "failed")
+        return {"stopped": run.stopped}
 
     def _upload(self, kind, owner, name, body):
         if kind != "manifest":
@@ -181,12 +234,15 @@ class Stub:
         return {"viewer": viewer}
 
     def _ServerFeaturesQuery(self, _):
-        return {"serverInfo": {"features": []}}
+        return {"serverInfo": {"features": [{"name": "MARK_RUN_FILES_UPLOADED", "isEnabled": True}]}}
 
     def _UpsertBucket(self, variables):
         name = variables.get("name") or variables["id"]
         if name in self.deleted:
             raise Refusal(409, f"run {name} was previously created and deleted; try a new run id")
+        too_long = [key for key, most in LONGEST.items() if len(variables.get(key) or "") > most]
+        if too_long or any(len(tag) > 64 for tag in variables.get("tags") or ()):
+            raise Refusal(400, f"{too_long or 'a tag'} exceeds the limit on its length")
         inserted = name not in self.runs
         run = self.runs.setdefault(name, HostedRun())
         run.fields.update({key: value for key, value in variables.items() if value is not None})
@@ -201,7 +257,6 @@ class Stub:
         return {
             "id": name,
             "name": name,
-            "state": run.state,
             "displayName": run.fields.get("displayName"),
             "notes": run.fields.get("notes"),
             "config": run.fields.get("config", "{}"),
@@ -219,6 +274,10 @@ class Stub:
         return {"model": {**PROJECT, "bucket": self._bucket(variables["name"])}}
 
     _TrackhubRun = _RunResumeStatus
+
+    def _TrackhubState(self, variables):
+        run = self.runs.get(variables["name"])
+        return {"project": {"run": run and {"state": run.state, "stopped": run.stopped}}}
 
     def _TrackhubFiles(self, variables):
         if variables["name"] not in self.runs:
@@ -260,6 +319,28 @@ class Stub:
     def _TrackhubVersion(self, variables):
         return {"artifact": self._node(int(variables["id"]))}
 
+    def _ArtifactByID(self, variables):
+        version = self.versions[int(variables["id"])]
+        empty = ("description", "historyStep", "commitHash", "updatedAt", "digestAlgorithm")
+        artifact = dict.fromkeys(empty) | self._node(int(variables["id"]))
+        artifact |= {
+            "versionIndex": 0,
+            "ttlIsInherited": True,
+            "ttlDurationSeconds": -1,
+            "size": 0,
+            "fileCount": len(version.files),
+        }
+        artifact |= {"digest": version.digest, "createdAt": "2026-01-01T00:00:00", "tags": [], "aliases": []}
+        project = PROJECT | {"entityName": "team"}
+        artifact["artifactSequence"] = {
+            "__typename": "ArtifactSequence",
+            "name": version.name,
+            "project": project,
+        }
+        return {"artifact": artifact | {"__typename": "Artifact", "artifactType": {"name": version.type}}}
+
+    _ArtifactByIDShort = _ArtifactByID
+
     def _TrackhubOutputs(self, variables):
         nodes = [self._node(at) for at, each in enumerate(self.versions) if each.run == variables["name"]]
         nodes, first = list(filter(None, nodes)), int(variables.get("after") or 0)
@@ -267,8 +348,12 @@ class Stub:
         edges = [{"node": node} for node in nodes[first : first + 3]]
         return {"project": {"run": {"outputArtifacts": {"pageInfo": page, "edges": edges}}}}
 
-    def _RunStoppedStatus(self, _):
-        return {"project": {"run": {"stopped": False}}}
+    def _RunStoppedStatus(self, variables):
+        return {"project": {"run": {"stopped": self.runs.get(variables["runId"], HostedRun()).stopped}}}
+
+    def _MarkRunFilesUploaded(self, variables):
+        self.marked.update(variables["files"])
+        return {"markRunFilesUploaded": {"success": True}}
 
     def _CreateRunFiles(self, variables):
         run = variables["run"]
@@ -312,7 +397,7 @@ class Stub:
                 "uploadHeaders": [],
                 "artifact": {"id": file["artifactID"]},
             }
-            for file in variables["input"]["artifactFiles"]
+            for file in variables.get("input", variables)["artifactFiles"]
         ]
         return {"createArtifactFiles": {"files": {"edges": [{"node": node} for node in nodes]}}}
 
@@ -339,6 +424,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_response(status)
             self.send_header("Content-Type", "application/json")
             self.send_header("Content-Length", str(len(data)))
+            for name, value in self.server.stub.headers(status).items():
+                self.send_header(name, value)
             self.end_headers()
             self.wfile.write(data)
 

@@ -1,5 +1,6 @@
 """Helpers for the W&B tests."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -17,7 +18,20 @@ def environment(**variables):
 
 
 def pointing_at(stub):
-    return {"WANDB_MODE": "online", "WANDB_BASE_URL": stub.url, "WANDB_API_KEY": API_KEY}
+    """The SDK sends each second here, and not each 15."""
+    login = {"WANDB_MODE": "online", "WANDB_BASE_URL": stub.url, "WANDB_API_KEY": API_KEY}
+    return login | {"WANDB_X_FILE_STREAM_TRANSMIT_INTERVAL": "1"}
+
+
+@contextlib.contextmanager
+def as_if_synced():
+    """`trackhub clean` counts on an offline run only once `wandb sync` has marked it."""
+    marks = [path.with_suffix(".wandb.synced") for path in Path("wandb").glob("offline-run-*/*.wandb")]
+    for mark in marks:
+        mark.touch()
+    yield
+    for mark in marks:
+        mark.unlink()
 
 
 def cursor(run):

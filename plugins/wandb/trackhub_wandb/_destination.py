@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from trackhub.plugin import Destination, RunInfo, SetupError, writable_folder
+from trackhub.plugin import AccessDenied, Destination, RunInfo, SetupError, safe_name, writable_folder
 from trackhub_wandb._format.names import project_name
 
 _HOSTED = "https://api.forge.coreweave.com"
@@ -60,15 +60,21 @@ class Target:
     def of(self, run: RunInfo) -> Target:
         """Fill in what the run itself says. A child has its parent's target, but is a run of its own."""
         if run.parent is None:
-            return replace(
-                self, id=self.id or run.id, name=self.name or run.name, group=run.group or self.group
-            )
-        root = run.parent
-        while root.parent is not None:
-            root = root.parent
-        family = root.name if root.id in root.name else f"{root.name}-{root.id}"
-        group = run.group or root.group or self.group or family
-        return replace(self, id=run.id, name=run.name, group=group, sweep=None, joined=False)
+            own = replace(self, id=self.id or run.id, name=self.name or run.name)
+            group = run.group or self.group
+        else:
+            root = run.parent
+            while root.parent is not None:
+                root = root.parent
+            own = replace(self, id=run.id, name=run.name, sweep=None, joined=False)
+            family = root.name if root.id in root.name else f"{root.name}-{root.id}"
+            group = run.group or root.group or self.group or family
+        return replace(own, group=_shortened(group, 128), job_type=_shortened(self.job_type, 64))
+
+
+def _shortened(name: str | None, limit: int) -> str | None:
+    """The server refuses a run whose group or job type is too long."""
+    return safe_name(name, str, max_bytes=limit) if name and len(name) > limit else name
 
 
 def destination(run: RunInfo, options: Mapping[str, Any], *, named: bool) -> Destination:
@@ -115,7 +121,7 @@ def _own(run: RunInfo, options: Mapping[str, Any], named: bool) -> Target:
         asked = saved.get("mode", "online") if wants_server else "offline"
     if (mode := _MODES.get(asked)) is None:
         raise SetupError(f"W&B's mode is {asked!r}. Use 'online', 'offline' or 'disabled'.")
-    if mode == "online" and not (saved.get("api_key") or _has_login(base_url)):
+    if mode == "online" and not _has_login(base_url, folder):
         mode = "offline"
         run.warn(
             f"You are not logged in to {base_url}, so the W&B run stays offline. To upload it later, run "
@@ -185,13 +191,24 @@ def _server(url: str) -> str:
     return url.rstrip("/")
 
 
-def _has_login(base_url: str) -> bool:
-    if _variable("API_KEY") or _variable("IDENTITY_TOKEN_FILE"):
-        return True
+def api_key(base_url: str) -> str | None:
+    """Return the key as it is now, or None where an identity token takes its place."""
+    if _variable("IDENTITY_TOKEN_FILE"):
+        return None
+    if key := _stored_key(base_url, Path(_variable("DIR") or ".", "wandb")):
+        return key
+    raise AccessDenied(f"You are not logged in to {base_url}. Run `wandb login`, or set WANDB_API_KEY.")
+
+
+def _has_login(base_url: str, folder: Path) -> bool:
+    return bool(_variable("IDENTITY_TOKEN_FILE") or _stored_key(base_url, folder))
+
+
+def _stored_key(base_url: str, folder: Path) -> str | None:
+    keys = [_variable("API_KEY")]
     host = urlsplit(base_url).netloc
-    try:
+    with contextlib.suppress(OSError, UnicodeError, netrc.NetrcParseError):
         logins = netrc.netrc(Path(os.environ.get("NETRC") or "~/.netrc").expanduser())
-    except (OSError, UnicodeError, netrc.NetrcParseError):
-        return False
-    found = (logins.authenticators(name) for name in (_HOSTED_NAMES if host in _HOSTED_NAMES else [host]))
-    return any(login and login[2] for login in found)
+        found = map(logins.authenticators, [host, *_HOSTED_NAMES] if host in _HOSTED_NAMES else [host])
+        keys += [login[2] for login in found if login]
+    return next(filter(None, keys), None) or _saved_settings(folder).get("api_key")

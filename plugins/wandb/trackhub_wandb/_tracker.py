@@ -20,7 +20,6 @@ from trackhub.plugin import (
     background,
 )
 from trackhub_wandb._destination import Target, destination, upload_command
-from trackhub_wandb._store.limits import in_worker
 
 if TYPE_CHECKING:
     from trackhub_wandb._store.session import Session
@@ -32,8 +31,7 @@ class WandbTracker:
     """Stores a run in Weights & Biases. Each option overrides the `WANDB_` variable of the same name."""
 
     requires = ("wandb",)
-    preloads = ()  # An offline run's scalars need no SDK.
-    min_versions: ClassVar = {"wandb": "0.31.0", "pillow": "10.1"}
+    min_versions: ClassVar = {"wandb": "0.19.0", "pillow": "10.1"}
 
     def __init__(
         self,
@@ -59,10 +57,7 @@ class WandbTracker:
         }
         self._target = _target or {}
         self._join = _join
-        if in_worker():
-            # A tracker that has this hook gets each step's row by itself, and only a trainer needs it.
-            vars(self)["on_train_batch_end"] = None
-        # They stay None when W&B is disabled, and for an edit of an online run.
+        # They stay None when W&B is disabled, and the writer also for an edit of an online run.
         self._session: Session | None = None
         self._writer: Writer | None = None
         self._uploads: Uploads | None = None  # for an online run, whose files go apart from it
@@ -70,7 +65,7 @@ class WandbTracker:
     @property
     def native(self) -> Any:
         """The SDK's `wandb.Run`, once the tracker is open."""
-        return self._session.outlet.native if self._session and self._writer else None
+        return self._session.native if self._session else None
 
     @hookimpl
     def on_configure(self, run: RunInfo, named: bool) -> Destination:
@@ -81,28 +76,30 @@ class WandbTracker:
         target = Target(**self._target).of(run)
         if target.mode == "disabled":
             return None
-        users_run = None
-        if target.mode == "online" or not in_worker():
-            import wandb
+        import wandb
 
-            # The user may have finished their run by the time that a failed tracker is opened again.
-            if self._join and target.joined and wandb.run is not None and wandb.run.id == target.id:
-                users_run = wandb.run
-        # To open an online run would mark it as running, and move its end.
-        if not (target.mode == "online" and run.edit_only):
-            from trackhub_wandb._store.session import Session
-            from trackhub_wandb._store.writer import Writer
-
-            self._session = Session(run, target, users_run)
-            self._session.open()
-            self._writer = Writer(self._session)
-        if target.mode != "online":
-            return upload_command(target.folder, str(target.id))
-        from trackhub_wandb._store.online import find
+        from trackhub_wandb._store.session import Session
         from trackhub_wandb._store.uploads import Uploads
+        from trackhub_wandb._store.writer import Writer
 
-        self._uploads = Uploads(run, target, (self.native or find(run, target)[0]).entity)
-        return self.native and str(self.native.url)
+        # The user may have finished their run by the time that a failed tracker is opened again.
+        joins = self._join and target.joined and wandb.run is not None and wandb.run.id == target.id
+        session = self._session = Session(run, target, wandb.run if joins else None)
+        # To open an online run would mark it as running, and move its end.
+        if session.online and run.edit_only:
+            from trackhub_wandb._store.editing import find
+
+            self._uploads = Uploads(run, target, find(run, target)[0].entity, session)
+            return None
+        self._writer = Writer(session)
+        with session.lock:
+            native = session.open()
+            if not (joins or session.is_late or run.edit_only):
+                self._writer.describe_trainer()
+        if not session.online:
+            return upload_command(target.folder, str(target.id))
+        self._uploads = Uploads(run, target, native.entity, session)
+        return str(native.url)
 
     @hookimpl
     def on_params(self, params: Mapping[str, Any]) -> None:
@@ -116,8 +113,8 @@ class WandbTracker:
 
     @hookimpl
     def on_media(self, media: Media) -> None:
-        if self._writer:
-            self._writer.media(media)
+        if self._writer and (path := self._writer.media(media)) and self._uploads:
+            self._uploads.expect(path)
 
     @hookimpl(specname="on_media")
     @background
@@ -137,7 +134,8 @@ class WandbTracker:
 
     @hookimpl
     def on_console(self, new: str, position: int) -> None:
-        if self._writer:
+        # The SDK of a joined run fills the Logs tab itself.
+        if self._writer and new and not self._writer.session.target.joined:
             self._writer.console(new, position)
 
     @hookimpl
@@ -152,34 +150,24 @@ class WandbTracker:
 
     @hookimpl
     def on_deferred(self, work: Mapping[str, Any]) -> None:
-        if self._uploads:
-            self._uploads.text(work["name"], work["text"])
+        if self._uploads and "uploaded" in work:
+            self._uploads.mark(work["uploaded"])
+        elif self._uploads:
+            self._uploads.file(work["name"], work["text"].encode(errors="replace"))
 
     @hookimpl
-    def on_edit(self, run: RunInfo, name: str, tags: Sequence[str], note: str | None) -> None:
+    def on_edit(self, run: TrackerRun, name: str, tags: Sequence[str], note: str | None) -> None:
         if self._writer:
             self._writer.edit(name, tags, note)
         elif self._uploads:
-            from trackhub_wandb._store.online import edit
+            from trackhub_wandb._store.editing import edit
 
             edit(run, Target(**self._target).of(run), name, tags, note)
 
     @hookimpl
     def on_summary(self, summary: Mapping[str, float | str]) -> None:
-        if self._writer:
+        if self._writer and summary:
             self._writer.summary(summary)
-
-    @hookimpl
-    def on_train_epoch_start(self) -> None:
-        self._still_training()
-
-    @hookimpl
-    def on_train_batch_end(self) -> None:
-        self._still_training()
-
-    def _still_training(self) -> None:
-        if self._session:
-            self._session.fresh = True
 
     @hookimpl
     def on_train_end(self, summary: Mapping[str, float | str]) -> None:
@@ -193,12 +181,18 @@ class WandbTracker:
 
     @hookimpl
     def on_run_end(self, status: Status, uploading: bool) -> None:
-        if self._session:
-            self._session.end(status, uploading=uploading)
+        if self._writer:
+            goes_apart = self._uploads is not None and self._uploads.goes_apart
+            self._writer.session.end(status, keep_open=uploading and not goes_apart)
+        if self._uploads:
+            self._uploads.defer_marks(now=not uploading)
 
     @hookimpl
     def on_flush(self) -> bool:
-        return self._session is None or self._session.flush()
+        is_stored = self._session is None or self._session.flush()
+        if self._uploads:
+            self._uploads.defer_marks(now=False)
+        return is_stored
 
     @hookimpl
     def on_close(self) -> None:

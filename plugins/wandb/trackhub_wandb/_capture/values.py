@@ -11,8 +11,8 @@ from typing import Any
 
 from trackhub import Histogram, Image, Table
 from trackhub.sources import Damage, Item, LeftOut, Values
-from trackhub_wandb._capture import _sdk
 from trackhub_wandb._format.values import DEEPEST, INTERNAL, RichValues
+from trackhub_wandb._sdk import capture as _sdk
 
 NUMBERS = frozenset({float, int, bool})
 # W&B keeps a larger array only as a histogram of this many bins.

@@ -13,10 +13,10 @@ from typing import Any
 
 from trackhub.sources import Capture, Restart
 from trackhub_wandb import _destination
-from trackhub_wandb._capture import _sdk
 from trackhub_wandb._capture.run import Recording, has_own_folder
 from trackhub_wandb._capture.values import Converter
 from trackhub_wandb._format.names import given_project, qualified_id
+from trackhub_wandb._sdk import capture as _sdk
 
 _LEFT_OUT = ("alert", "link_artifact", "mark_preempting", "use_artifact", "write_logs")
 # In a run that is not disabled, these go through the calls that are wrapped or counted.

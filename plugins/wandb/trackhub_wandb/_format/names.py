@@ -13,7 +13,7 @@ OWN = "_trackhub"
 """In a row: which records it completes. In the config and in artifact metadata: what trackhub adds."""
 LEDGER = "_trackhub_ledger"
 RECEIPT = "_trackhub_receipt"
-"""In the summary: a new token each time. To find it stored shows that what went before has been handled."""
+"""In the summary, as is the ledger."""
 
 # The names under which W&B's overview page looks for them.
 REQUIREMENTS = "requirements.txt"

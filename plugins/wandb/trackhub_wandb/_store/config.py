@@ -10,14 +10,14 @@ from typing import Any
 from trackhub.plugin import Attempts, TrackerRun, flatten
 from trackhub_wandb._format.names import OWN
 from trackhub_wandb._store.ledger import Held, encode
-from trackhub_wandb._store.outlet import Outlet
 
 # The SDK takes such a string as an order to fetch that artifact, and raises offline.
 _ARTIFACT_LINK = "wandb-artifact://"
 
 
 class Config:
-    def __init__(self, run: TrackerRun, held: Held, attempts: Attempts) -> None:
+    def __init__(self, run: TrackerRun, native: Any, held: Held, attempts: Attempts) -> None:
+        self._native = native
         self._attempts = attempts
         self._params = {key: value for key, value in held.config.items() if key not in (OWN, "_wandb")}
         self._own: dict[str, Any] = dict(held.config.get(OWN) or {})
@@ -25,29 +25,31 @@ class Config:
         if held.ledger.started != run.started and not (attempts.is_late or run.edit_only):
             self._own.pop("error", None)  # That of an earlier attempt stays in the Logs tab.
         self._own = facts | self._own if attempts.is_late or run.edit_only else self._own | facts
-        self._renew()
+        self._opening = os.urandom(4).hex()
+        self.number = 0
+        """Counts the changes."""
 
-    @property
-    def values(self) -> dict[str, Any]:
-        return {**self._params, OWN: self._own}
+    def number_in(self, held: Held) -> int:
+        """Return how many of this opening's changes the store shows."""
+        opening, _, number = str((held.config.get(OWN) or {}).get("receipt")).partition(" ")
+        return int(number) if opening == self._opening else 0
 
-    def is_in(self, held: Held) -> bool:
-        return bool((held.config.get(OWN) or {}).get("receipt") == self._own["receipt"])
+    def send(self, keys: Iterable[str] | None = ()) -> None:
+        """Send the given params, or all, with a receipt that covers every change so far, to the labels too."""
+        self.number += 1
+        self._own = self._own | {"receipt": f"{self._opening} {self.number}"}
+        params = self._params if keys is None else {key: self._params[key] for key in keys}
+        self._native.config.update({**params, OWN: self._own}, allow_val_change=True)
 
-    def send(self, outlet: Outlet, keys: Iterable[str] = ()) -> None:
-        """Send the given params, and a receipt that covers every change so far, to the name and the tags too."""
-        self._renew()
-        outlet.config({**{key: self._params[key] for key in keys}, OWN: self._own})
-
-    def note(self, outlet: Outlet, **facts: Any) -> None:
+    def note(self, **facts: Any) -> None:
         """Add to what trackhub says of the run. A late attempt only fills gaps."""
         before, known = self._own, {key: fact for key, fact in facts.items() if fact is not None}
         self._own = known | before if self._attempts.is_late else before | known
         # The SDK holds a change back for seconds, and with it the acknowledgement.
         if self._own != before:
-            self.send(outlet)
+            self.send()
 
-    def add(self, outlet: Outlet, params: Mapping[str, Any]) -> None:
+    def add(self, params: Mapping[str, Any]) -> None:
         """Keep the newest value of each param in its place, and the others under `earlier`."""
         new = {
             f"{key}_" if key in (OWN, "_wandb") else key: _storable(value) for key, value in params.items()
@@ -64,10 +66,7 @@ class Config:
         if encode([merged, earlier]) != encode([self._params, self._own.get("earlier", {})]):
             self._params = merged
             self._own = self._own | ({"earlier": earlier} if earlier else {})
-            self.send(outlet, new)
-
-    def _renew(self) -> None:
-        self._own = self._own | {"receipt": os.urandom(6).hex()}
+            self.send(new)
 
 
 def _storable(value: Any) -> Any:

@@ -9,7 +9,8 @@ from pathlib import Path
 from trackhub.plugin import RunInfo, copy, digest
 from trackhub_wandb._destination import Target
 from trackhub_wandb._format.names import is_plain_path
-from trackhub_wandb._store.offline import run_files, staged_versions
+from trackhub_wandb._store.offline import OfflineStore
+from trackhub_wandb._store.online import OnlineStore
 from trackhub_wandb._store.versions import Version
 
 
@@ -17,17 +18,15 @@ def fetch(run: RunInfo, target: Target, name: str, slot: str | None, path: Path)
     def newest(held: Iterable[Version]) -> Version | None:
         wanted = (run.id, name, slot)
         same = (each for each in held if (each.own["run"], each.own["name"], each.own["slot"]) == wanted)
-        return max(same, key=lambda each: each.rank, default=None)
+        return max(same, key=lambda each: each.order, default=None)
 
     if target.mode != "online":
-        version = newest(staged_versions(run_files(Path(target.folder), str(target.id))))
+        version = newest(OfflineStore(Path(target.folder), str(target.id)).read_versions())
         if version and version.path:
             copy(version.path, path)
         return version is not None
 
-    from trackhub_wandb._store.online import connect
-
-    store = connect(run, target)
+    store = OnlineStore(target, patient=True)
     if not store.look().exists or (version := newest(store.versions(run))) is None:
         return False
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:

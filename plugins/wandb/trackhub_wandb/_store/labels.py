@@ -30,7 +30,7 @@ def at_opening(run: TrackerRun, target: Target, held: Labels, *, keep_held: bool
 def edited(
     run: RunInfo, target: Target, before: Labels, name: str, tags: Sequence[str], note: str | None
 ) -> Labels:
-    """Tags from elsewhere, such as W&B's page, stay. An earlier release did not note which tags were its own."""
+    """Tags from elsewhere, such as W&B's page, stay. Where the state does not say which are the run's, all are."""
     own = run.state.get("tags", [tag for tag in before.tags if not _REWOUND.fullmatch(tag)])
     kept = [tag for tag in before.tags if tag not in own]
     run.state["tags"] = _distinct(tags)

@@ -8,6 +8,8 @@ repeats the mark. The ledger and the last row together are exact, and neither gr
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,6 +18,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from trackhub.plugin import Status
+from trackhub_wandb._format.names import LEDGER, RECEIPT
 
 
 class Mark(NamedTuple):
@@ -52,7 +55,7 @@ class Ledger:
     """When the newest attempt started. The status is that attempt's."""
     status: Status | None = None
     writer: float = 0.0
-    """When the attempt started that wrote this, which may be a late one. Format 1 lacks it."""
+    """When the attempt started that wrote this, which may be a late one."""
     console: dict[str, int] = field(default_factory=dict)
     """How many bytes of each attempt's output the Logs tab has, by the attempt's start."""
     errors: list[float] = field(default_factory=list)
@@ -60,7 +63,25 @@ class Ledger:
 
     @classmethod
     def decode(cls, text: str | None) -> Ledger:
-        return msgspec.json.decode(text or "{}", type=cls)
+        ledger = msgspec.json.decode(text or "{}", type=cls)
+        ledger.writer = ledger.writer or ledger.started  # Format 1 lacks it.
+        return ledger
+
+
+class Receipt(NamedTuple):
+    """A note in the summary, after a batch of rows. A store that shows it has been sent what went before."""
+
+    opening: str = ""
+    number: int = 0
+    next_step: int = 0
+    """W&B's `_step` for the next row."""
+    time: float = 0.0
+
+    @classmethod
+    def decode(cls, text: str | None) -> Receipt:
+        with contextlib.suppress(msgspec.DecodeError):  # The release that had only a token in it.
+            return msgspec.json.decode(text or "[]", type=cls)
+        return cls()
 
 
 class Labels(NamedTuple):
@@ -73,14 +94,21 @@ class Labels(NamedTuple):
 class Held:
     """What the run files of an offline run, or the server of an online one, held when last asked."""
 
-    ledger: Ledger = field(default_factory=Ledger)
     last_row: Marks = field(default_factory=dict)
-    row_count: int = 0
-    receipt: str | None = None
+    next_step: int = 0
+    """Online only: the `_step` after the last row's."""
+    summary: dict[str, Any] = field(default_factory=dict)
     config: dict[str, Any] = field(default_factory=dict)
     labels: Labels = field(default_factory=lambda: Labels(None, [], None))
     exists: bool = False
-    running: bool = False
+
+    @functools.cached_property
+    def ledger(self) -> Ledger:
+        return Ledger.decode(self.summary.get(LEDGER))
+
+    @property
+    def receipt(self) -> Receipt:
+        return Receipt.decode(self.summary.get(RECEIPT))
 
     @property
     def rows(self) -> Marks:

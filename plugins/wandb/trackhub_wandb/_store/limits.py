@@ -1,13 +1,11 @@
-"""How long the plugin waits for W&B. A worker can afford to wait where a trainer cannot."""
-
-import os
+"""How long the plugin waits for W&B, and how often it asks. All in seconds."""
 
 PATIENCE = 20.0
-"""Seconds for the SDK to open a run, after which trackhub's own retrying takes over."""
-LAG = 90.0
-"""Seconds by which the server's answers may be behind what it was sent."""
+"""For the SDK to open a run or to write its file, after which trackhub's own retrying takes over."""
+LAG = 300.0
+"""By how much the server's answers may be behind what it was sent."""
 REQUEST_TIMEOUT = 10.0
-
-
-def in_worker() -> bool:
-    return os.environ.get("TRACKHUB_WORKER") == "1"
+ASK_EVERY = 60.0
+"""Between two queries of a run that nobody is waiting for."""
+WRITE_EVERY = 0.5
+"""Between two writes of the SDK to its run file. Each costs CPU time, also in an idle run."""

@@ -1,32 +1,34 @@
-"""An online run's store: the server, asked through the SDK's own connection."""
+"""What an online run holds, as the server tells. Delivery goes on without any of these answers."""
 
 from __future__ import annotations
 
+import contextlib
 import json
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from trackhub.plugin import RunInfo, RunRefused
-from trackhub_wandb import _sdk
+from trackhub.plugin import AccessDenied, RunInfo, RunRefused
 from trackhub_wandb._destination import Target
-from trackhub_wandb._format.names import LEDGER, OWN, RECEIPT
-from trackhub_wandb._store import labels as _labels
-from trackhub_wandb._store import sdk_transfers
-from trackhub_wandb._store.ledger import Held, Labels, Ledger, decode_marks
-from trackhub_wandb._store.offline import mark_synced
+from trackhub_wandb._format.names import OWN
+from trackhub_wandb._store import limits
+from trackhub_wandb._store.ledger import Held, Labels, Receipt, decode_marks
+from trackhub_wandb._store.server import Server
 from trackhub_wandb._store.versions import Version, own_in
 
-# The fields from which the SDK resumes, so that both agree on where the history ends.
-_RUN = """query TrackhubRun($entity: String, $project: String, $name: String!) {
+# What the SDK asks when it resumes. So every server answers it, and both agree on where the history ends.
+_RUN = """query RunResumeStatus($project: String, $entity: String, $name: String!) {
   model(name: $project, entityName: $entity) {
     entity { name }
-    bucket(name: $name, missingOk: true) {
-      id displayName notes state config tags summaryMetrics historyLineCount historyTail
-    }
+    bucket(name: $name, missingOk: true) { id displayName notes config tags summaryMetrics historyTail }
   }
 }"""
+_STATE = """query TrackhubState($entity: String!, $project: String!, $name: String!) {
+  project(name: $project, entityName: $entity) { run(name: $name) { state stopped } }
+}"""
+_FEATURES = "query ServerFeaturesQuery { serverInfo { features { name isEnabled } } }"
 _FILES = """query TrackhubFiles(
   $entity: String!, $project: String!, $name: String!, $files: [String], $n: Int
 ) {
@@ -77,37 +79,14 @@ _FILES_PER_REQUEST = 100
 _ROWS_PER_REQUEST = 1000
 
 
-def connect(run: RunInfo, target: Target) -> OnlineStore:
-    """For the first use in a delivery."""
-    _sdk.prepare_process(run)
-    return OnlineStore(target)
-
-
-def find(run: RunInfo, target: Target) -> tuple[OnlineStore, Held]:
-    """For a run that earlier attempts have made."""
-    store = connect(run, target)
-    if (held := store.look()).exists:
-        return store, held
-    if run.state.get("created") == target.id:
-        raise RunRefused(f"The W&B run {target.id} has been deleted.")
-    raise ConnectionError(f"{target.location} does not show the run {target.id} yet.")
-
-
-def edit(run: RunInfo, target: Target, name: str, tags: Sequence[str], note: str | None) -> None:
-    store, held = find(run, target)
-    store.label(_labels.edited(run, target, held.labels, name, tags, note))
-    mark_synced(Path(target.folder), str(target.id), run)
-
-
 class OnlineStore:
-    def __init__(self, target: Target) -> None:
-        self.server = _sdk.Server(target.base_url)
-        self._ask = self.server.ask
+    def __init__(self, target: Target, *, patient: bool) -> None:
+        """`patient`: whether to wait for the rate limit."""
+        self.server = Server(target.base_url)
+        self._patient = patient
         self._path = {"entity": target.entity, "project": target.project, "name": target.id}
-        self._summary: dict[str, Any] = {}
-        self._last_step = -1
+        self._next_step = 0
         self._id = ""
-        self.state: Any = None
 
     @property
     def entity(self) -> str | None:
@@ -118,27 +97,33 @@ class OnlineStore:
         project = self._ask(_RUN, self._path)["model"]
         if not project or not (run := project["bucket"]):
             return Held()
-        self._path["entity"] = project["entity"]["name"]
-        self._summary = json.loads(run["summaryMetrics"] or "{}")
-        self._id, self.state = run["id"], run["state"]
+        self._path["entity"], self._id = project["entity"]["name"], run["id"]
+        summary = json.loads(run["summaryMetrics"] or "{}")
         tail = json.loads(run["historyTail"] or "[]")
         last_row: dict[str, Any] = json.loads(tail[-1]) if tail else {OWN: None}
-        self._last_step = int(last_row.get("_step", -1))
+        self._next_step = int(last_row.get("_step", -1)) + 1
         config = json.loads(run["config"] or "{}")
         return Held(
-            ledger=Ledger.decode(self._summary.get(LEDGER)),
             # After a row of the user's own, only the summary still has the last of ours.
-            last_row=decode_marks(last_row.get(OWN, self._summary.get(OWN))),
-            receipt=self._summary.get(RECEIPT),
-            row_count=run["historyLineCount"] or 0,
+            last_row=decode_marks(last_row.get(OWN, summary.get(OWN))),
+            next_step=self._next_step,
+            summary=summary,
             config={key: item.get("value") for key, item in config.items() if isinstance(item, dict)},
             labels=Labels(run["displayName"], run["tags"] or [], run["notes"]),
             exists=True,
-            running=self.state == "running",
         )
 
-    def summary(self) -> dict[str, Any]:
-        return dict(self._summary)
+    def state(self) -> tuple[str | None, bool]:
+        """Return the state of the run that the last look found, and whether its stop button was pressed."""
+        with contextlib.suppress(ConnectionError):
+            run = (self._ask(_STATE, self._path)["project"] or {}).get("run") or {}
+            return run.get("state"), bool(run.get("stopped"))
+        return None, False
+
+    def features(self) -> set[str]:
+        return {
+            each["name"] for each in self._ask(_FEATURES, {})["serverInfo"]["features"] if each["isEnabled"]
+        }
 
     def label(self, labels: Labels) -> None:
         """Change the run that the last look found, without opening it."""
@@ -166,7 +151,7 @@ class OnlineStore:
             page = files["pageInfo"]
 
     def download(self, file: Mapping[str, Any], path: Path) -> None:
-        sdk_transfers.download(self.server, file["url"], file["sizeBytes"], path.absolute())
+        self.server.download(file["url"], path)
 
     def missing(self, files: set[str]) -> set[str]:
         """Return those of the run's media files that are not stored yet."""
@@ -177,29 +162,25 @@ class OnlineStore:
             stored.update(edge["node"]["name"] for edge in edges if edge["node"]["sizeBytes"])
         return files - stored
 
-    def versions(self, run: RunInfo) -> list[Version]:
-        """Return the committed versions that trackhub has logged, under each record that they stand for."""
-        found: dict[str, Version | None] = {}
+    def outputs(self) -> dict[str, Version]:
+        """Return the committed versions that the run has logged, by their ids."""
+        found: dict[str, Version] = {}
         page: dict[str, Any] = {"after": None}
         while outputs := self._of_run(_OUTPUTS, page, "outputArtifacts"):
-            found |= {edge["node"]["id"]: _committed(edge["node"]) for edge in outputs["edges"]}
+            found |= {each.id: each for edge in outputs["edges"] if (each := _committed(edge["node"]))}
             if not outputs["pageInfo"]["hasNextPage"]:
                 break
             page = {"after": outputs["pageInfo"]["endCursor"]}
-        versions = [each for each in found.values() if each and each.own]
-        for id, own in run.state.get("merged", {}).values():
-            if version := found[id] if id in found else self.committed(id):
-                versions.append(version._replace(own=own))
-        return versions
+        return found
 
-    def note_if_merged(
-        self, run: RunInfo, own: Mapping[str, Any], shown: Version, before: Sequence[Version]
-    ) -> None:
-        """W&B makes no second version of the same bytes, and a version's metadata can describe only one record."""
-        sharing = [each.own for each in before if each.id == shown.id]
-        if sharing or shown.own.get("key") != own["key"]:
-            notes = {f"{shown.id} {each['slot']}": [shown.id, dict(each)] for each in [*sharing, own]}
-            run.state["merged"] = run.state.get("merged", {}) | notes
+    def versions(self, run: RunInfo) -> list[Version]:
+        """Return the committed versions that trackhub has logged, under each record that they stand for."""
+        found = self.outputs()
+        versions = [each for each in found.values() if each.own]
+        for id, own in run.state.get("merged", {}).values():
+            if version := found.get(id) or self.committed(id):
+                versions.append(version._replace(own=own_in(json.dumps({OWN: own}))))
+        return versions
 
     def committed(self, id: str) -> Version | None:
         return _committed(self._ask(_VERSION, {"id": id})["artifact"])
@@ -208,6 +189,9 @@ class OnlineStore:
         project = self._ask(_TYPE, self._path | {"name": f"{name}:latest"})["project"]
         return str(project["artifact"]["artifactType"]["name"]) if project and project["artifact"] else None
 
+    def _ask(self, query: str, variables: Mapping[str, Any]) -> Any:
+        return self.server.ask(query, variables, patient=self._patient)
+
     def _of_run(self, query: str, variables: Mapping[str, Any], field: str) -> dict[str, Any]:
         """A new run may not show yet."""
         project = self._ask(query, {**self._path, **variables})["project"]
@@ -215,9 +199,32 @@ class OnlineStore:
 
     def history(self) -> Iterator[dict[str, Any]]:
         """Yield every row, up to where the last look found the end."""
-        for first in range(0, self._last_step + 1, _ROWS_PER_REQUEST):
+        for first in range(0, self._next_step, _ROWS_PER_REQUEST):
             page = {"first": first, "end": first + _ROWS_PER_REQUEST, "n": _ROWS_PER_REQUEST}
             yield from map(json.loads, self._ask(_HISTORY, self._path | page)["project"]["run"]["history"])
+
+
+def try_look(run: RunInfo, target: Target, store: OnlineStore) -> Held | None:
+    """Return None if the server does not say."""
+    try:
+        held = store.look()
+    except (ConnectionError, AccessDenied):
+        return None
+    note_existence(run, target, held)
+    return held
+
+
+def note_existence(run: RunInfo, target: Target, held: Held) -> None:
+    if held.exists:
+        run.state["created"] = target.id
+    elif run.state.get("created") == target.id:
+        raise RunRefused(f"The W&B run {target.id} has been deleted.")
+
+
+def is_catching_up(run: RunInfo, held: Held) -> bool:
+    """Tell whether rows that were sent a moment ago do not show yet."""
+    receipts = (held.receipt, Receipt.decode(run.state.get("receipt")))
+    return any(each.next_step > held.next_step and time.time() - each.time < limits.LAG for each in receipts)
 
 
 def _committed(node: Mapping[str, Any] | None) -> Version | None:

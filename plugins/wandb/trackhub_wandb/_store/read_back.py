@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from trackhub.plugin import NameMap, ReadBack, RunInfo, Status, digest, flatten
+from trackhub.plugin import NameMap, ReadBack, RunInfo, digest, flatten
 from trackhub_wandb._destination import Target
+from trackhub_wandb._format.fold import RunContents, run_files
 from trackhub_wandb._format.names import OWN, REQUIREMENTS, RESERVED, STEP, media_file_name, repair_key
 from trackhub_wandb._store import labels as _labels
 from trackhub_wandb._store.config import as_logged
-from trackhub_wandb._store.ledger import Labels
-from trackhub_wandb._store.offline import has_file, records, row_values, run_files, staged_versions, values
-from trackhub_wandb._store.outlet import EXIT_CODES
+from trackhub_wandb._store.ledger import Held, Labels
+from trackhub_wandb._store.offline import OfflineStore, has_file
+from trackhub_wandb._store.online import OnlineStore, is_catching_up
+from trackhub_wandb._store.server import QueryRefused
 from trackhub_wandb._store.versions import Version
 
+_T = TypeVar("_T")
 _LIMITS = frozenset({"no-rewind"})
 _NOT_FINITE = ("NaN", "Infinity", "-Infinity")  # as a server may spell them
 
@@ -25,76 +28,86 @@ def read_back(run: RunInfo, target: Target) -> ReadBack | None:
 
 
 def _online(run: RunInfo, target: Target) -> ReadBack | None:
-    from trackhub_wandb._store.online import connect
+    """What the server does not tell stays None, which `verify` reports as unchecked."""
 
-    store = connect(run, target)
-    if not (held := store.look()).exists:
+    def unless_refused(ask: Callable[[], _T]) -> _T | None:
+        try:
+            return ask()
+        except QueryRefused:
+            return None
+
+    store = OnlineStore(target, patient=True)
+    held = unless_refused(store.look)
+    if held is None or (is_catching_up(run, held) and not held.exists):
+        return ReadBack(limits=_LIMITS)
+    if not held.exists:
         return None
-    series, cells = _rows(run, store.history())
-    missing = store.missing({cell["path"] for _, _, cell in cells if "path" in cell})
-    # A version cannot change once W&B has committed it, so the digest in its metadata holds.
-    artifacts, versions = _artifacts(run, store.versions(run), lambda version: version.own.get("digest"))
+    series = media = artifacts = versions = None
+    if not is_catching_up(run, held) and (rows := unless_refused(lambda: _rows(run, store.history()))):
+        series, cells = rows
+        missing = unless_refused(
+            lambda: store.missing({cell["path"] for _, _, cell in cells if "path" in cell})
+        )
+        if missing is not None:
+            media = [(name, step) for name, step, cell in cells if cell.get("path") not in missing]
+    if (stored := unless_refused(lambda: store.versions(run))) is not None:
+        # A version cannot change once W&B has committed it, so the digest in its metadata holds.
+        artifacts, versions = _artifacts(run, stored, lambda version: version.own.get("digest"))
+    state, _ = store.state()
+    status = state and _status(state if state in ("finished", "failed", "killed") else "running", held)
+    texts = unless_refused(store.console), unless_refused(lambda: store.text(REQUIREMENTS))
     return ReadBack(
         series=series,
         params=_params(held.config),
-        status=None if target.joined else store.state if store.state in EXIT_CODES else "running",
-        summary=_summary(run, store.summary()),
-        media=[(name, step) for name, step, cell in cells if cell.get("path") not in missing],
+        status=None if target.joined else status or None,
+        summary=_summary(run, held.summary),
+        media=media,
         artifacts=artifacts,
         versions=versions,
         limits=_LIMITS,
-        **_account(run, target, held.labels, held.config, store.console(), store.text(REQUIREMENTS)),
+        **_account(run, target, held, *texts),
     )
 
 
 def _offline(run: RunInfo, target: Target) -> ReadBack | None:
-    if not (files := run_files(Path(target.folder), str(target.id))):
+    folder, wandb_id = Path(target.folder), str(target.id)
+    if not (files := run_files(folder, wandb_id)):
         return None
-    statuses = {code: status for status, code in EXIT_CODES.items()}
-    status: Status | None = None
-    config: dict[str, Any] = {}
-    summary: dict[str, Any] = {}
-    labels, console, requirements = Labels(None, [], None), [], ""
-    for file in files:
-        status = None
-        if (listing := file.with_name("files") / REQUIREMENTS).is_file():
-            requirements = listing.read_text("utf-8", "replace")
-        for record in records([file]):
-            match record.WhichOneof("record_type"):
-                case "run" | "config":
-                    config.update(values(record.run.config.update) | values(record.config.update))
-                    if record.HasField("run"):
-                        labels = Labels(record.run.display_name, list(record.run.tags), record.run.notes)
-                case "history" | "summary":
-                    summary.update(values(record.history.item) | values(record.summary.update))
-                    for removed in record.summary.remove:
-                        summary.pop(removed.key, None)
-                case "exit" if not record.exit.not_complete:
-                    status = statuses.get(record.exit.exit_code, "failed")
-                case "output_raw" | "output_logger":
-                    console.append(record.output_raw.line + record.output_logger.line)
-    series, cells = _rows(run, (row_values(record.history.item) for record in records(files)))
+    contents = RunContents()
+    series, cells = _rows(run, contents.rows(files))
+    labels = Labels(contents.name, contents.tags, contents.notes)
+    held = Held(summary=contents.summary, config=contents.config, labels=labels)
+    listings = [listing for file in files if (listing := file.with_name("files") / REQUIREMENTS).is_file()]
+    requirements = listings[-1].read_text("utf-8", "replace") if listings else ""
     artifacts, versions = _artifacts(
-        run, staged_versions(files), lambda each: digest(each.path) if each.path else None
+        run,
+        OfflineStore(folder, wandb_id).read_versions(),
+        lambda each: digest(each.path) if each.path else None,
     )
+    is_uploaded = all(file.with_suffix(".wandb.synced").exists() for file in files)
     return ReadBack(
         series=series,
-        params=_params(config),
-        status=None if target.joined else status or "running",
-        summary=_summary(run, summary),
+        params=_params(held.config),
+        status=None if target.joined else _status(contents.status or "running", held),
+        summary=_summary(run, held.summary),
         media=[(name, step) for name, step, cell in cells if "path" not in cell or has_file(files, cell)],
         artifacts=artifacts,
         versions=versions,
-        limits=_LIMITS,
-        **_account(run, target, labels, config, "".join(console), requirements),
+        limits=_LIMITS if is_uploaded else _LIMITS | {"outbox"},
+        **_account(run, target, held, contents.console, requirements),
     )
 
 
+def _status(shown: Any, held: Held) -> Any:
+    """Older releases of the SDK can leave a run whose delivery is interrupted only as killed."""
+    return "running" if shown == "killed" and held.ledger.status is None else shown
+
+
 def _account(
-    run: RunInfo, target: Target, labels: Labels, config: Mapping[str, Any], console: str, requirements: str
+    run: RunInfo, target: Target, held: Held, console: str | None, requirements: str | None
 ) -> dict[str, Any]:
     """Return the fields that tell about the run. In a joined run, all but the traceback are the user's."""
-    error = {"error": (config.get(OWN) or {}).get("error") or ""}
+    error, labels = {"error": (held.config.get(OWN) or {}).get("error") or ""}, held.labels
     if target.joined:
         return error
     return error | {
@@ -103,7 +116,7 @@ def _account(
         "tags": _labels.as_logged(run, target, labels.tags),
         "note": "" if labels.notes == target.notes and "note" not in run.state else labels.notes or "",
         "console": console,
-        "packages": requirements.splitlines(),
+        "packages": None if requirements is None else requirements.splitlines(),
     }
 
 
@@ -146,7 +159,7 @@ def _artifacts(
     """Return the digest of each artifact's newest version, and those of all its versions."""
     newest: dict[tuple[str, str | None], str | None] = {}
     versions: dict[str, dict[str, str | None]] = {}
-    for version in sorted((each for each in held if each.own["run"] == run.id), key=lambda each: each.rank):
+    for version in sorted((each for each in held if each.own["run"] == run.id), key=lambda each: each.order):
         name, slot = version.own["name"], version.own["slot"]
         found = newest[name, slot] = digest_of(version)
         if slot is None:

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trackhub.plugin import Artifact, RunInfo, digest
+from trackhub.plugin import Artifact, RunInfo, digest, rank_version
 from trackhub_wandb._format.names import OWN, alias_name
 
 
 class Version(NamedTuple):
     own: Mapping[str, Any]
-    """What `describe` made. Format 1 has no digest or order, but a `mark`: position, step, attempt's start."""
+    """What `describe` made."""
     aliases: Iterable[str]
     id: str = ""
     """On the server."""
@@ -22,17 +22,24 @@ class Version(NamedTuple):
     """In an offline run's folder."""
 
     @property
-    def rank(self) -> tuple[float, ...]:
-        if "order" in self.own:
-            return tuple(self.own["order"])
-        position, step, started = self.own["mark"]
-        return started, 0, step, position
+    def order(self) -> tuple[float, ...]:
+        return tuple(self.own["order"])
 
 
 def own_in(metadata: str | None) -> dict[str, Any]:
     own = (json.loads(metadata or "{}") or {}).get(OWN, {})
     # The key names a folder that is read and deleted.
-    return dict(own) if isinstance(own, dict) and str(own.get("key", "")).isalnum() else {}
+    if not (isinstance(own, dict) and str(own.get("key", "")).isalnum()):
+        return {}
+    if "order" not in own:  # Format 1, which has no digest either.
+        position, step, started = own["mark"]
+        own["order"] = [started, 0, step, position]
+    return own
+
+
+def series_of(own: Mapping[str, Any]) -> str:
+    """Versions compete only within one series."""
+    return json.dumps([own["run"], own["name"], own["slot"]])
 
 
 def describe(run: RunInfo, artifact: Artifact) -> dict[str, Any]:
@@ -50,18 +57,17 @@ def describe(run: RunInfo, artifact: Artifact) -> dict[str, Any]:
     }
 
 
-def to_store(artifact: Artifact, own: Mapping[str, Any], held: Iterable[Version]) -> Version | None:
-    """Return the version to add, or None if the run holds it or has no use for it."""
-    same = [each for each in held if all(each.own[field] == own[field] for field in ("run", "name", "slot"))]
-    if any(each.own["key"] == own["key"] for each in same):
+def to_store(artifact: Artifact, own: Mapping[str, Any], series: Sequence[Version]) -> Version | None:
+    """Return the version to add to its series, or None if the run holds it or has no use for it."""
+    if any(each.own["key"] == own["key"] for each in series):
         return None
-    as_format_1 = (artifact.order[0], 0, artifact.step, artifact.id.position)
-    newer = [each for each in same if each.rank > (artifact.order if "order" in each.own else as_format_1)]
-    taken = {alias for each in newer for alias in each.aliases}
-    aliases = [alias for alias in map(alias_name, artifact.aliases) if alias not in taken]
-    has_twin = any(each.own.get("digest") == own["digest"] and {*aliases} <= {*each.aliases} for each in same)
-    if newer and (artifact.slot or has_twin):
-        return None
-    if any("order" not in each.own for each in newer):
-        own = {**own, "order": list(as_format_1)}
-    return Version(own, aliases)
+    as_logged = {alias_name(alias): alias for alias in artifact.aliases}
+    rank = rank_version(
+        artifact,
+        [(each.order, [as_logged[name] for name in as_logged.keys() & each.aliases]) for each in series],
+    )
+    aliases = [alias_name(alias) for alias in rank.aliases]
+    has_twin = any(
+        each.own.get("digest") == own["digest"] and {*aliases} <= {*each.aliases} for each in series
+    )
+    return Version(own, aliases) if rank.is_newest or not (artifact.slot or has_twin) else None

@@ -1,110 +1,116 @@
-"""Puts what an attempt logs into W&B's terms, and passes over what the run already holds."""
+"""Puts what an attempt logs into the SDK's calls, and passes over what the run already holds."""
 
 from __future__ import annotations
 
-import shutil
+import functools
+import json
+import os
+import shlex
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from trackhub.plugin import Media, NameMap, Positions, Row, write_atomically
-from trackhub_wandb._format.names import DIFF, EPOCH, OWN, REQUIREMENTS, STEP, media_file_name, repair_key
+from trackhub.plugin import Media, NameMap, Row, TextFiles
+from trackhub_wandb._format.names import DIFF, EPOCH, OWN, REQUIREMENTS, STEP, repair_key
+from trackhub_wandb._sdk import runs
 from trackhub_wandb._store import labels as _labels
+from trackhub_wandb._store.media import pack, write_file
 from trackhub_wandb._store.offline import TABLES, OfflineStore, has_file
 from trackhub_wandb._store.session import Session
 
 _P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 
-def _locked(method: Callable[Concatenate[Writer, _P], None]) -> Callable[Concatenate[Writer, _P], None]:
-    def locked(writer: Writer, /, *args: _P.args, **kwargs: _P.kwargs) -> None:
+def _writes(method: Callable[Concatenate[Writer, _P], _T]) -> Callable[Concatenate[Writer, _P], _T]:
+    @functools.wraps(method)
+    def writes(writer: Writer, /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
         with writer.session.lock:
-            method(writer, *args, **kwargs)
+            writer.session.open()
+            writer.session.receipts.wrote()
+            return method(writer, *args, **kwargs)
 
-    return locked
+    return writes
 
 
 class Writer:
-    """For a session that is open."""
-
     def __init__(self, session: Session) -> None:
         self.session = session
         self._run = session.run
-        self._receipts = session.receipts
-        self._positions = Positions({lane: mark.position for lane, mark in self._receipts.rows.items()})
         self._names = NameMap(self._run, repair_key, max_bytes=1000)
-        self._defined: set[str] = set()
-        self._unchanged: set[str] = set()  # those of them whose names W&B takes as they are
+        self._unchanged: set[str] = set()  # the series whose names W&B takes as they are
         self._fed: dict[str, int] = {}  # the newest position that this instance was given, by lane
 
-    @_locked
-    def params(self, params: Mapping[str, Any]) -> None:
-        self.session.config.add(self.session.outlet, params)
-        self.session.wrote()
+    @_writes
+    def describe_trainer(self) -> None:
+        """Fill the overview page."""
+        environment = self._run.environment
+        try:
+            words = shlex.split(environment.get("command", ""))
+        except ValueError:
+            words = environment["command"].split()
+        program = os.path.basename(environment.get("program", ""))
+        after_program = next(
+            (at + 1 for at, word in enumerate(words) if os.path.basename(word) == program), 1
+        )
+        names = {"program": "program", "root": "cwd", "host": "host", "username": "user", "python": "python"}
+        facts: dict[str, Any] = {theirs: environment.get(ours) for theirs, ours in names.items()}
+        facts |= {"args": words[after_program:], "git": {"commit": environment.get("git_commit")}}
+        if not runs.describe_trainer(self.session.native, facts, self._run.created):
+            self._add_text("wandb-metadata.json", json.dumps(facts).encode())
 
-    @_locked
+    @_writes
+    def params(self, params: Mapping[str, Any]) -> None:
+        self.session.config.add(params)
+
+    @_writes
     def rows(self, rows: Sequence[Row]) -> None:
-        new = []
+        session = self.session
         for row in rows:
             values = row.values
-            if not self._unchanged.issuperset(values):
+            if not (self._unchanged.issuperset(values) and session.defined.issuperset(values)):
                 values = {self._series(name): value for name, value in values.items()}
             self._fed[row.id.source] = row.id.position
-            if self._positions.add(row.id):
-                new.append(self._row(row, values))
-        if new:
-            self.session.outlet.log(new)
-            self.session.wrote()
+            if not session.receipts.holds(row):
+                self._log(row, values)
 
-    @_locked
-    def media(self, media: Media) -> None:
-        """Log its row. Online, the files that the row refers to are then sent apart from it."""
-        from trackhub_wandb._store import media as _media
-        from trackhub_wandb._store import sdk_files
-
-        session, outlet, store = self.session, self.session.outlet, self.session.store
+    @_writes
+    def media(self, media: Media) -> str | None:
+        """Log its row, and return the name of its file. Online, the files are then sent apart from the row."""
+        session, native, store = self.session, self.session.native, self.session.store
         self._fed[media.id.source] = media.id.position
-        # Rich values are rows in W&B, so they share the mark of the scalars.
-        held = not self._positions.add(media.id)
-        with tempfile.TemporaryDirectory() as temporary:
-            scratch = Path(temporary)
-            if (value := _media.native_value(self._run, media, scratch)) is None:
-                return
-            tables = scratch if session.online or held else outlet.file.with_name(TABLES)
-            file_name, wandb_id = media_file_name(media.name), str(session.target.id)
-            cell, table = sdk_files.pack(wandb_id, value, file_name, media.step, scratch, tables)
-            if isinstance(store, OfflineStore):
-                if "path" in cell and not (held and has_file(store.files, cell)):
-                    file = outlet.file.with_name("files") / cell["path"]
-                    file.parent.mkdir(parents=True, exist_ok=True)
-                    shutil.move(scratch / cell["path"], file)
-                    outlet.add_file(cell["path"])
-                if table is not None and not held:
-                    outlet.add_artifact(table, [])
+        held = session.receipts.holds(media)
+        with tempfile.TemporaryDirectory() as scratch:
+            tables = Path(scratch) if session.online or held else Path(native.settings.sync_dir, TABLES)
+            if (packed := pack(self._run, str(session.target.id), media, tables)) is None:
+                return None
+        if isinstance(store, OfflineStore):
+            if packed.data is not None and not (held and has_file(store.files, packed.cell)):
+                self._add_file(packed.cell["path"], packed.data)
+            if packed.table is not None and not held:
+                native.log_artifact(packed.table)
         name = self._names(media.name)
-        if isinstance(value, sdk_files.CustomChart):
-            if name not in self._defined:
-                value.set_key(name)
-                outlet.chart(value.spec.config_key, value.spec.config_value)
-                session.config.send(outlet)
-                self._defined.add(name)
-            name = f"{name}_table"
-        else:
+        if packed.chart is None:
             self._series(media.name)
+        else:
+            if name not in session.defined:
+                packed.chart.set_key(name)
+                runs.show_chart(native, self._run, packed.chart)
+                session.config.send()
+                session.defined.add(name)
+            name = f"{name}_table"
         if not held:
-            outlet.log([self._row(media, {name: cell})])
-        session.wrote()
+            self._log(media, {name: packed.cell})
+        return packed.cell.get("path")
 
-    @_locked
+    @_writes
     def summary(self, summary: Mapping[str, float | str]) -> None:
-        if summary:
-            stored = {self._names(name): value for name, value in summary.items()}
-            self._run.state["summary"] = self._run.state.get("summary", {}) | stored
-            self.session.outlet.summary(stored)
-            self.session.wrote()
+        stored = {self._names(name): value for name, value in summary.items()}
+        self._run.state["summary"] = self._run.state.get("summary", {}) | stored
+        self.session.native.summary.update(stored)
 
-    @_locked
+    @_writes
     def rewind(self, step: int, when: float) -> None:
         # Rows logged after the rewind are valid. They are there if the rewind is delivered again, and only
         # then does the clock decide.
@@ -112,69 +118,73 @@ class Writer:
         if any(
             mark.step > step
             and (session.is_first_opening or self._fed.get(lane, -1) >= mark.position or mark.time <= when)
-            for lane, mark in self._receipts.rows.items()
+            for lane, mark in session.receipts.rows.items()
         ):
             session.label(_labels.rewound(session.labels, step))
 
-    @_locked
+    @_writes
     def edit(self, name: str, tags: Sequence[str], note: str | None) -> None:
         session = self.session
         labels = _labels.edited(self._run, session.target, session.labels, name, tags, note)
         if labels != session.labels and (self._run.edit_only or not session.is_late):
             session.label(labels)
 
-    @_locked
+    @_writes
     def console(self, new: str, position: int) -> None:
         """`new` ends at byte `position` of the attempt's output."""
-        ledger, attempt = self._receipts.ledger, repr(self._run.started)
-        unseen = position - ledger.console.get(attempt, 0)
-        # The SDK of a joined run fills the Logs tab itself.
-        if new and unseen > 0 and not (self.session.ended or self.session.target.joined):
-            self.session.outlet.console(new.encode()[-unseen:].decode(errors="ignore"))
+        session, attempt = self.session, repr(self._run.started)
+        ledger = session.receipts.ledger
+        if (unseen := position - ledger.console.get(attempt, 0)) > 0:
+            runs.write_console(session.native, new.encode()[-unseen:].decode(errors="ignore"))
             ledger.console = ledger.console | {attempt: position}
-            self._send_ledger()
+            # At once, so that a kill seldom comes between the lines and the note that they were sent.
+            session.receipts.send()
 
-    @_locked
+    @_writes
     def error(self, traceback: str) -> None:
-        session, ledger = self.session, self._receipts.ledger
-        session.config.note(session.outlet, error=traceback)
+        session, ledger = self.session, self.session.receipts.ledger
+        session.config.note(error=traceback)
         if self._run.started not in ledger.errors and not session.target.joined:
-            session.outlet.console(traceback.rstrip("\n") + "\n")
+            runs.write_console(session.native, traceback.rstrip("\n") + "\n")
             ledger.errors = [*ledger.errors, self._run.started]
-        self._send_ledger()
+        session.receipts.send()
 
-    @_locked
+    @_writes
     def provenance(self, packages: Sequence[str], dirty: bool | None, diff: str | None) -> None:
         session = self.session
-        session.config.note(session.outlet, git_dirty=dirty)
-        session.wrote()
+        session.config.note(git_dirty=dirty)
         # A newer attempt, or the SDK of a joined run, has written files of these names.
-        if session.is_late or session.target.joined:
-            return
-        for name, text in {REQUIREMENTS: "".join(f"{line}\n" for line in packages), DIFF: diff}.items():
-            if text and session.online:
-                self._run.defer(name, {"name": name, "text": text})
-            elif text:
-                write_atomically(session.outlet.file.with_name("files") / name, text.encode(errors="replace"))
-                session.outlet.add_file(name)
+        if not (session.is_late or session.target.joined):
+            for name, data in (
+                TextFiles(packages=REQUIREMENTS, diff=DIFF).for_provenance(packages, diff).items()
+            ):
+                if data:
+                    self._add_text(name, data)
 
-    def _send_ledger(self) -> None:
-        """At once, so that a kill seldom comes between lines of the console and the note that they were sent."""
-        self.session.wrote()
-        self._receipts.send(self.session.outlet)
+    def _add_text(self, name: str, data: bytes) -> None:
+        if self.session.online:
+            self._run.defer(name, {"name": name, "text": data.decode()})
+        else:
+            self._add_file(name, data)
+
+    def _add_file(self, name: str, data: bytes) -> None:
+        folder = self.session.native.dir
+        write_file(path := Path(folder, name), data)
+        self.session.native.save(str(path), base_path=folder, policy="end")
 
     def _series(self, name: str) -> str:
         stored = self._names(name)
-        if stored not in self._defined:
+        if stored not in self.session.defined:
             # By name, since a wildcard would move the user's own charts in a joined run.
-            self.session.outlet.define(stored, STEP)
-            self._defined.add(stored)
+            self.session.native.define_metric(stored, step_metric=STEP)
+            self.session.defined.add(stored)
         if stored == name:
             self._unchanged.add(name)
         return stored
 
-    def _row(self, record: Row | Media, values: Mapping[str, Any]) -> dict[str, Any]:
-        row = {**values, STEP: record.step, "_timestamp": record.time, OWN: self._receipts.mark(record)}
+    def _log(self, record: Row | Media, values: Mapping[str, Any]) -> None:
+        receipts = self.session.receipts
+        row = {**values, STEP: record.step, "_timestamp": record.time, OWN: receipts.mark(record)}
         if record.epoch is not None:
             row[EPOCH] = record.epoch
-        return row
+        self.session.native.log(row)

@@ -1,0 +1,51 @@
+"""Finds out where an online run's rows end, from the same fields as the SDK's own resume."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from trackhub.plugin import RunInfo
+from trackhub_wandb._destination import Target
+from trackhub_wandb._format.names import OWN, RECEIPT
+from trackhub_wandb._store.ledger import Held, Labels, Receipt, decode_marks
+from trackhub_wandb._store.online import OnlineStore, is_catching_up, try_look
+
+
+def check_resumable(run: RunInfo, target: Target, store: OnlineStore, held: Held) -> None:
+    """The SDK adds its rows after those that the server shows, so it would overwrite any that show late."""
+    if is_catching_up(run, held):
+        raise ConnectionError(f"{target.location} does not show the run's earlier rows yet.")
+    if held.ledger.started > run.started and held.ledger.status is None and store.state()[0] == "running":
+        raise ConnectionError(f"A newer attempt is writing the W&B run {target.id}. Sync after it.")
+
+
+def sdk_view(native: Any) -> Held:
+    """What the SDK's run knows: the server's answer to its resume, and what it has been given since."""
+    summary = {key: _plain(value) for key, value in native.summary.items()}
+    return Held(
+        last_row=decode_marks(summary.get(OWN)),
+        next_step=Receipt.decode(summary.get(RECEIPT)).next_step,
+        summary=summary,
+        config=dict(native.config),
+        labels=Labels(native.name, list(native.tags or ()), native.notes),
+        exists=True,
+    )
+
+
+def _plain(value: Any) -> Any:
+    """The SDK wraps each dict in a summary."""
+    return {key: _plain(inner) for key, inner in value.items()} if hasattr(value, "items") else value
+
+
+def after_resume(run: RunInfo, target: Target, store: OnlineStore, native: Any, before: Held | None) -> Held:
+    """Return what the run holds. `before` is the server's answer from just before the SDK asked, if it gave one."""
+    if before and not (before.exists or native.resumed):
+        return before
+    if before and (held := try_look(run, target, store)):
+        if held.next_step != before.next_step:
+            raise ConnectionError("Rows from an earlier connection were still arriving.")
+        return held
+    # The SDK passes on the summary and not the last row. Nearly always, both have the same marks.
+    held = before or (sdk_view(native) if native.resumed else Held())
+    check_resumable(run, target, store, held)
+    return held
