@@ -20,6 +20,7 @@ from msgspec import Struct
 
 from trackhub._base.yaml_files import read_yaml
 from trackhub._contract.data import Status
+from trackhub._run.opening.which_run import starts_over
 
 __all__ = [
     "Capture",
@@ -38,6 +39,7 @@ __all__ = [
     "Summary",
     "Values",
     "read_yaml",
+    "starts_over",
 ]
 
 

@@ -13,6 +13,7 @@ import msgspec
 
 from trackhub._base.errors import SetupError
 from trackhub._base.leases import Lease
+from trackhub._base.messages import say
 from trackhub._capture.bookmarks import Bookmark
 from trackhub._capture.echoes import Echoes
 from trackhub._capture.state import Origin, Shared
@@ -291,8 +292,9 @@ class CapturedRun:
 
     def _is_double(self, choice: Choice) -> bool:
         is_double = self.shared.would_double(choice)
-        if is_double and choice.named:
-            self.shared.warn(
+        if is_double and choice.named and choice.name not in self.shared.explained:
+            self.shared.explained.add(choice.name)
+            say(
                 f"{choice.name} gets no second copy, since the script writes to it itself. For a copy in another "
                 f"place, give it options under [tool.trackhub.trackers.{choice.name}] in pyproject.toml."
             )

@@ -21,6 +21,7 @@ from trackhub._capture.stream import Stream
 from trackhub._capture.tally import Tally, new_notes_folder, say_last_line
 from trackhub._capture.watch import notes_folder, watch_imports
 from trackhub._contract.data import Status
+from trackhub._importing.names import folder_name
 from trackhub._run.ending.exit import open_runs
 from trackhub._run.opening import start
 from trackhub._setup import settings
@@ -125,6 +126,8 @@ class Session:
         flush: Callable[[], object] | None = None,
     ) -> Stream:
         place = id or (folder and os.path.abspath(folder))
+        if folder and name == folder.name:
+            name = folder_name(folder.absolute())
         if name and (name_is_made_up or not is_run):
             name = settings.MadeUpName(name)
         origin = Origin(

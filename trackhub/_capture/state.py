@@ -54,6 +54,8 @@ class Shared:
         """The trackers whose SDK the script has imported."""
         self.written: dict[str, list[PointsElsewhere | None]] = {}
         """The trackers that it writes to."""
+        self.explained: set[str] = set()
+        """The trackers of which the user has been told that they get no second copy."""
         self.owned: set[str] = set()
         """The ids of the runs that this process has started."""
         self.ended: dict[str, Relay] = {}

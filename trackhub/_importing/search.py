@@ -15,12 +15,11 @@ from trackhub._base.errors import SetupError
 from trackhub._base.messages import describe
 from trackhub._importing import tables
 from trackhub._importing.installed import load_sources
+from trackhub._importing.names import folder_name
 from trackhub._importing.trainer_logs import TrainerLogs
 from trackhub.sources import Damage, FoundRun, LeftOut
 
 _URI = re.compile(r"[a-zA-Z][\w+.-]+:.*|databricks", re.DOTALL)
-# A folder of such a name says nothing of its run, so the one above it becomes part of the name.
-_VAGUE = re.compile(r"logs?|tb|tb_logs|tensorboard|summaries|events|version_\d+")
 _VAGUE_FILE = re.compile(
     r"(train(ing)?[-_.]?)?(|logs?|progress|metrics|history|results?|scalars)", re.IGNORECASE
 )
@@ -83,9 +82,7 @@ class Search:
         """A table is called after its file, unless that says nothing or another of the arguments has that name."""
         if run.name != path.stem or path.parent == Path.cwd():
             return run
-        folder = path.parent.name
-        if _VAGUE.fullmatch(folder) and path.parent.parent != Path.cwd():
-            folder = f"{path.parent.parent.name}/{folder}"
+        folder = folder_name(path.parent)
         others = [each for each in self._files if each != path]
         if _VAGUE_FILE.fullmatch(path.stem) and all(each.parent != path.parent for each in others):
             return msgspec.structs.replace(run, name=folder)
@@ -130,9 +127,8 @@ class Search:
         asked = self._sources[:-1] if only_trackers else self._sources
         arguments = {"folder": folder, "names": names, "inside": lambda path: is_inside(root, path)}
         for run in self._ask("find_in_folder", folder, asked, **arguments):
-            is_vague = run.name == folder.name and _VAGUE.fullmatch(run.name) and folder != root
-            if is_vague and folder.parent.name != "lightning_logs":
-                run = msgspec.structs.replace(run, name=f"{folder.parent.name}/{run.name}")
+            if run.name == folder.name:
+                run = msgspec.structs.replace(run, name=folder_name(folder))
             yield Finding(run, root)
 
     def _ask(

@@ -121,7 +121,8 @@ def test_a_killed_script_loses_nothing_and_resumes_its_run():
     captured(RESUMING, to="dvclive", arguments=["die"], status=-signal.SIGKILL)
     assert (only_journal().status, only_journal().series("last")) == ("killed", [(2, 1)])
     name = only_journal().name
-    captured(RESUMING, to="dvclive", arguments=["live"])
+    done = captured(RESUMING, to="dvclive", arguments=["live"])
+    assert "dvclive gets no second copy, since the script writes to it itself" in done.stderr
 
     run = only_journal()
     assert run.name == name == Path.cwd().name

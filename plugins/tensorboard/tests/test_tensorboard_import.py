@@ -151,6 +151,7 @@ def test_a_restart_hides_nothing_that_is_not_replaced():
         (range(1000), [0, 1], None),
         (range(3), range(6), None),
         (range(32, 320, 32), range(64, 320, 64), None),
+        ([12, 30, 9000], [40, 55], None),
         ([0], [0], None),
         (range(3), range(3), 0),
     ],
@@ -159,8 +160,8 @@ def test_logs_that_start_over_are_another_run(first, second, purge_step, one_by_
     session("logs", 0, loss=first)
     if one_by_one:
         imported("logs")
-    session("logs", 2, purge_step, loss=second)
-    assert [run.series("loss") for run in imported("logs")] == [points(first, 0), points(second, 2)]
+    session("logs", 10, purge_step, loss=second)
+    assert [run.series("loss") for run in imported("logs")] == [points(first, 0), points(second, 10)]
     assert [each["outcome"] for each in report("logs")["runs"]] == ["unchanged"] * 2
 
 

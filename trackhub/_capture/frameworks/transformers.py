@@ -10,7 +10,7 @@ from transformers.trainer_callback import TrainerCallback
 
 from trackhub._capture import session
 from trackhub._capture.frameworks.shared import SharedTracking
-from trackhub.integrations.transformers import TrackhubCallback
+from trackhub.integrations.transformers import TrackhubCallback, _defaults
 from trackhub.integrations.transformers._reports import are_final_figures, name_of, values_of
 from trackhub.sources import Capture
 
@@ -62,7 +62,7 @@ class AttachedCallback(TrackhubCallback):
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
         saved = getattr(state, "stateful_callbacks", {}).get("trackhub")
-        captured = self._shared.announce(lambda: saved, name=args.run_name, rank=args.process_index).captured
+        captured = self._shared.announce(lambda: saved, **_defaults(args)).captured
         if not captured.run:
             captured.postponed = captured.postponed or []
 

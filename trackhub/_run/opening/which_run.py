@@ -14,6 +14,7 @@ from typing import Any, Literal
 import msgspec
 
 from trackhub._base.errors import SetupError
+from trackhub._base.public import public
 from trackhub._contract.info import Identity
 from trackhub._contract.names import flatten
 from trackhub._journal.folder import RunFolder
@@ -58,6 +59,29 @@ def decide(
     if changed := _changed_param(folder, resume, params):
         return Decision("fork", resume, f"that run has finished, with another {changed}")
     return Decision("resume", resume)
+
+
+@public("trackhub.sources")
+def starts_over(earlier: tuple[int, int], start: int, then: int | None = None) -> bool | None:
+    """Tell whether logs that come to a used folder are a new training, from one series that the folder has.
+
+    Logs that start over from their first step are a new training, and logs that carry on are a resume.
+
+    Args:
+        earlier: The series' first and highest step so far.
+        start: Its first step in the new logs.
+        then: Its next step there, once that is known.
+
+    Returns:
+        None while it cannot be told. Scripts log constants at step 0 with each start, and score old checkpoints.
+    """
+    first, highest = earlier
+    if start > highest:
+        return False
+    if then is None or then <= start:
+        return None
+    # A new training can have a later first step: it logs at wider intervals, or whenever an episode ends.
+    return start - first < max(then - start, (highest - first) / 100)
 
 
 def _descends(run: Identity, ancestor: Identity) -> bool:

@@ -10,6 +10,7 @@ from array import array
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from trackhub.sources import starts_over
 from trackhub_tensorboard._format.layout import TRIAL
 
 _KEPT_STEPS = 1000
@@ -55,10 +56,7 @@ class _Start(NamedTuple):
 
 
 class Session:
-    """Logs that start over from their first step are a new training. Logs that carry on, or purge, are a resume.
-
-    A single value decides little: scripts log constants at step 0 with each start, and score old checkpoints.
-    """
+    """The first series that can tell, by `starts_over()`, decides whether this is a new training."""
 
     def __init__(self, series: dict[Key, Steps]) -> None:
         self.series = series
@@ -139,11 +137,8 @@ class Session:
         if not earlier:
             return
         first, top = earlier
-        if self.starts_over is None and start > top:
-            self.starts_over = False
-        elif self.starts_over is None and step > start:
-            # With a wider interval between its values, a new training has a later first step.
-            self.starts_over = start - (step - start) < first
+        if self.starts_over is None:
+            self.starts_over = starts_over(earlier, start, step)
         if key in self._reaches or (first < start <= top and step > start):
             self._reaches[key] = step
 
