@@ -276,13 +276,13 @@ def test_an_mlflow_model_loads_from_the_run_its_logged_model_and_the_registry(pl
         run.log_checkpoint(file("last.pt", b"no MLflow model"))
         run.log_summary({"acc": 0.9})
     deliver_again(run)
+    assert differences(run) == []
 
     (model,) = place.client.search_logged_models([place.run.info.experiment_id])
     assert (model.name, model.status, model.params) == ("net", "READY", {"lr": "0.1"})
     assert sorted((each.key, each.value) for each in model.metrics) == [("loss", 0.5), ("summary/acc", 0.9)]
     for uri in (f"runs:/{place.run.info.run_id}/net", model.model_uri, f"models:/{place.project}@prod"):
         assert mlflow.pyfunc.load_model(uri).predict([1, 2]) == [2, 4]
-    assert differences(run) == []
 
 
 def test_versions_keep_their_files_aliases_and_metadata(place):
