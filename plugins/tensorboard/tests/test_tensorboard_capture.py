@@ -4,7 +4,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from capturing import KILLED, captured, journals, last_line, only_journal
+from capturing import KILLED, SEVERAL, captured, journals, last_line, only_journal
 from importing import all_series, identity, imported
 from tensorboard_store import stored_runs
 
@@ -179,6 +179,19 @@ def test_a_folder_that_is_trained_in_twice_from_scratch_has_two_runs(processes):
     assert [(run.params, run.summary, run.series("loss"), run.media[0].value.text) for run in journals()] == [
         ({"lr": lr}, {"score": lr}, [(step, lr) for step in range(4)], f"lr={lr}") for lr in (0.5, 0.25)
     ]
+
+
+@pytest.mark.slow
+def test_folds_within_one_wandb_run_have_a_series_each():
+    source = """
+    import wandb
+    with wandb.init(mode="disabled"):
+        for fold in range(3):
+            session(f"fold{fold}", fold / 4, loss=range(2))
+    """
+    captured(X + source, differs=SEVERAL)
+    names = ["loss", "fold1/loss", "fold2/loss"]
+    assert all_series(only_journal()) == {name: points(range(2), fold / 4) for fold, name in enumerate(names)}
 
 
 def test_the_tasks_of_a_pool_are_finished_and_counted():
