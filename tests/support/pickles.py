@@ -8,6 +8,7 @@ A name such as "2/keras-trained" is in `pickles-2`: a later format, whose folder
 import io
 import pickle
 import pickletools
+import re
 import shutil
 from pathlib import Path
 
@@ -49,6 +50,8 @@ def load(name):
     operations = list(pickletools.genops(data))
     ends = [start for _, _, start in operations[1:]] + [len(data)]
     for (operation, argument, start), end in zip(operations, ends, strict=True):
+        if isinstance(argument, str) and re.fullmatch(r"trackhub-\w+\.json", argument):
+            argument = f"{_MADE_IN}/{argument}"  # Lightning's temporary file, which no two tests may share.
         if isinstance(argument, str) and Path(_MADE_IN).name in argument:
             # A Path is pickled in parts, of which an absolute one replaces those before it.
             text = argument.replace(_MADE_IN if "/" in argument else argument, str(Path.cwd())).encode()

@@ -412,6 +412,7 @@ def test_a_state_file_of_format_1_is_read():
         ("keras-fresh", [1, 2, 3, 4, 5]),
         ("keras-trained", [6, 7, 8, 9, 10]),
         ("2/keras-trained", [6, 7, 8, 9, 10]),
+        ("3/keras-trained", [6, 7, 8, 9, 10]),
     ],
 )
 def test_a_released_pickle_trains(name, expected):

@@ -229,7 +229,12 @@ def test_the_example_reaches_a_tracker_through_its_worker():
 
 @pytest.mark.parametrize(
     ("name", "expected"),
-    [("lightgbm-fresh", [1, 2]), ("lightgbm-trained", [5, 6]), ("2/lightgbm-trained", [3, 4])],
+    [
+        ("lightgbm-fresh", [1, 2]),
+        ("lightgbm-trained", [5, 6]),
+        ("2/lightgbm-trained", [3, 4]),
+        ("3/lightgbm-trained", [3, 4]),
+    ],
 )
 def test_a_released_pickle_trains(name, expected):
     train(adapter := load(name), rounds=2)

@@ -424,7 +424,13 @@ def test_the_pytorch_lightning_package_takes_the_same_logger():
 
 @pytest.mark.parametrize(
     ("name", "first"),
-    [("lightning-fresh", 1), ("lightning-spawned", 1), ("lightning-trained", 5), ("2/lightning-trained", 5)],
+    [
+        ("lightning-fresh", 1),
+        ("lightning-spawned", 1),
+        ("lightning-trained", 5),
+        ("2/lightning-trained", 5),
+        ("3/lightning-trained", 5),
+    ],
 )
 def test_a_released_pickle_trains(name, first):
     logger = load(name)

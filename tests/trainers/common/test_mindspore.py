@@ -447,7 +447,12 @@ def test_a_state_file_of_format_1_is_read():
 
 @pytest.mark.parametrize(
     ("name", "expected"),
-    [("mindspore-fresh", [1, 2]), ("mindspore-trained", [5, 6]), ("2/mindspore-trained", [3, 4])],
+    [
+        ("mindspore-fresh", [1, 2]),
+        ("mindspore-trained", [5, 6]),
+        ("2/mindspore-trained", [3, 4]),
+        ("3/mindspore-trained", [3, 4]),
+    ],
 )
 def test_a_released_pickle_trains(name, expected):
     adapter = load(name)

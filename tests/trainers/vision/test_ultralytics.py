@@ -477,7 +477,12 @@ def test_a_state_file_of_format_1_is_read():
 
 @pytest.mark.parametrize(
     ("name", "expected"),
-    [("ultralytics-fresh", [1]), ("ultralytics-trained", [2]), ("2/ultralytics-trained", [2])],
+    [
+        ("ultralytics-fresh", [1]),
+        ("ultralytics-trained", [2]),
+        ("2/ultralytics-trained", [2]),
+        ("3/ultralytics-trained", [2]),
+    ],
 )
 def test_a_released_pickle_trains(name, expected):
     # The hooks are bound methods, which is how the DDP launcher hands the callback to its workers.

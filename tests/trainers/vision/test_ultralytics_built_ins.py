@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import mlflow_store
 import pytest
+import yaml
 from dvclive_helpers import commit, dvc, dvc_repository, experiments, folders, git
 from scripts import script
 from ultralytics_tiny import outside_tests
@@ -115,6 +116,15 @@ def test_dvc_exp_show_has_the_same_params_and_metrics(both):
         )
     dvc("get", ".", "dvclive/artifacts/best/best.pt", "--rev", "ours", "-o", "yolo/fetched.pt")
     assert Path("yolo/fetched.pt").read_bytes() == Path("yolo/ours/weights/best.pt").read_bytes()
+
+
+def test_dvc_yaml_names_the_new_weights_as_the_best(both):
+    artifacts = yaml.safe_load(Path("dvc.yaml").read_bytes())["artifacts"]
+    assert Path(artifacts["best"]["path"]).read_bytes() == Path("yolo/ours/weights/best.pt").read_bytes()
+
+
+def test_the_journal_and_both_trackers_take_about_twice_the_room(both):
+    assert both.sizes["ours"] < 2.2 * both.sizes["theirs"]
 
 
 def test_no_picture_is_named_after_the_length_of_the_training(both):

@@ -224,6 +224,7 @@ class TrackhubHook(PicklesPlainly, tf.estimator.SessionRunHook):
         if step > run.global_step or run.rank:
             is_due = step // self._every > run.global_step // self._every
             if self._search:
+                run.extras["may_diverge"] = _adanet.may_diverge(losses)
                 losses |= self._search.position()
             run.step(losses if is_due or not all(map(math.isfinite, losses.values())) else None, step=step)
 
@@ -263,7 +264,6 @@ class TrackhubHook(PicklesPlainly, tf.estimator.SessionRunHook):
             self._log_params(run, estimator, arguments)
             if _adanet.is_adanet(estimator):
                 self._search = _adanet.Search(estimator)
-                run.extras["may_diverge"] = ("candidate/", "subnetwork/")
                 stack.enter_context(self._search.watched())
             if _results.records(run, estimator):
                 _model_dir.save_state(run, estimator.model_dir, self._tracking.step_offset)

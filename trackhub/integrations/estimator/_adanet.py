@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import operator
 import sys
 from collections.abc import Iterator, Mapping
@@ -42,6 +43,15 @@ def architecture(results: Mapping[str, Any]) -> dict[str, str]:
         return {}
     [text] = tf.compat.v1.Summary.FromString(results[_ARCHITECTURE]).value[0].tensor.string_val
     return {"adanet/architecture": text.decode().strip("| ")}
+
+
+def may_diverge(losses: Mapping[str, Any]) -> tuple[str, ...]:
+    """Return the prefixes that `NanGuard` is to spare, since the search goes on while any candidate is sound.
+
+    AdaNet reports a diverged candidate's loss as its own, and raises by itself once that is NaN.
+    """
+    is_alive = any(math.isfinite(loss) for name, loss in losses.items() if name.startswith("candidate/"))
+    return ("candidate/", "subnetwork/", "train/loss") if is_alive else ()
 
 
 class Search:

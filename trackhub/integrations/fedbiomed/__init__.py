@@ -175,7 +175,7 @@ class NodeMonitor:
                 "training_args": plan.training_args(),
                 "loader_args": plan.loader_args(),
                 "optimizer_args": plan.optimizer_args(),
-                **rates_of(plan),
+                **rates_of(plan, plan.training_args()),
             })  # fmt: skip
             self._federation.log_source(plan)
         self._federation.join_round(node)

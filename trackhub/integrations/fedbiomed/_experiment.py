@@ -172,8 +172,9 @@ class Attachment:
             "strategy": type(experiment.strategy()).__name__,
             "round_limit": experiment.round_limit(),
             **self.settings(),
-            **rates_of(plan),
         })  # fmt: skip
+        with federation.guard(lost="the learning rate is not logged"):
+            params |= rates_of(plan, experiment.training_args())
         if params != self._params:
             self._params = params
             run.log_params(params)

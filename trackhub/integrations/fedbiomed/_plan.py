@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
+import copy
+import inspect
 from typing import Any
 
 from fedbiomed.common.optimizers import Optimizer
+from fedbiomed.common.training_plans import TorchTrainingPlan
 
 from trackhub.integrations.torch import learning_rates
 
 
-def rates_of(plan: Any) -> dict[str, float]:
+def rates_of(plan: Any, training_args: Any) -> dict[str, float]:
     """Return `lr`, or `lr/<group>`, of a PyTorch, declearn or scikit-learn plan."""
     optimizer = getattr(plan.optimizer(), "optimizer", None)
+    if optimizer is None and isinstance(plan, TorchTrainingPlan):
+        # Only the nodes build the optimizer. This builds one on a copy, which the plan's own code may change.
+        build, arguments = copy.copy(plan).init_optimizer, training_args["optimizer_args"]
+        if inspect.signature(build).parameters:
+            optimizer = build(arguments)
+        elif arguments == plan.training_args()["optimizer_args"]:  # The plan misses later changes.
+            optimizer = build()
     if hasattr(optimizer, "param_groups"):
         return learning_rates(optimizer)
     if isinstance(optimizer, Optimizer):
