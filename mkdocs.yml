@@ -49,6 +49,7 @@ nav:
       - docs/migrating.md
       - docs/reliability.md
       - docs/recipes.md
+      - docs/post-training.md
       - docs/troubleshooting.md
       - docs/plugins.md
   - Trackers:

@@ -125,6 +125,23 @@ def on_media(run: RunInfo, media: Media) -> None:
 
 
 @_hookspec
+def on_table(run: RunInfo, name: str, path: Path) -> None:
+    """Fires for trackers only, with the whole of a growing table as a CSV file, valid until the hook returns.
+
+    It fires whenever the table has grown by half, after a rewind, and before `on_run_end`. Store the file under
+    `path.name`, which is safe anywhere, in place of the earlier one. Each call's own rows come to `on_media`.
+    """
+
+
+@_hookspec
+def on_axes(run: RunInfo, axes: Mapping[str, str]) -> None:
+    """Fires for each `define_axis()`, with all patterns so far and the axis of each. Steps stay as they are.
+
+    `trackhub.plugin.axis_of()` gives a series' axis. It holds for the earlier points too.
+    """
+
+
+@_hookspec
 def on_artifact(run: RunInfo, artifact: Artifact) -> None:
     """Fires once for each file or folder. Its path is valid until the hook returns: read it, never move it.
 

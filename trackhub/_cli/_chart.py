@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 from rich.text import Text
 
+from trackhub._base.messages import suggest
 from trackhub._cli._screen import Screen, number
 from trackhub._reading.listing import Listed
+from trackhub._reading.outline import Outline
 
 Curve = Sequence[tuple[float, float]]
 
@@ -38,9 +40,10 @@ class Chart(NamedTuple):
     run_count: int
 
 
-def charts(runs: Sequence[Listed], names: Iterable[str], axis: str | None) -> Iterator[Chart]:
-    """For those of the series that have two points to join."""
+def charts(runs: Sequence[Listed], names: Iterable[str], x: str | None) -> Iterator[Chart]:
+    """For those of the series that have two points to join. Without `x`, each is drawn against its own axis."""
     for name in names:
+        axis = axis_for(runs, name, x)
         curves = {}
         for position, run in enumerate(runs):
             sketches = run.outline.sketches
@@ -50,6 +53,45 @@ def charts(runs: Sequence[Listed], names: Iterable[str], axis: str | None) -> It
                 curves[position] = [point for point in curve if all(map(math.isfinite, point))]
         if any(len(curve) > 1 for curve in curves.values()):
             yield Chart(name, axis, curves, len(runs))
+
+
+def axis_for(runs: Sequence[Listed], name: str, x: str | None) -> str | None:
+    """The series that `name` is drawn against. None: the step, which all runs share even if their axes differ."""
+    if x is not None:
+        return x if any(x in run.outline.sketches for run in runs) else None
+    outlines = [run.outline for run in runs if name in run.outline.sketches]
+    axes = {each.axis_of(name) for each in outlines}
+    axis = axes.pop() if len(axes) == 1 else None
+    return axis if axis and not any(lies_apart(each, name, axis) for each in outlines) else None
+
+
+def lies_apart(outline: Outline, name: str, axis: str) -> bool:
+    """Whether the series has a curve, but no stretch of it at steps where the axis has values."""
+    series = outline.sketches[name]
+    return len(series.curve()) > 1 and len(series.curve_against(outline.sketches[axis])) < 2
+
+
+def axis_problems(outline: Outline, asked: Sequence[str], x: str | None) -> Iterator[str]:
+    """Why a run's curves are missing, or are not drawn against the axis that they were given."""
+    run, sketches = outline.identity.name, outline.sketches
+    if x is None:
+        for axis in sorted(set(outline.so_far.axes.values()) - {"step", *sketches}):
+            yield f"{run} has not logged its axis {axis!r}, so the step stands in. {suggest(axis, sketches)}"
+    elif x not in ("step", *sketches):
+        yield f"{run} has no series {x!r}, so its curves are left out."
+    for name in asked or (sketches if x else ()):
+        along = x or outline.axis_of(name)
+        if name in sketches and along and along in sketches and lies_apart(outline, name, along):
+            yield (
+                f"{name!r} of {run} cannot be drawn against {along!r}: it is at {_steps(outline, name)}, and "
+                f"{along!r} at {_steps(outline, along)}. Log both at the same steps."
+            )
+
+
+def _steps(outline: Outline, name: str) -> str:
+    sketch = outline.sketches[name]
+    first = min((step for step, _ in sketch.curve()), default=sketch.last[0])
+    return f"step {first:,.0f}" if first == sketch.last[0] else f"steps {first:,.0f} to {sketch.last[0]:,}"
 
 
 def print_charts(screen: Screen, charts: Iterable[Chart]) -> None:

@@ -46,7 +46,7 @@ def fetch(
     with Readers(timeout) as readers:
         fetcher = Fetcher(folder, outline, Verifier(settings, readers), out, say)
         try:
-            paths = fetcher.values(wanted) if isinstance(wanted, list) else [fetcher.file(wanted)]
+            paths = fetcher.paths(wanted)
         except Unavailable as error:
             say(str(error))
             raise typer.Exit(1) from None

@@ -19,13 +19,14 @@ def show(
         typer.Option(metavar="NAME", help="Draw this series; * matches anything. Can be repeated."),
     ] = None,
     x: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Draw against this series, and not the step.")
+        str | None, typer.Option(metavar="NAME", help="Draw against this series, or the step.")
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Show everything, not just one screen.")] = False,
     dir: Dir = None,
     as_json: Json = False,
 ) -> None:
     """Show a run, or compare several."""
+    from trackhub._cli._chart import axis_problems
     from trackhub._cli._run_brief import print_brief
     from trackhub._cli._run_details import print_details
     from trackhub._cli._run_facts import details_as_json
@@ -38,17 +39,14 @@ def show(
     listed = [Listed.of(folder, say) for folder in folders.values()]
     known = metrics_by_interest(listed, with_summary=False)
     names = chosen(metric or (), known, "There is no series") or known
-    axis = x if x in known else None
-    if x not in (axis, "step"):
+    if x not in (None, "step", *known):
         raise SetupError(f"There is no series {x!r} to draw against. {suggest(str(x), known)}")
     if as_json:
         print_json([details_as_json(run) for run in listed])
     elif everything:
-        print_details(Screen(), listed, names, axis)
+        print_details(Screen(), listed, names, x)
     else:
-        print_brief(Screen(), listed, names, axis, asked=bool(metric))
+        print_brief(Screen(), listed, names, x, asked=bool(metric))
     for run in listed:
-        if axis and axis not in run.outline.sketches:
-            say(f"{run.outline.identity.name} has no series {axis!r}, so its curves are left out.")
-        for problem in run.outline.problems:
+        for problem in (*axis_problems(run.outline, names if metric else [], x), *run.outline.problems):
             say(problem)

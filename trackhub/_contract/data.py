@@ -123,3 +123,7 @@ class ReadBack(Struct, frozen=True, kw_only=True):
     console: str | None = None
     packages: Sequence[str] | None = None
     """As `on_provenance` last gave them."""
+    axes: Mapping[str, str] | None = None
+    """As `on_axes` last gave them."""
+    tables: Mapping[str, str] | None = None
+    """The `digest()` of each file that `on_table` gave, by the file's name."""

@@ -23,7 +23,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 @public("trackhub.plugin")
 def background(method: _F) -> _F:
-    """Let a tracker's `on_artifact`, `on_media` or `on_console` run apart from its other hooks, and hold up none.
+    """Let a tracker's `on_artifact`, `on_media`, `on_table` or `on_console` run apart from its other hooks.
 
     The hook then runs in a thread of its own, at any time after `on_open`, and can outlast `on_close`. Return
     once the tracker is seen to hold the item. If it raises, only that item stays pending, and comes again.

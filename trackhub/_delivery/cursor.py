@@ -46,6 +46,8 @@ class Upload(msgspec.Struct, omit_defaults=True, eq=False):
     work: str | None = None
     """As JSON, if this is no record but work that the tracker has deferred."""
     is_console: bool = False
+    table: str | None = None
+    """The name, if this is the whole of a growing table."""
 
 
 class Cursor(msgspec.Struct):

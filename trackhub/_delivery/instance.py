@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import json
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -24,6 +25,7 @@ from trackhub._journal.freed import freed
 from trackhub._journal.records import Edit, Record
 from trackhub._journal.replay import Version, media_in
 from trackhub._journal.snapshots import StoredFile, pinned
+from trackhub._journal.tables import GrowingTable
 from trackhub._setup.targets import Target
 
 # The slowest upload that still counts as one in flight.
@@ -115,6 +117,7 @@ class Instance:
         self._host = host
         self._run = _Run(identity, folder, cursor, host, attempt)
         self._reject = self._run.reject
+        self._tables_sent: dict[str, list[RecordId]] = {}
 
     def has(self, hook: str) -> bool:
         return self._hooks.has(hook) and (hook != "on_artifact" or self._target.takes_files)
@@ -170,6 +173,17 @@ class Instance:
             label = f"{record.body.get('name')} at step {record.step}"
             self.cursor.uploads.append(Upload(self._attempt, id, label))
 
+    def take_table(self, name: str) -> None:
+        if not self._hooks.in_background("on_table"):
+            self._send_table(name)
+            return
+        # The new upload reads the journal when its turn comes, so it stands for those that still wait.
+        replaced = [each for each in self.cursor.uploads[:] if each.table == name]
+        id = RecordId(f"table.{name}", max((each.id.position for each in replaced), default=0) + 1)
+        self.cursor.uploads.append(Upload(self._attempt, id, f"the table {name}", table=name))
+        for older in replaced:
+            self.forget(older)
+
     def take_console(self, *, over: bool) -> None:
         if not self._hooks.in_background("on_console"):
             self._send_console(self._attempt, over=over)
@@ -184,6 +198,8 @@ class Instance:
             self._send_console(upload.attempt, over=bool(upload.id.position))
         elif upload.version:
             self._send_file(upload.version)
+        elif upload.table is not None:
+            self._send_table(upload.table)
         elif upload.work is not None:
             self.call("on_deferred", work=json.loads(upload.work))
         elif record := self._folder.record(upload.attempt, upload.id):
@@ -210,6 +226,14 @@ class Instance:
             time=attempt.last_time if over else time.time(),
         )
         attempt.console = max(attempt.console, own.end)
+
+    def _send_table(self, name: str) -> None:
+        table = GrowingTable(self._folder, name)
+        # With a backlog, the first call has already read the rows for which the later ones are made.
+        if self._tables_sent.get(name) != table.records:
+            with tempfile.TemporaryDirectory() as scratch:
+                self.call("on_table", name=name, path=table.write(Path(scratch)))
+            self._tables_sent[name] = table.records
 
     def _send_media(self, hooks: Hooks, id: RecordId, record: Record) -> bool:
         """Return whether the tracker took it."""

@@ -23,6 +23,7 @@ class Kind(str, enum.Enum):
     EPOCH_END = "epoch_end"
     PARAMS = "params"
     SUMMARY = "summary"
+    AXES = "axes"
     MEDIA = "media"
     ARTIFACT = "artifact"
     CHECKPOINT = "checkpoint"

@@ -15,6 +15,7 @@ from trackhub._contract.names import merge
 from trackhub._journal.records import Edit, Kind, Provenance, Record
 from trackhub._journal.snapshots import StoredFile
 from trackhub._values import codec
+from trackhub._values.table import Table, with_step
 
 _BATCH_VALUES = 5000
 # Trackers' bookkeeping of format 1 has a Unix time in the place of this count, which must rank above it.
@@ -33,6 +34,14 @@ class Phase(enum.IntEnum):
 _STEP, _TRAINING = Kind.STEP, Phase.TRAINING
 
 
+class TableSize(msgspec.Struct):
+    """Of a growing table, in rows, those that a rewind took back included."""
+
+    logged: int = 0
+    sent: int = 0
+    """As of the last `on_table`."""
+
+
 class RunSoFar(msgspec.Struct):
     """What carries over from one attempt to the next."""
 
@@ -41,12 +50,16 @@ class RunSoFar(msgspec.Struct):
     checkpoints_sent: dict[str, str] = {}
     slots_taken_back: int = 0
     """How many rewinds have emptied slots. A checkpoint that returns to its slot needs a new id."""
+    axes: dict[str, str] = {}
+    tables: dict[str, TableSize] = {}
 
     def follow(self, record: Record) -> None:
         if record.kind is Kind.PARAMS:
             self.params = merge(self.params, record.body)
         elif record.kind is Kind.SUMMARY:
             self.summary = self.summary | record.body
+        elif record.kind is Kind.AXES:
+            self.axes = self.axes | {pattern: str(axis) for pattern, axis in record.body.items()}
         elif record.kind is Kind.REWIND and (keys := record.body.get("summary")):
             self.summary = {key: value for key, value in self.summary.items() if key not in keys}
 
@@ -85,6 +98,14 @@ class Receiver(Protocol):
 
     def take_media(self, id: RecordId, record: Record) -> None: ...
 
+    def take_table(self, name: str) -> None: ...
+
+
+def appended_rows(record: Record) -> int:
+    """How many rows a `MEDIA` record adds to a growing table."""
+    value = record.body.get("value")
+    return len(value.get("rows", ())) if isinstance(value, dict) and value.get("append") else 0
+
 
 def media_in(id: RecordId, record: Record, warn: Callable[[str], None]) -> Media | None:
     try:
@@ -92,6 +113,8 @@ def media_in(id: RecordId, record: Record, warn: Callable[[str], None]) -> Media
     except (KeyError, ValueError) as error:
         warn(f"A rich value at step {record.step} cannot be read ({error}).")
         return None
+    if isinstance(value, Table) and value.append:
+        value = with_step(value, record.step)
     return Media(id=id, step=record.step, epoch=record.epoch, time=record.time, name=name, value=value)
 
 
@@ -132,12 +155,19 @@ class Replay:
         elif kind is Kind.SUMMARY:
             self._run.follow(record)
             self._call("on_summary", summary=body, step=record.step, time=record.time)
+        elif kind is Kind.AXES:
+            self._run.follow(record)
+            self._call("on_axes", axes=self._run.axes)
         elif kind is Kind.REWIND:
             self._rewind(record)
         elif kind is Kind.MEDIA:
             if self._receiver.has("on_media"):
                 self.send_rows()
                 self._receiver.take_media(id, record)
+            if rows := appended_rows(record):
+                self._run.tables.setdefault(str(record.body.get("name")), TableSize()).logged += rows
+                # Sending the whole only when it has grown by half keeps the cost in proportion to the rows.
+                self._send_tables(lambda size: size.logged >= 1.5 * size.sent)
         elif kind is Kind.ARTIFACT:
             self._attempt.file_records += 1
             if file := self._parse(body, StoredFile):
@@ -169,6 +199,7 @@ class Replay:
         if status == "finished":
             self.finish_training()
         self._send_held_checkpoints()
+        self._send_tables(lambda size: size.logged > size.sent)
 
     def end(self, status: Status, time: float, *, uploading: bool = False) -> None:
         self.wind_up(status)
@@ -219,6 +250,7 @@ class Replay:
         slots = record.body.get("slots") or ()
         checkpoints = [(name, slot) for slot, name in slots]
         self._call("on_rewind", step=record.step, time=record.time, checkpoints=checkpoints)
+        self._send_tables(lambda _: True)
         if slots:
             self._run.slots_taken_back += 1
             for slot, name in slots:
@@ -229,6 +261,13 @@ class Replay:
             self._call(
                 "on_summary", summary=dict.fromkeys(keys, math.nan), step=record.step, time=record.time
             )
+
+    def _send_tables(self, is_due: Callable[[TableSize], bool]) -> None:
+        for name, size in self._run.tables.items():
+            if is_due(size):
+                size.sent = size.logged
+                if self._receiver.has("on_table"):
+                    self._receiver.take_table(name)
 
     def _take_checkpoint(self, body: Mapping[str, Any]) -> None:
         if slots := self._parse(body.get("slots"), dict[str, StoredFile]):

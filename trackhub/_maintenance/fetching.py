@@ -13,6 +13,7 @@ from trackhub._base.messages import describe
 from trackhub._contract.data import Media
 from trackhub._delivery.cursor import stored_state
 from trackhub._journal.folder import RunFolder
+from trackhub._journal.tables import GrowingTable
 from trackhub._maintenance.comparison import Expected
 from trackhub._maintenance.leftovers import draft_folder, remove_abandoned_drafts
 from trackhub._maintenance.verification import Verifier
@@ -44,6 +45,11 @@ class Fetcher:
         self._out = files.writable_folder(out, fix=_OTHER_FOLDER)
         self._tell = tell
         remove_abandoned_drafts(self._out)
+
+    def paths(self, wanted: LoggedFile | list[LoggedValue] | str) -> list[Path]:
+        if isinstance(wanted, str):
+            return self._drafted(GrowingTable(self._folder, wanted).write)
+        return self.values(wanted) if isinstance(wanted, list) else [self.file(wanted)]
 
     def file(self, logged: LoggedFile) -> Path:
         file, path = logged.file, self._out / logged.file.filename
@@ -83,10 +89,17 @@ class Fetcher:
         loaded = [media for each in logged if (media := each.load(self._folder, problems.append))]
         if problems:
             raise Unavailable(problems[0])
-        with draft_folder(self._out) as scratch:
+
+        def write(scratch: Path) -> None:
             for media in loaded:
                 for name, data in _as_files(media):
                     (scratch / name).write_bytes(data)
+
+        return self._drafted(write)
+
+    def _drafted(self, write: Callable[[Path], object]) -> list[Path]:
+        with draft_folder(self._out) as scratch:
+            write(scratch)
             drafts = sorted(scratch.iterdir())
             for draft in [
                 each for each in drafts if not _is_there(self._out / each.name, files.digest(each))

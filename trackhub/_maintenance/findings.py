@@ -6,12 +6,12 @@ from typing import Literal, NamedTuple
 
 Part = Literal[
     "run", "series", "params", "summary", "media", "status", "artifacts", "versions",
-    "name", "tags", "note", "error", "console", "packages",
+    "name", "tags", "note", "error", "console", "packages", "axes", "tables",
 ]  # fmt: skip
 """Apart from "run", each is a field of `ReadBack`."""
 
 PARTS: tuple[Part, ...] = ("series", "params", "summary", "media", "status", "artifacts", "versions")
-OPTIONAL_PARTS: tuple[Part, ...] = ("name", "tags", "note", "error", "console", "packages")
+OPTIONAL_PARTS: tuple[Part, ...] = ("name", "tags", "note", "error", "console", "packages", "axes", "tables")
 """A tracker that cannot tell about these still matches."""
 ELSEWHERE = "may come from an attempt whose journal is on another machine"
 

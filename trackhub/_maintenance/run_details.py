@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
+from trackhub._base.files import digest
 from trackhub._journal.console import console_of
 from trackhub._journal.folder import RunFolder
 from trackhub._journal.records import Kind
+from trackhub._journal.tables import GrowingTable
 from trackhub._maintenance.findings import Finding, Part
-from trackhub._reading.outline import Outline
+from trackhub._reading.outline import GROWING_TABLE, Outline
 from trackhub._workers.questions import Answer
 
 _LINES_COMPARED = 20
@@ -26,6 +30,9 @@ class RunDetails:
             "error": outline.error,
             "console": console_of(folder, outline.attempt, sent_only=True).strip(),
             "packages": provenance and provenance.packages,
+            "axes": outline.so_far.axes,
+            # During a run, trackers get a growing table whole only now and then.
+            "tables": outline.status != "running" and _table_digests(folder, outline),
         }
         self.logged = {part: value for part, value in parts.items() if value}
         # Before an edit, a tracker's own variables may name and tag the run.
@@ -43,12 +50,24 @@ class RunDetails:
                 yield Finding("different", part, None, detail)
 
 
+def _table_digests(folder: RunFolder, outline: Outline) -> dict[str, str]:
+    digests = {}
+    for name in {each.name for each in outline.media if each.kind == GROWING_TABLE}:
+        with tempfile.TemporaryDirectory() as scratch:
+            path = GrowingTable(folder, name).write(Path(scratch))
+            digests[path.name] = digest(path)
+    return digests
+
+
 def _difference(part: Part, logged: Any, held: Any) -> str | None:
     if part in ("error", "console"):
         # The last lines, since a tracker can have more than the journal keeps, and other machines' attempts.
         lines = [line.strip()[:_COLUMNS_COMPARED] for line in logged.splitlines() if line.strip()]
         lacking = [line for line in lines[-_LINES_COMPARED:] if line not in held]
         return f"it lacks the line {lacking[-1]!r:.80}" if lacking else None
+    if part in ("axes", "tables"):
+        differing = [key for key in logged if held.get(key) != logged[key]]
+        return f"{differing[0]!r} is not as in the journal" if differing else None
     if part in ("tags", "packages"):
         if lacking := sorted(set(logged) - set(held)):
             return f"it lacks {lacking[0]!r}" + (f" and {len(lacking) - 1} more" if lacking[1:] else "")

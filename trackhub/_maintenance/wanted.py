@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from trackhub._base.errors import SetupError
 from trackhub._base.messages import suggest
-from trackhub._reading.outline import LoggedFile, LoggedValue, Outline
+from trackhub._reading.outline import GROWING_TABLE, LoggedFile, LoggedValue, Outline
 
 _Test = Callable[[LoggedFile], bool]
 
@@ -28,8 +28,10 @@ def default_file(outline: Outline) -> LoggedFile:
     raise SetupError(f"{outline.identity.name} has no checkpoint or model.{others}")
 
 
-def named(outline: Outline, name: str) -> LoggedFile | list[LoggedValue]:
-    """A file, or a rich value, or all those of a gallery. After a colon may come a slot, an alias or a step."""
+def named(outline: Outline, name: str) -> LoggedFile | list[LoggedValue] | str:
+    """A file, or a rich value, or all those of a gallery, or the name of a growing table.
+
+    After a colon may come a slot, an alias or a step."""
     stem, _, version = name.rpartition(":")
     tests: list[_Test] = [
         lambda each: each.file.name == name and not each.slot,
@@ -45,6 +47,7 @@ def named(outline: Outline, name: str) -> LoggedFile | list[LoggedValue]:
     files, doubt = list(outline.files.values()), f"{name!r} can mean several files"
     found = (
         _first(files, tests, doubt)
+        or next((name for each in outline.media if (each.name, each.kind) == (name, GROWING_TABLE)), None)
         or _values(outline, name, None)
         or _values(outline, stem, version)
         or _first(files, short_forms, doubt)

@@ -16,11 +16,13 @@ def _words(*words: str) -> re.Pattern[str]:
 
 
 _HELD_OUT = _words("val", "valid", "validation", "eval", "test", "dev", "metrics")
+_REWARD = re.compile("(^|/)reward$", re.IGNORECASE)
 _LOSS = re.compile("loss", re.IGNORECASE)
 _OPTIMIZER = _words("lr", "learning.?rate", "momentum", "grad.?norm", "loss.?scale", "weight.?decay")
 _BOOKKEEPING = _words(
-    "^system", "^best_step", "(^|(?<=/))(epochs?|(global_)?steps?|samples|tokens)$", "^samples(?=/)", "(run)?time",
-    "seconds?", "sec", "ms", "flops?", "flos", "throughput", "speed", "memory", "tokens.seen", "parameters",
+    "^system", "^best_step", "(^|(?<=/))(epochs?|(global_)?steps?|samples|(num_)?tokens)$", "^samples(?=/)",
+    "(run)?time", "seconds?", "sec", "ms", "flops?", "flos", "throughput", "speed", "memory", "tokens.seen",
+    "parameters",
 )  # fmt: skip
 _CORE_PARAMS = [
     _words("(lr0?|learning.?rate)$"),
@@ -34,7 +36,7 @@ _CORE_PARAMS = [
 
 
 def metrics_by_interest(runs: Sequence[Listed], *, with_summary: bool) -> list[str]:
-    """Best scores, then held-out scores and losses by turns, so that many of one sort do not hide the others."""
+    """Best scores, then rewards, held-out scores and losses by turns, so that one sort does not hide the others."""
     counts: Counter[str] = Counter()
     criteria = set()
     for run in runs:
@@ -61,6 +63,8 @@ def is_bookkeeping(metric: str) -> bool:
 def _standing(name: str, *, is_criterion: bool) -> tuple[int, int]:
     if name.startswith("best/"):
         return 0, 0
+    if _REWARD.search(name):
+        return 1, -1
     if is_bookkeeping(name):
         return 4, 0
     if _OPTIMIZER.search(name):

@@ -13,6 +13,7 @@ import msgspec
 
 from trackhub._base.errors import SetupError
 from trackhub._base.files import without_fsync, write_atomically
+from trackhub._contract.axes import axis_of
 from trackhub._contract.data import Media, RecordId, Status
 from trackhub._contract.info import Identity
 from trackhub._contract.names import flatten
@@ -20,13 +21,14 @@ from trackhub._journal.diff import kept_diff
 from trackhub._journal.folder import RunFolder, source_name
 from trackhub._journal.losses import Loss
 from trackhub._journal.records import ROWS, Edit, Kind, Provenance, Record
-from trackhub._journal.replay import AttemptSoFar, Replay, RunSoFar, Version, media_in
+from trackhub._journal.replay import AttemptSoFar, Replay, RunSoFar, Version, appended_rows, media_in
 from trackhub._journal.snapshots import StoredFile
 from trackhub._reading.series import Chunk, Sketch, chunks
 
 CACHE = "outline.cache"
+GROWING_TABLE = "growing_table"
 # Increase this with any change to `Outline`, so that older caches are rebuilt.
-_CACHE_FORMAT = 4
+_CACHE_FORMAT = 5
 _WORTH_CACHING_BYTES = 8_000
 _WORTH_ANNOUNCING_BYTES = 30_000_000
 _STEP = Kind.STEP
@@ -134,6 +136,11 @@ class Outline(msgspec.Struct, kw_only=True):
         fate = "not written so far" if self.status == "running" else "lost"
         loss = f"The disk was full during the run {self.identity.id}: {self.loss} {fate}."
         return [loss, *self.damage] if self.loss else self.damage
+
+    def axis_of(self, name: str) -> str | None:
+        """The series that `name` is drawn against. None: the step, also if that series was never logged."""
+        axis = axis_of(name, self.so_far.axes)
+        return axis if axis in self.sketches else None
 
     def provenance(self, folder: RunFolder) -> Provenance | None:
         """The newest, but not that of an attempt that keeps the earlier environment."""
@@ -279,6 +286,7 @@ class _Reader:
         elif record.kind is Kind.MEDIA:
             name, value = str(record.body.get("name")), record.body.get("value")
             kind = str(value.get("kind")) if isinstance(value, dict) else "unknown"
+            kind = GROWING_TABLE if appended_rows(record) else kind
             outline.media.append(LoggedValue(name, kind, record.step, outline.attempt, id))
         elif record.kind is Kind.REWIND:
             self._rewind(record)
@@ -313,6 +321,9 @@ class _Reader:
         """Only files are asked for."""
 
     def take_media(self, id: RecordId, record: Record) -> None:
+        """Only files are asked for."""
+
+    def take_table(self, name: str) -> None:
         """Only files are asked for."""
 
     def take_file(self, version: Version) -> None:

@@ -160,6 +160,11 @@ class RecordedRun:
         return tuple(self._outline.sketches)
 
     @property
+    def axes(self) -> Mapping[str, str]:
+        """For each series that `define_axis()` has given an axis, the name of that axis, if it was logged."""
+        return {name: axis for name in self._outline.sketches if (axis := self._outline.axis_of(name))}
+
+    @property
     def artifacts(self) -> Sequence[Artifact]:
         """Every artifact, and the newest checkpoint in each slot, oldest first.
 

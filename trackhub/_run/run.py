@@ -26,6 +26,7 @@ from trackhub._run import notebook, ranks
 from trackhub._run.controls import Controls, controls
 from trackhub._run.ending import closing, signals
 from trackhub._run.ending.exit import open_runs
+from trackhub._run.logging import axes
 from trackhub._run.logging.checkpoints import Mode
 from trackhub._run.logging.file_log import StrPath
 from trackhub._run.logging.recorder import Recorder
@@ -212,6 +213,10 @@ class Run(RunInfo):
         """Log final numbers or strings, which lie on no curve."""
         self._timeline.summarise(values)
 
+    def define_axis(self, pattern: str, axis: str) -> None:
+        """Have the series that match `pattern`, where `*` is anything, drawn against the series `axis`."""
+        axes.define_axis(self._recorder, pattern, axis)
+
     def log_artifact(
         self,
         path: StrPath,
@@ -335,6 +340,7 @@ class Run(RunInfo):
             finish_child(status)
         if status == "finished":
             self._timeline.epoch_end(None)
+            axes.warn_of_missing_axes(self._recorder, self._timeline.latest, self._warn)
             # Before the end is in the journal, so that what callbacks log here still reaches the trackers.
             if self._recorder.plugins:
                 self._recorder.plugins.finish_training()

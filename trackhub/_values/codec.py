@@ -34,9 +34,11 @@ def encode(value: Value) -> dict[str, Any]:
     for kind, (_, content_type) in _KINDS.items():
         if isinstance(content, content_type):
             data = {"kind": kind, **msgspec.structs.asdict(content)}
-            # Without images a table has no such field, so that an import finds it equal to one stored earlier.
+            # A table has these fields only if it uses them, so that an import finds it equal to one stored earlier.
             if images := data.pop("images", None):
                 data["images"] = msgspec.to_builtins(list(images), builtin_types=(bytes,))
+            if not data.get("append"):
+                data.pop("append", None)
             return data
     raise ValueError(f"{type(value).__name__} is no kind of value that trackhub knows. Convert it to one.")
 

@@ -35,6 +35,7 @@ class TableContent(Content, frozen=True):
     columns: list[str]
     rows: list[list[Cell]]
     images: tuple[ImageCell, ...] = ()
+    append: bool = False
 
     def __post_init__(self) -> None:
         if not self.columns or len(set(self.columns)) < len(self.columns):
@@ -50,10 +51,11 @@ class Table(Value):
     """A table from rows (lists or dicts), a dict of columns, a 2-d array or a DataFrame.
 
     `columns` names the cells of plain rows. Where the data has names of its own, it selects among them.
+    With `append=True` the rows join those logged under the same name before, in one table with a `step` column.
     """
 
-    def __init__(self, data: Any, *, columns: Iterable[Any] | None = None) -> None:
-        self._fill(_convert, data, columns)
+    def __init__(self, data: Any, *, columns: Iterable[Any] | None = None, append: bool = False) -> None:
+        self._fill(_convert, data, columns, bool(append))
 
     @property
     def _own(self) -> TableContent:
@@ -75,11 +77,28 @@ class Table(Value):
         """The images among the cells, by the indexes of their row and column, row by row."""
         return {(cell.row, cell.column): Image.__from_content__(cell.image) for cell in self._own.images}
 
+    @property
+    def append(self) -> bool:
+        """Whether these rows are a part of a growing table."""
+        return self._own.append
+
     def _describe(self) -> str:
         return f"{len(self.rows)} rows, {len(self.columns)} columns"
 
 
-def _convert(data: Any, wanted: Any) -> TableContent:
+def with_step(table: Table, step: int) -> Table:
+    """Return the rows of a growing table with `step` as their first column, unless they have their own."""
+    if "step" in table.columns:
+        return table
+    own = table.__content__()
+    images = tuple(ImageCell(row=each.row, column=each.column + 1, image=each.image) for each in own.images)
+    rows: list[list[Cell]] = [[step, *row] for row in own.rows]
+    return Table.__from_content__(
+        TableContent(columns=["step", *own.columns], rows=rows, images=images, append=True)
+    )
+
+
+def _convert(data: Any, wanted: Any, append: bool) -> TableContent:
     if wanted is not None:
         wanted = as_list(wanted, "columns", MAX_COLUMNS, "columns")
     if hasattr(data, "columns") and hasattr(data, "shape"):
@@ -88,6 +107,8 @@ def _convert(data: Any, wanted: Any) -> TableContent:
         names, columns = _select(list(data), list(data.values()), wanted)
     else:
         names, columns = _from_rows(data, wanted)
+    if append and not names:  # A step may well have no rows to add.
+        names, columns = ["step"], [[]]
     cells: list[list[Cell]] = []
     text_bytes = 0
     images = _Images()
@@ -105,6 +126,7 @@ def _convert(data: Any, wanted: Any) -> TableContent:
         columns=distinct([encodable(str(name))[:1000] for name in names]),
         rows=list(map(list, zip(*cells, strict=True))),
         images=tuple(sorted(images.cells, key=lambda cell: cell.row)),
+        append=append,
     )
 
 

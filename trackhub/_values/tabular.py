@@ -5,6 +5,9 @@ from __future__ import annotations
 import csv
 import io
 import re
+from collections.abc import Iterable
+from itertools import chain
+from pathlib import Path
 
 from trackhub._base.public import public
 from trackhub._values.base import Value, distinct
@@ -91,6 +94,12 @@ def as_csv(value: Table) -> str:
     buffer = io.StringIO()
     csv.writer(buffer).writerows(map(_csv_cell, row) for row in _with_header(value))
     return buffer.getvalue()
+
+
+def write_csv(path: Path, columns: list[str], rows: Iterable[list[Cell]]) -> None:
+    """Like `as_csv`, for more rows than fit in memory."""
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(map(_csv_cell, row) for row in chain([columns], rows))
 
 
 def _csv_cell(cell: Cell) -> Cell:

@@ -54,6 +54,8 @@ class Answer(msgspec.Struct, kw_only=True):
     error_text: str | None = None
     console: str | None = None
     packages: list[str] | None = None
+    axes: dict[str, str] | None = None
+    tables: dict[str, str] | None = None
 
     def part(self, part: str) -> Any:
         """That field of the `ReadBack`. `error` is taken here, for the failure to ask."""
@@ -96,6 +98,8 @@ def packed(held: ReadBack | None) -> Answer:
         error_text=held.error,
         console=held.console,
         packages=None if held.packages is None else list(held.packages),
+        axes=None if held.axes is None else dict(held.axes),
+        tables=None if held.tables is None else dict(held.tables),
     )
     if held.series is not None:
         answer.series = {

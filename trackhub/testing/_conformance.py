@@ -110,6 +110,30 @@ class TrackerConformance:
             _bench.crash(run)
         _bench.check(run, "media")
 
+    def test_a_growing_table(self, _bench: Bench) -> None:
+        """A rewind takes rows back, a column is added, and a delivery is repeated."""
+        run = _bench.start()
+        for count in range(4):
+            checkpoint = run.state_dict()
+            run.step({"odd name@1": Table([{"text": f"=1+{count}\n"}], append=True)})
+        run.finish("killed")
+        _bench.deliver(run)
+        _bench.faults.acknowledgements_lost = True
+        with _bench.start(id=run.id, resume=checkpoint) as run:
+            run.step({"odd name@1": Table([{"text": "again", "reward": 1.0}], append=True)})
+            _bench.crash(run)
+        _bench.check(run, "tables", "media")
+
+    def test_axes(self, _bench: Bench) -> None:
+        """An axis changes no step, and adds no point."""
+        with _bench.start() as run:
+            run.define_axis("*", "epoch")
+            run.step({"train/loss": 2.0, "tokens@1": 100})
+            run.define_axis("train/*", "tokens@1")
+            run.step({"train/loss": 1.5})
+            run.step({"train/loss": 1.0, "tokens@1": 300, "epoch": 0})
+        _bench.check(run, "series", "axes")
+
     def test_summary(self, _bench: Bench) -> None:
         with _bench.start() as run:
             run.step({"loss": 1.0})

@@ -93,6 +93,10 @@ class Recorder:
         self._keep("on_summary", summary=summary, step=step, time=time)
 
     @hookimpl
+    def on_axes(self, axes: Mapping[str, str]) -> None:
+        self._keep("on_axes", axes=axes)
+
+    @hookimpl
     def on_rewind(self, step: int, time: float, checkpoints: Sequence[tuple[str, str]]) -> None:
         self._keep("on_rewind", step=step, time=time, checkpoints=checkpoints)
 

@@ -129,6 +129,9 @@ class LocalPlugins:
         if (path := version.file.path_in(self._run.dir)).exists():
             self.call("on_artifact", artifact=version.as_artifact(path))
 
+    def take_table(self, name: str) -> None:
+        """Only trackers get a growing table whole."""
+
     def take_media(self, id: RecordId, record: Record) -> None:
         if media := media_in(id, record, self.warn):
             self.call("on_media", media=media)

@@ -27,7 +27,7 @@ from trackhub._run.ranks import detect_rank
 from trackhub._setup.targets import Target
 from trackhub._workers.trackers import Trackers
 
-_SO_FAR = (Kind.PARAMS, Kind.SUMMARY, Kind.REWIND)
+_SO_FAR = (Kind.PARAMS, Kind.SUMMARY, Kind.AXES, Kind.REWIND)
 
 
 class Recorder:

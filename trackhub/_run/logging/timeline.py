@@ -18,6 +18,7 @@ from trackhub._values.base import Value
 from trackhub._values.limits import MOST_KEYS
 from trackhub._values.params import plain
 from trackhub._values.scalars import Normaliser, whole_number
+from trackhub._values.table import Table
 
 # Looking up an enum's member is slow enough to show in the time of a call.
 _STEP, _LOG = Kind.STEP, Kind.LOG
@@ -257,6 +258,8 @@ class Timeline:
     def _write_media(self, media: Mapping[str, Value], step: int, time: float | None) -> None:
         for name, value in media.items():
             try:
+                if isinstance(value, Table) and value.append and not value.rows:
+                    continue
                 self._recorder.append(Kind.MEDIA, {"name": name, "value": codec.encode(value)}, step, time)
             except ValueError as error:
                 self._warn(f"{name!r} is left out: {error}", key=("value", name))
