@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 
-from trackhub._base.messages import suggest, text_of
+from trackhub._base.messages import suggest
 from trackhub._journal.records import Kind
 from trackhub._run.logging.recorder import Recorder
+from trackhub._values.params import text_of
 
 
 def define_axis(recorder: Recorder, pattern: str, axis: str) -> None:
