@@ -8,8 +8,8 @@ from trackhub.testing import Recorder
 
 def train(axis="tokens", **arguments):
     with start(**arguments) as run:
-        run.define_axis("train/*", axis)
         for step in range(1, 5):
+            run.define_axis("train/*", axis)
             run.step({"train/loss": 1 / step, "train/reward": step, "eval/acc": step, "tokens": 1000 * step})
     return run
 
@@ -24,8 +24,6 @@ def test_the_closest_pattern_decides(name, axis):
 
 def test_an_axis_is_recorded_once_and_changes_no_step():
     train(id="abc", plugins=[recorder := Recorder()])
-    with start(id="abc", plugins=[recorder]) as run:
-        run.define_axis("train/*", "tokens")
     assert [each.arguments for each in recorder.calls if each.hook == "on_axes"] == [
         {"axes": {"train/*": "tokens"}}
     ]
@@ -42,7 +40,7 @@ def test_show_draws_against_the_axis_unless_told_otherwise():
 
 def test_runs_with_different_axes_are_compared_by_step():
     train()
-    train("eval/acc", name="two")
+    train("eval/acc", id="two")
     assert "step 1" in cli("show", "one", "two", "--metric", "train/loss").out
 
 

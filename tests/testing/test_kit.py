@@ -290,9 +290,11 @@ def test_the_recorder_has_every_hook_that_a_callback_gets():
         "on_configure",
         "on_console",
         "on_deferred",
+        "on_early_status",
         "on_fetch",
         "on_provenance",
         "on_read_back",
+        "on_table",
     }
 
 
