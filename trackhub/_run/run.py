@@ -296,6 +296,7 @@ class Run(RunInfo):
 
     def flush(self) -> None:
         """Return when the journal is on disk, safe from a power cut. It waits for no tracker."""
+        self._timeline.backlog.wait()
         self._recorder.sync()
         if self._recorder.plugins and not self._finishing:
             self._recorder.plugins.notify("on_flush")
@@ -305,6 +306,7 @@ class Run(RunInfo):
 
         It waits at most `timeout` seconds; with None, for as long as delivery advances.
         """
+        self._timeline.backlog.wait()
         self._recorder.restore_folder()
         return self._recorder.trackers.wait(timeout) if self._recorder.trackers else {}
 
@@ -344,6 +346,7 @@ class Run(RunInfo):
             # Before the end is in the journal, so that what callbacks log here still reaches the trackers.
             if self._recorder.plugins:
                 self._recorder.plugins.finish_training()
+            self._timeline.backlog.wait()
 
     def _close(self, status: Status) -> None:
         parts = self._parts

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from trackhub._base.messages import WarnOnce, describe
 from trackhub._values.bare import rich_values
 from trackhub._values.base import Value
+from trackhub._values.computing import Computing, Element, is_computing
 from trackhub._values.limits import MOST_CHARACTERS, MOST_KEYS, TOO_DEEP, Allowance, TooLarge, spare_name
 from trackhub._values.params import text_of
 from trackhub._values.tensors import OnlyAShare, fetched, may_be_on_a_device, refuse_share
@@ -30,6 +31,7 @@ class _Call(NamedTuple):
     allowance: Allowance
     allow_text: bool
     read_devices: bool
+    may_defer: bool
 
 
 class Normaliser:
@@ -67,18 +69,33 @@ class Normaliser:
         return numbers if len(numbers) == count else None
 
     def split(
-        self, values: Any, *, allow_text: bool = False, read_devices: bool = True
+        self,
+        values: Any,
+        *,
+        allow_text: bool = False,
+        read_devices: bool = True,
+        unfinished: dict[str, Element] | None = None,
     ) -> tuple[dict[str, Any], dict[str, Value]]:
         """Return a call's scalars and its rich values, under flat names. A bad value costs only itself.
 
-        Without `read_devices`, NaN stands for each tensor that would have to be waited for.
+        Without `read_devices`, NaN stands for each tensor that would have to be waited for. Given `unfinished`,
+        the JAX values that are still being computed go there, and are not waited for.
         """
         if (numbers := self.numbers(values)) is not None:
             return numbers, {}
         scalars: dict[str, Any] = {}
         media: dict[str, Value] = {}
         if isinstance(values, Mapping):
-            leaves = self._flattened(values, allow_text, read_devices)
+            may_defer = unfinished is not None and read_devices and "jax" in sys.modules
+            leaves = self._flattened(
+                values, _Call(Allowance(self._warn), allow_text, read_devices, may_defer)
+            )
+            if may_defer and unfinished is not None:
+                for name, value in list(leaves.items()):
+                    if type(value) is Element:
+                        unfinished[name] = leaves.pop(name)
+                    elif type(value) is not float and is_computing(value) and value.size == 1:
+                        unfinished[name] = Element(leaves.pop(name), 0)
             if not read_devices:
                 leaves |= {name: math.nan for name, value in leaves.items() if may_be_on_a_device(value)}
             self._sort(leaves, scalars, media, allow_text)
@@ -105,8 +122,7 @@ class Normaliser:
                     if type(value) not in self._readers and (reader := _reader_of(value)):
                         self._readers[type(value)] = reader
 
-    def _flattened(self, values: Mapping[Any, Any], allow_text: bool, read_devices: bool) -> dict[str, Any]:
-        call = _Call(Allowance(self._warn), allow_text, read_devices)
+    def _flattened(self, values: Mapping[Any, Any], call: _Call) -> dict[str, Any]:
         found = self._leaves(values, self._names, "", (), call)
         leaves = {name: value for name, value, _ in found}
         if len(leaves) < len(found):
@@ -145,7 +161,7 @@ class Normaliser:
                 elif isinstance(value, Mapping):
                     below = below or {}
                     leaves += self._leaves(value, below, f"{name}/", (*above, id(values)), call)
-                elif parts := _parts(name, value, call.read_devices):
+                elif parts := _parts(name, value, call):
                     allowance.take_keys(len(parts), depth)
                     allowance.take_text(len(name) * len(parts))
                     leaves += [(each, part, depth + (each != name)) for each, part in parts.items()]
@@ -172,25 +188,27 @@ class Normaliser:
             self.good_names.add(key)
 
 
-def _parts(name: str, value: Any, read_devices: bool) -> Mapping[str, Any]:
+def _parts(name: str, value: Any, call: _Call) -> Mapping[str, Any]:
     """What a vector, a bare picture or a list of pictures stands for. Nothing for any other value."""
     if isinstance(value, (int, float, str, Value)):
         return {}
     try:
-        numbers = _vector(value, read_devices)
+        numbers = _vector(value, call)
     except Exception:
         return {}  # It is warned of when it is read as one number.
     return {f"{name}/{index}": each for index, each in enumerate(numbers)} or rich_values(name, value)
 
 
-def _vector(value: Any, read_devices: bool) -> Sequence[Any]:
+def _vector(value: Any, call: _Call) -> Sequence[Any]:
     if not isinstance(value, (list, tuple)):
         # An array of one element is a number, under the name itself.
         shape: Sequence[int] = getattr(value, "shape", ())
         if len(shape) != 1 or not 1 < shape[0] <= LONGEST_VECTOR:
             return ()
-        if not read_devices and may_be_on_a_device(value):
+        if not call.read_devices and may_be_on_a_device(value):
             return [math.nan] * shape[0]
+        if call.may_defer and is_computing(value):
+            return [Element(value, position) for position in range(shape[0])]
         refuse_share(value)
         value = (value if hasattr(value, "tolist") else value.numpy()).tolist()
     return value if len(value) <= LONGEST_VECTOR and all(map(_is_one_number, value)) else ()
@@ -239,6 +257,20 @@ def number(value: Any) -> float:
     return float(value)
 
 
+def numbers_of(computing: Computing, warn: WarnOnce) -> dict[str, float]:
+    """Wait for the device. A value that cannot be read costs only itself."""
+    values, faults = computing.read()
+    numbers = {}
+    for name, value in values.items():
+        try:
+            numbers[name] = number(value)
+        except Exception as error:
+            warn(f"{name!r} is left out: {_explain(value, error)}", key=("value", name))
+    for name, fault in faults.items():
+        warn(f"{name!r} is left out: {_unreadable(fault)}", key=("value", name))
+    return numbers
+
+
 def whole_number(value: Any) -> int | None:
     """Return a step or an epoch as an int, or None if it cannot be one."""
     try:
@@ -249,6 +281,10 @@ def whole_number(value: Any) -> int | None:
     return whole if whole == value and 0 <= whole < 2**63 else None
 
 
+def _unreadable(error: Exception) -> str:
+    return f"its array was donated, or its computation failed ({describe(error)[:300]})."
+
+
 def _explain(value: Any, error: Exception) -> str:
     if isinstance(error, OnlyAShare):
         return str(error)
@@ -256,6 +292,8 @@ def _explain(value: Any, error: Exception) -> str:
         return "it is None. Log a number, or leave the key out."
     if isinstance(value, (str, bytes)):
         return "it is a string. Wrap it in trackhub.Text(), or use log_params() or log_summary()."
+    if isinstance(error, RuntimeError) and hasattr(value, "is_ready"):
+        return _unreadable(error)
     if isinstance(value, (list, tuple, set)) or hasattr(value, "shape"):
         return (
             f"it is neither a single real number nor a vector of up to {LONGEST_VECTOR}. Reduce it, or wrap it "

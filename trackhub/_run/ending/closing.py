@@ -20,6 +20,7 @@ def end_attempt(parts: Parts, status: Status) -> None:
         _record_error(parts, status)
         if recorder.plugins:
             recorder.plugins.end(status, time.time())
+        parts.timeline.backlog.wait_at_most(parts.setup.timeout)
     finally:
         try:
             parts.context.end()

@@ -160,6 +160,13 @@ class Recorder:
         if self.plugins:
             self.plugins.enqueue(Record(*fields))
 
+    def append_late(self, record: Record) -> None:
+        """Under `lock`, in the owner: a record that belongs to an earlier call."""
+        if self._writer:
+            self._writer.append((record.kind, record.time, record.step, record.epoch, record.body))
+        if self.plugins:
+            self.plugins.enqueue(record)
+
     def write_for_trackers(self, kind: Kind, body: dict[str, Any]) -> None:
         """From any thread. It comes at no fixed point, so it has no step, and callbacks never see it."""
         with self.lock:

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from time import time as now
 from typing import Any
 
 import msgspec
 
 from trackhub._base.messages import WarnOnce
-from trackhub._journal.records import Kind
+from trackhub._journal.records import Kind, Record
+from trackhub._run.logging.backlog import Backlog, LateCall
 from trackhub._run.logging.clock import Clock
 from trackhub._run.logging.recorder import Recorder
 from trackhub._run.logging.training import Training
 from trackhub._run.opening.resume import History
 from trackhub._values import codec
 from trackhub._values.base import Value
+from trackhub._values.computing import Computing, Element
 from trackhub._values.limits import MOST_KEYS
 from trackhub._values.params import plain
 from trackhub._values.scalars import Normaliser, whole_number
@@ -35,6 +38,7 @@ class Timeline:
         """The highest `step=` so far. It is the position of a run that counts neither steps nor epochs."""
         self.has_step_zero = history.has_step_zero
         """An earlier attempt has values at step 0, which a training from scratch must take back too."""
+        self.backlog = Backlog(recorder, self.log_late, warn)
         self._own_step_zero: tuple[dict[str, float], dict[str, Value]] = {}, {}
         self._recorder = recorder
         self._warn = warn
@@ -55,7 +59,8 @@ class Timeline:
 
     @property
     def latest(self) -> dict[str, float]:
-        """The last value of each scalar."""
+        """The last value of each scalar. It waits for those that are still being computed."""
+        self.backlog.wait()
         with self._recorder.lock:
             self._latest |= self._newest
             self._newest = {}
@@ -69,6 +74,7 @@ class Timeline:
         """
         recorder, media = self._recorder, None
         scalars = names = None
+        late: tuple[dict[str, float], Computing | None] | None = None
         if type(values) is dict and len(values) <= MOST_KEYS:
             # Floats and ints under names that have been checked before need only be copied.
             scalars = values.copy()
@@ -82,7 +88,12 @@ class Timeline:
                 elif not self._normaliser.good_names.issuperset(scalars):
                     scalars = names = None
         if scalars is None and (scalars := self._normaliser.numbers(values)) is None:
-            scalars, media = self._split(values)
+            unfinished: dict[str, Element] = {}
+            scalars, media = self._split(values, unfinished=unfinished if self._may_defer() else None)
+            if unfinished:
+                late = self.backlog.take_followers(scalars), Computing(unfinished)
+        if self.backlog.names and not late and (followers := self.backlog.take_followers(scalars)):
+            late, names = (followers, None), None
         if is_step and self._epoch_was_left:
             self.epoch_end(None)
         if step is not None and not (type(step) is int and 0 <= step < 2**63):
@@ -103,7 +114,9 @@ class Timeline:
                 step = recorder.position()  # A data loader's worker may well log each sample of a batch.
             elif step is None:
                 step = recorder.clock.position
-                self._notice_repeats(scalars, step)
+                self._notice_repeats(
+                    {**scalars, **late[0], **(late[1].elements if late[1] else {})} if late else scalars, step
+                )
             elif step > self.logged_step:
                 if self.training.is_awaited and not recorder.clock.has_moved:
                     self.training.begin()
@@ -120,6 +133,8 @@ class Timeline:
                 if "epoch" in scalars:
                     self._epoch_is_logged = True
                 recorder.append(_STEP if is_step else _LOG, scalars, step, time)
+            if late:
+                self._defer(LateCall(*late, step, now() if time is None else time, recorder.clock.epoch))
         finally:
             try:  # noqa: SIM105
                 lock.release()
@@ -127,6 +142,19 @@ class Timeline:
                 pass
         if recorder.plugins or (recorder.trackers and recorder.trackers.need_each_call):
             recorder.settle(wait=is_step)
+
+    def log_late(self, scalars: dict[str, float], step: int, time: float, epoch: int | None) -> None:
+        """From any thread: record values at the place of an earlier call. Callbacks get them at the next call."""
+        if not scalars:
+            return
+        with self._recorder.lock:
+            if not step and self.has_step_zero:
+                self._note_step_zero(scalars, None)
+            self._latest |= self._newest | scalars
+            self._newest = {}
+            if "epoch" in scalars and epoch == self._recorder.clock.epoch:
+                self._epoch_is_logged = True
+            self._recorder.append_late(Record(_LOG, float(time), step, epoch, scalars))
 
     def summarise(self, values: Mapping[str, Any]) -> None:
         summary, media = self._split(values, allow_text=True)
@@ -193,6 +221,7 @@ class Timeline:
         recorder = self._recorder
         if values is not None:
             self.log(values, None)
+        self.backlog.wait()
         with recorder.lock:
             if not self._epoch_is_open:
                 return
@@ -204,6 +233,7 @@ class Timeline:
 
     def go_back_to(self, clock: Clock, step: int) -> None:
         """Have the next training take back what lies after `step`. Call it before the clock is set back."""
+        self.backlog.wait()
         training = self.training
         training.furthest = max(training.furthest, self.logged_step, self._recorder.clock.position)
         self.logged_step = min(self.logged_step, step)
@@ -225,8 +255,23 @@ class Timeline:
         repeats = self._epoch_is_open and not epoch_done
         return msgspec.structs.replace(clock, epochs_begun=clock.epochs_begun - repeats)
 
-    def _split(self, values: Any, *, allow_text: bool = False) -> tuple[dict[str, Any], dict[str, Value]]:
-        return self._normaliser.split(values, allow_text=allow_text, read_devices=self._recorder.needs_values)
+    def _split(
+        self, values: Any, *, allow_text: bool = False, unfinished: dict[str, Element] | None = None
+    ) -> tuple[dict[str, Any], dict[str, Value]]:
+        return self._normaliser.split(
+            values, allow_text=allow_text, read_devices=self._recorder.needs_values, unfinished=unfinished
+        )
+
+    def _may_defer(self) -> bool:
+        """A copy of the run may exit without `finish()`, and a rewind must come after the values before it."""
+        recorder = self._recorder
+        is_read = recorder.plugins and recorder.plugins.need_values
+        return recorder.is_owner and not (is_read or recorder.closed or self.training.pending.rewind)
+
+    def _defer(self, call: LateCall) -> None:
+        if call.step == self._names_step and call.computing:
+            self._names = {*self._names, *call.computing.elements}
+        self.backlog.add(call)
 
     def _start_over(self) -> None:
         if self.starts_over:
@@ -264,7 +309,7 @@ class Timeline:
             except ValueError as error:
                 self._warn(f"{name!r} is left out: {error}", key=("value", name))
 
-    def _notice_repeats(self, scalars: Mapping[str, float], step: int) -> None:
+    def _notice_repeats(self, scalars: Mapping[str, object], step: int) -> None:
         names = self._names if step == self._names_step else ()
         if not isinstance(names, set):  # A step's own dict is shared with the callbacks.
             names = set(names)
