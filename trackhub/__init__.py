@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from trackhub._contract.hooks import hookimpl
     from trackhub._delivery.state import DeliveryState
     from trackhub._reading.recorded_run import RecordedRun, read, runs
+    from trackhub._run.opening.join import join
     from trackhub._run.opening.start import start
     from trackhub._run.run import Run
     from trackhub._values.audio import Audio
@@ -30,6 +31,7 @@ else:
         "_contract.hooks": ("hookimpl",),
         "_delivery.state": ("DeliveryState",),
         "_reading.recorded_run": ("RecordedRun", "read", "runs"),
+        "_run.opening.join": ("join",),
         "_run.opening.start": ("start",),
         "_run.run": ("Run",),
         "_values.audio": ("Audio",),
@@ -70,6 +72,7 @@ __all__ = [
     "Video",
     "capture",
     "hookimpl",
+    "join",
     "read",
     "runs",
     "start",

@@ -257,15 +257,6 @@ def test_a_copy_logs_at_the_trainers_step_and_in_order_whatever_its_clock_says(m
     assert recorded.summary == {"by": "worker"} and "twice" not in done.stderr
 
 
-def test_a_copy_that_logs_after_the_end_is_delivered_by_sync():
-    with trackhub.start(trackers=["probe"]) as run:
-        Path("run.pickle").write_bytes(pickle.dumps(run))
-    script("import pickle; pickle.load(open('run.pickle', 'rb')).log({'late': 1.0})")
-    command("sync")
-    assert Seen().series("late") == [(0, 1.0)]
-    assert Seen().calls[-1]["status"] == "finished"
-
-
 def test_dataloader_workers_log_to_the_run():
     script("""
         import torch

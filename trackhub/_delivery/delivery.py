@@ -16,7 +16,7 @@ from trackhub._base.messages import describe, encodable
 from trackhub._base.secrets import mask_text
 from trackhub._contract.info import Identity
 from trackhub._delivery.back_off import BackOff
-from trackhub._delivery.cursor import AttemptCursor, Cursor, write_cursor
+from trackhub._delivery.cursor import AttemptCursor, Cursor, awaited_mark, write_cursor
 from trackhub._delivery.host import Host
 from trackhub._delivery.instance import Instance
 from trackhub._delivery.open_attempt import TURN_SECONDS, AttemptPhase, OpenAttempt
@@ -64,6 +64,9 @@ class Delivery:
         self._back_off = BackOff()
         self._failed_at = 0
         self._awaited_until = 0.0
+        self._mark_seen = 0
+        self._horizon: dict[int, dict[str, int]] | None = None
+        """The journal as it was when the owner had gone. Guests may log on for ever, and deliver that themselves."""
 
     @property
     def native(self) -> object:
@@ -85,6 +88,16 @@ class Delivery:
         self._awaited_until = time.monotonic() + TURN_SECONDS
         self._back_off.hurry()
         self._uploads.hurry()
+
+    def is_awaited_by_guest(self) -> bool:
+        """Whether a guest has asked since the last call."""
+        with contextlib.suppress(OSError):
+            seen, self._mark_seen = (
+                self._mark_seen,
+                awaited_mark(self._folder, self._target).stat().st_mtime_ns,
+            )
+            return seen != self._mark_seen
+        return False
 
     def excuse_uploads(self, seconds: float) -> None:
         """The process has waited this long for a core so far, which does not count against an upload."""
@@ -123,6 +136,9 @@ class Delivery:
         self._close_instance()
         self._lock.release()
 
+    def _segments(self) -> dict[int, dict[str, int]]:
+        return self._horizon or self._folder.segments()
+
     def _is_removed(self) -> bool:
         folder, target = self._folder, self._target
         return self._for_trainer and not (folder.is_there(target.last_attempt) and target.is_saved(folder))
@@ -130,7 +146,7 @@ class Delivery:
     def _start_afresh(self) -> None:
         """Another node has delivered meanwhile, or the run's folder was removed, and the cursor with it."""
         folder, target = self._folder, self._target
-        was_removed = not self._lock.path.exists()
+        was_removed, self._horizon = not self._lock.path.exists(), None
         # `git clean` takes a tracker's own folder too, and then the journal has to fill it again.
         lost_store = was_removed and self._has_local_store and not _is_on_disk(target.location)
         if was_removed and not lost_store and self._current:
@@ -149,7 +165,7 @@ class Delivery:
         self._lock.release()
 
     def _open_next_attempt(self, cursor: Cursor) -> None:
-        segments = self._folder.segments()
+        segments = self._segments()
         if not segments:
             raise RunRefused(f"The journal in {self._folder.path} is gone.")
         while (number := cursor.next_attempt(segments, self._target.last_attempt)) is not None:
@@ -209,7 +225,12 @@ class Delivery:
         attempt = current.attempt
         # Asked before reading: the owner may write its last records and let go at any moment.
         over = attempt.ending is not None or not (self._folder.is_live(current.number) or self._is_removed())
-        more = not attempt.ended and current.feed(self._host, self._failed_at, self._has_done_enough)
+        if not over:
+            self._horizon = None
+        elif not (self._horizon or self._is_removed() or self._folder.is_open(self._target.last_attempt)):
+            self._horizon = self._folder.segments()
+        sizes = self._segments().get(current.number, {})
+        more = not attempt.ended and current.feed(sizes, self._host, self._failed_at, self._has_done_enough)
         # An inline tracker is opened anew only at the end, since the trainer may hold the SDK's object.
         if current.phase is AttemptPhase.REOPENING and (
             self._host.hook_deadline is not None or (over and not more)
@@ -318,7 +339,7 @@ class Delivery:
 
     def _note(self, cursor: Cursor) -> None:
         self._note_acknowledged(cursor)
-        if cursor.next_attempt(self._folder.segments(), self._target.last_attempt) is None:
+        if cursor.next_attempt(self._segments(), self._target.last_attempt) is None:
             self.progress.phase, self.progress.error = DeliveryPhase.DONE, None
 
     def _note_acknowledged(self, cursor: Cursor) -> None:
@@ -341,6 +362,7 @@ class Delivery:
             return
         if describe(error) != progress.error:
             self._log(error)
+        self._horizon = None
         self._failed_at = self._folder.size(self._target.last_attempt)
         self._close_instance()
         progress.error = describe(error)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from trackhub._contract.data import RecordId, Status
 from trackhub._contract.info import Identity
@@ -12,13 +12,11 @@ from trackhub._delivery.console import ConsolePace
 from trackhub._delivery.cursor import AttemptCursor, Cursor
 from trackhub._delivery.host import Host
 from trackhub._delivery.instance import Instance
-from trackhub._journal import frames
 from trackhub._journal.folder import RunFolder, source_name
 from trackhub._journal.records import FILES, ROWS, Kind
 from trackhub._journal.replay import Replay
 
 TURN_SECONDS = 1.0
-_TAIL_BYTES = 4096
 
 
 class AttemptPhase(enum.Enum):
@@ -44,7 +42,7 @@ class OpenAttempt:
         self.cursor = cursor
         self.attempt = cursor.attempts.setdefault(number, AttemptCursor())
         # An attempt that is opened after its end has had late records, and gets its end again after them.
-        self.attempt.ended = False
+        self._had_ended, self.attempt.ended = self.attempt.ended, False
         self.instance = instance
         self.replay = Replay(instance, cursor.so_far, self.attempt.so_far, identity.started)
         self.console = ConsolePace(folder, number) if instance.has("on_console") else None
@@ -58,10 +56,11 @@ class OpenAttempt:
     def is_ending(self) -> bool:
         return self.phase is AttemptPhase.ENDING
 
-    def feed(self, host: Host, failed_at: int, has_done_enough: Callable[[int], bool]) -> bool:
+    def feed(
+        self, sizes: Mapping[str, int], host: Host, failed_at: int, has_done_enough: Callable[[int], bool]
+    ) -> bool:
         """Pass on records until it is time to acknowledge. Return whether any may be left."""
         attempt = self.attempt
-        sizes = self._folder.segments().get(self.number, {})
         if attempt.seen == sum(sizes.values()):
             return False
         self.unacknowledged = True
@@ -88,7 +87,9 @@ class OpenAttempt:
                 attempt.held_provenance = RecordId(sources[segment], start)
             else:
                 self.replay.feed(RecordId(sources[segment], start), record)
-            attempt.offsets[segment], attempt.last_time = end, record.time
+            attempt.offsets[segment] = end
+            if not self._had_ended:
+                attempt.last_time = record.time
             fed, enough = True, has_done_enough(record.step)
         self.replay.send_rows()
         attempt.seen = sum(sizes.values())
@@ -96,11 +97,7 @@ class OpenAttempt:
 
     def ending_ahead(self) -> tuple[Status, float]:
         """How and when an attempt that is over ended, without reading the records before its last."""
-        path = self._folder.own_segment(self.number)
-        facts = path.stat()
-        for record, *_ in frames.read(
-            path, max(facts.st_size - _TAIL_BYTES, 0), facts.st_size, lambda _: None
-        ):
-            if record.kind is Kind.END:
-                return record.status, record.time
-        return self._folder.status_without_end(self.number), facts.st_mtime
+        if end := self._folder.end_of(self.number):
+            return end.status, end.time
+        ended_at = self._folder.own_segment(self.number).stat().st_mtime
+        return self._folder.status_without_end(self.number), ended_at

@@ -47,6 +47,8 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._journal = path / "journal"
+        self.rankings = path / "rankings.cache"
+        """Rewritten after each record of a ranking."""
 
     @cached_property
     def _past(self) -> past.Past:
@@ -54,6 +56,14 @@ class RunFolder:
 
     def segments(self) -> dict[int, dict[str, int]]:
         """The size of each segment, by attempt, oldest first."""
+        # Otherwise the sizes could take in one process's ranking, and miss the earlier one of another.
+        while True:
+            before = _version_of(self.rankings)
+            sizes = self._sizes()
+            if _version_of(self.rankings) == before:
+                return sizes
+
+    def _sizes(self) -> dict[int, dict[str, int]]:
         attempts: dict[int, dict[str, int]] = {}
         try:
             files = list(os.scandir(self._journal))
@@ -74,6 +84,10 @@ class RunFolder:
         if attempt is not None:
             return self.owner_lease(attempt).is_held()
         return any(self.owner_lease(number).is_held() for number in self.segments())
+
+    def is_open(self, attempt: int) -> bool:
+        """Whether an attempt is live and has not written its end, so that its deliveries take in any record so far."""
+        return self.is_live(attempt) and self.end_of(attempt) is None
 
     def is_there(self, attempt: int) -> bool:
         """False between the removal of a live attempt's files and its owner putting them back."""
@@ -113,7 +127,8 @@ class RunFolder:
                     raise
         raise SetupError(
             f"The run {self.path.name!r} is still open, here or in another process. Finish it, or use another "
-            "id. If these are the ranks of one job, pass rank= or set TRACKHUB_RANK."
+            f"id. To log to it from here, call trackhub.join({self.path.name!r}, role=...). If these are the ranks "
+            "of one job, pass rank= or set TRACKHUB_RANK."
         )
 
     def inherit_past(self, parent: RunFolder, saved_in: Identity, step: int) -> None:
@@ -146,6 +161,13 @@ class RunFolder:
             (self._journal / _own_segment(attempt)).unlink(missing_ok=True)
             self.path.rmdir()
 
+    def attempt_to_join(self, newest: int) -> int:
+        """The last one up to `newest` that can hold values. Trackers take nothing but the edit from an edit's."""
+        numbers = range(newest, 0, -1)
+        return next(
+            (each for each in numbers if self._head(each).identity and not self.is_edit_only(each)), newest
+        )
+
     def join_attempt(self, attempt: int, warn: Callable[[str], None]) -> Writer:
         """Open a segment for a process other than the owner, since appends are not atomic on NFS."""
         return Writer(self._journal / f"{attempt:04d}-{os.urandom(5).hex()}.journal", warn)
@@ -177,10 +199,15 @@ class RunFolder:
 
     def has_finished(self, attempt: int) -> bool:
         """Whether an attempt ended as "finished". It reads only the last bytes."""
+        end = self.end_of(attempt)
+        return end is not None and end.status == "finished"
+
+    def end_of(self, attempt: int) -> Record | None:
+        """An attempt's `end` record. It reads only the last bytes."""
         path = self.own_segment(attempt)
-        size = path.stat().st_size
+        size = frames.fresh_size(path)
         tail = frames.read(path, max(size - _ENOUGH_FOR_AN_END, 0), size, lambda _: None)
-        return any(record.kind is Kind.END and record.status == "finished" for record, *_ in tail)
+        return next((record for record, *_ in tail if record.kind is Kind.END), None)
 
     def status_without_end(self, attempt: int) -> Status:
         """That of an attempt that is over, and has no `end` record."""
@@ -299,6 +326,14 @@ class RunFolder:
         signs = status.signs_of_training(head.format)
         records = self.records(self.segments().get(attempt, {}), lambda _: None)
         return any(record.kind in signs for record in records)
+
+
+def _version_of(path: Path) -> tuple[int, int] | None:
+    try:
+        facts = path.stat()
+    except OSError:
+        return None
+    return facts.st_ino, facts.st_mtime_ns
 
 
 def _own_segment(attempt: int) -> str:

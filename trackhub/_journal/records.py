@@ -31,6 +31,7 @@ class Kind(str, enum.Enum):
     REWIND = "rewind"
     CHILD = "child"
     AFTER = "after"
+    JOINED = "joined"
     ERROR = "error"
     PROVENANCE = "provenance"
     EDIT = "edit"

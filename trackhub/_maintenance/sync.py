@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-import os
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import msgspec
-
 from trackhub._base.errors import SetupError
 from trackhub._base.messages import WarnOnce
-from trackhub._base.secrets import MASK, mask_location
 from trackhub._delivery.cursor import stored_state
 from trackhub._journal.folder import RunFolder
 from trackhub._setup.discovery import Installed
 from trackhub._setup.settings import Settings
-from trackhub._setup.targets import Choice, Target, configure, saved_targets
+from trackhub._setup.targets import Choice, Target, configure, saved_targets, unmasked
 from trackhub._workers.handles import Handle
 from trackhub._workers.pool import WorkerHandle
 from trackhub._workers.process import Context, reserve_standard_streams
@@ -47,7 +42,7 @@ class Sync:
     def set_up(self, folder: RunFolder, target: Target, *, store: bool) -> Target:
         """A run that has moved brings the names of its trackers, and takes their settings from this machine."""
         if target.fingerprint == folder.fingerprint():
-            return self._unmasked(target)
+            return unmasked(target, self._settings.file_options)
         return self._anew(folder, target.name, target, named=target.choice.named, store=store)
 
     def deliver(
@@ -74,7 +69,7 @@ class Sync:
         at_home = saved is not None and saved.fingerprint == folder.fingerprint()
         options: dict[str, Any] = {"plugin": saved.choice.plugin} if saved else {}
         if saved and at_home:
-            options |= self._unmasked(saved).choice.options
+            options |= unmasked(saved, self._settings.file_options).choice.options
         choice = Choice.of(name, options | self._settings.file_options.get(name, {}), named=named)
         if self._installed.get(choice.plugin).kind != "tracker":
             raise SetupError(f"{name} is a callback, so a recorded run cannot be sent to it.")
@@ -83,26 +78,3 @@ class Sync:
         if store:
             target.save(folder)
         return target.as_stored()
-
-    def _unmasked(self, target: Target) -> Target:
-        """Secrets are not stored, so they come from this process's settings and variables."""
-        local = self._settings.file_options.get(target.name, {})
-
-        def restored(options: dict[str, Any]) -> dict[str, Any]:
-            pairs = ((key, _restore(value, local.get(key))) for key, value in options.items())
-            return {key: value for key, value in pairs if value != MASK}
-
-        choice = msgspec.structs.replace(target.choice, options=restored(target.choice.options))
-        return msgspec.structs.replace(target, choice=choice, resolved=restored(target.resolved))
-
-
-def _restore(stored: Any, local: Any) -> Any:
-    if MASK not in str(stored):
-        return stored
-    if stored == MASK or not isinstance(stored, str):
-        return MASK if local is None else local
-    for candidate in (local, *os.environ.values()):
-        if isinstance(candidate, str) and mask_location(candidate) == stored:
-            return candidate
-    # Without its password, a URI leaves the SDK to use its own credentials. A database still needs the user.
-    return re.sub(rf"(https?://)[^/@]*{re.escape(MASK)}@", r"\1", stored).replace(f":{MASK}@", "@")

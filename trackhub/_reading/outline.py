@@ -18,10 +18,11 @@ from trackhub._contract.data import Media, RecordId, Status
 from trackhub._contract.info import Identity
 from trackhub._contract.names import flatten
 from trackhub._journal.diff import kept_diff
-from trackhub._journal.folder import RunFolder, source_name
+from trackhub._journal.folder import ID_PATTERN, RunFolder, source_name
 from trackhub._journal.losses import Loss
 from trackhub._journal.records import ROWS, Edit, Kind, Provenance, Record
 from trackhub._journal.replay import AttemptSoFar, Replay, RunSoFar, Version, appended_rows, media_in
+from trackhub._journal.roles import Joiner
 from trackhub._journal.snapshots import StoredFile
 from trackhub._reading.series import Chunk, Sketch, chunks
 
@@ -31,7 +32,7 @@ GROWING_TABLE = "growing_table"
 _CACHE_FORMAT = 5
 _WORTH_CACHING_BYTES = 8_000
 _WORTH_ANNOUNCING_BYTES = 30_000_000
-_STEP = Kind.STEP
+_STEP, _AFTER = Kind.STEP, Kind.AFTER
 _ANY_STEP = sys.maxsize
 
 Segments = dict[int, dict[str, int]]
@@ -87,6 +88,10 @@ class Outline(msgspec.Struct, kw_only=True):
     """Oldest first: every artifact, and the newest checkpoint in each slot."""
     media: list[LoggedValue] = []
     """Oldest first, without those that a rewind put out of date."""
+    rankings: dict[str, Record] = {}
+    """The newest record of each."""
+    joiners: dict[str, Joiner] = {}
+    """By role and number, in the order in which they joined."""
     rewinds: list[int] = []
     rewound_in: list[float] = []
     """For each rewind, the start of its attempt."""
@@ -108,6 +113,7 @@ class Outline(msgspec.Struct, kw_only=True):
     attempt: int = 0
     attempt_so_far: AttemptSoFar = msgspec.field(default_factory=AttemptSoFar)
     offsets: dict[str, int] = {}
+    joined_segments: set[str] = set()
     ending: Status | None = None
     error_attempt: int = 0
     provenances: list[tuple[int, RecordId]] = []
@@ -239,17 +245,21 @@ class _Reader:
         for number, sizes in segments.items():
             if number < outline.attempt or (number > outline.attempt and not self._begin(number, sizes)):
                 continue
-            record = None
+            joined = outline.joined_segments
             for record, segment, start, end in self._folder.read(sizes, dict(outline.offsets), self.warn):
                 if record.kind is _STEP:
                     outline.counted_step = record.step
                 elif record.kind not in ROWS:
                     self._follow(RecordId(source_name(outline.identity, segment), start), record)
-                if record.step > outline.furthest_step:
-                    outline.furthest_step = record.step
+                    if record.kind is Kind.JOINED:
+                        joined.add(segment)
+                # An evaluation next month does not make the training a month long.
+                if segment not in joined and record.kind is not _AFTER:
+                    outline.last_time = record.time
+                    if record.step > outline.furthest_step:
+                        outline.furthest_step = record.step
                 outline.offsets[segment] = end
                 yield record
-            outline.last_time = record.time if record else outline.last_time
 
     def _begin(self, number: int, sizes: dict[str, int]) -> bool:
         outline = self.outline
@@ -279,6 +289,12 @@ class _Reader:
             outline.param_keys.update(flatten(record.body))
         elif record.kind is Kind.ERROR:
             outline.error, outline.error_attempt = str(record.body.get("traceback", "")), outline.attempt
+        elif record.kind is Kind.JOINED and (joiner := record.parsed(Joiner)):
+            key = f"{joiner.role}/{joiner.number}"
+            if ID_PATTERN.fullmatch(joiner.role) and (joiner.status or key not in outline.joiners):
+                outline.joiners[key] = joiner
+        elif record.kind is Kind.CHECKPOINT:
+            outline.rankings[str(record.body.get("name"))] = record
         elif record.kind is Kind.PROVENANCE:
             outline.provenances.append((outline.attempt, id))
         elif record.kind is Kind.EDIT and (edit := record.parsed(Edit)) and edit.note is not None:

@@ -12,14 +12,21 @@ import msgspec
 from trackhub._base.messages import WarnOnce
 from trackhub._contract.data import Status
 from trackhub._contract.info import Identity
+from trackhub._delivery.state import DeliveryState
+from trackhub._journal.folder import RunFolder
 from trackhub._journal.replay import RunSoFar
+from trackhub._journal.roles import Joiner
 from trackhub._run.context.run_context import RunContext
+from trackhub._run.ending.exit import open_runs
 from trackhub._run.ending.stop import Stop
 from trackhub._run.logging.file_log import FileLog
+from trackhub._run.logging.guest import Guest
 from trackhub._run.logging.recorder import Recorder
+from trackhub._run.logging.shared_rankings import SharedRankings
 from trackhub._run.logging.timeline import Timeline
 from trackhub._run.opening.resume import History, SavedState, without_files
 from trackhub._setup.targets import Choice
+from trackhub._workers.guest_delivery import GuestDelivery
 from trackhub._workers.process import Context
 from trackhub._workers.trackers import Trackers
 
@@ -58,9 +65,10 @@ class Parts:
         self.recorder = recorder
         self.warn = warn
         self.dir = setup.root / identity.id
-        self.timeline = Timeline(recorder, history, warn)
-        self.files = FileLog(recorder, self.dir, history.checkpoints, self.timeline, warn)
-        self.stop = Stop(self.timeline)
+        self.rankings = SharedRankings(recorder, history.checkpoints)
+        self.timeline = Timeline(recorder, history, self.rankings, warn)
+        self.files = FileLog(recorder, self.dir, self.rankings, self.timeline, warn)
+        self.stop = Stop(self.timeline, is_recorded=not recorder.joiner)
         self.context = RunContext(recorder)
         recorder.so_far = RunSoFar(history.so_far.params, history.so_far.summary)
         self.status: Status | None = None
@@ -75,13 +83,15 @@ class Parts:
         self.open_children: list[Callable[[Status], object]] = []
         """The `finish` of each."""
         self._saved_identity: tuple[Identity | None, Any] = None, None
+        self._guest_delivery: GuestDelivery | None = None
+        recorder.on_guest = self._begin_guest_delivery
 
     def history_for_copy(self) -> History:
         """What an unpickled copy goes on from. Call it under the recorder's lock."""
         recorder, timeline = self.recorder, self.timeline
         return History(
             clock=recorder.clock,
-            checkpoints=self.files.checkpoints,
+            checkpoints=self.rankings.checkpoints,
             latest=timeline.latest,
             so_far=recorder.so_far,
             pending=timeline.training.pending,
@@ -92,7 +102,42 @@ class Parts:
             leader=recorder.leader_of_copies(),
         )
 
+    @classmethod
+    def of_guest(
+        cls,
+        identity: Identity,
+        setup: Setup,
+        history: History,
+        folder: RunFolder | None,
+        attempt: int,
+        joiner: Joiner | None = None,
+    ) -> Parts:
+        warn = WarnOnce()
+        recorder = Recorder(warn)
+        recorder.become_guest(history.leader)
+        recorder.clock, recorder.folder, recorder.attempt = history.clock, folder, attempt
+        recorder.joiner = joiner
+        return cls(identity, setup, recorder, history, warn)
+
+    def wait(self, timeout: float | None) -> dict[str, DeliveryState]:
+        trackers = self._guest_delivery if self.recorder.guest else self.recorder.trackers
+        return trackers.wait(timeout) if trackers else {}
+
+    def deliver_as_guest(self, *, waits_for_owner: bool) -> dict[str, DeliveryState]:
+        self.recorder.sync()
+        self.files.wait_for_discards()
+        if self.recorder.guest and self._guest_delivery:
+            return self._guest_delivery.finish(waits_for_owner=waits_for_owner)
+        return {}
+
+    def _begin_guest_delivery(self, guest: Guest) -> None:
+        self._guest_delivery = GuestDelivery(guest.folder, guest.written, self.warn)
+        # A copy is seldom finished by the code that logs to it.
+        open_runs.add(id(self), lambda _: self.deliver_as_guest(waits_for_owner=False))
+        open_runs.guard(id(self))
+
     def state_dict(self, epoch_done: bool) -> dict[str, Any]:
+        self.rankings.refresh()
         return dict(msgspec.json.decode(self.state_json(epoch_done)))
 
     def state_json(self, epoch_done: bool) -> bytes:
@@ -107,7 +152,7 @@ class Parts:
                 run=self._saved_identity[1],
                 clock=clock,
                 latest=latest,
-                checkpoints=[*map(without_files, self.files.checkpoints.rankings.values())],
+                checkpoints=[*map(without_files, self.rankings.checkpoints.rankings.values())],
                 plugins=self.plugin_states,
                 former_names=sorted(self.names - {self.identity.name}),
                 repeats_epoch=clock != self.recorder.clock,

@@ -14,13 +14,14 @@ from typing import Any, get_args
 
 import msgspec
 
-from trackhub._base.messages import WarnOnce, describe
+from trackhub._base.messages import describe
 from trackhub._base.public import public
 from trackhub._contract.data import Status
 from trackhub._contract.info import Identity, RunInfo
 from trackhub._delivery.state import DeliveryState
 from trackhub._journal.folder import RunFolder
 from trackhub._journal.records import Kind
+from trackhub._journal.roles import Joiner
 from trackhub._journal.status import status_after
 from trackhub._run import notebook, ranks
 from trackhub._run.controls import Controls, controls
@@ -29,19 +30,19 @@ from trackhub._run.ending.exit import open_runs
 from trackhub._run.logging import axes
 from trackhub._run.logging.checkpoints import Mode
 from trackhub._run.logging.file_log import StrPath
-from trackhub._run.logging.recorder import Recorder
 from trackhub._run.opening.open_run import Opening
 from trackhub._run.opening.resume import History
 from trackhub._run.parts import Parts, Setup
 from trackhub._values.params import plain_params, text_of
+from trackhub._values.scalars import whole_number
 
 # By id and the start of the attempt, so that a pickle that comes back to its own process is the same object.
-_runs: weakref.WeakValueDictionary[tuple[str, float], Run] = weakref.WeakValueDictionary()
+_runs: weakref.WeakValueDictionary[tuple[str, float, Joiner | None], Run] = weakref.WeakValueDictionary()
 
 
 @public("trackhub")
 class Run(RunInfo):
-    """A training run. `trackhub.start()` makes one.
+    """A training run. `trackhub.start()` makes one, and `trackhub.join()` adds a writer to one.
 
     It is safe across threads. A forked or unpickled copy logs to the same run, and never ends it.
     """
@@ -57,7 +58,7 @@ class Run(RunInfo):
         self._children_named: Counter[str] = Counter()
         self._finishing = False
         self._outcome: dict[str, DeliveryState] = {}
-        _runs[self.id, self.started] = self
+        _runs[self.id, self.started, parts.recorder.joiner] = self
 
     @property
     def state(self) -> dict[str, Any]:
@@ -162,8 +163,7 @@ class Run(RunInfo):
     def _finish(self, status: Status) -> dict[str, DeliveryState]:
         recorder = self._recorder
         if not recorder.is_owner:
-            recorder.sync()
-            return {}
+            return self._parts.deliver_as_guest(waits_for_owner=False)
         if recorder.plugins and recorder.plugins.is_calling and not signals.in_signal_handler():
             raise RuntimeError("A callback cannot finish its run. Call run.request_stop().")
         with recorder.lock:
@@ -206,7 +206,9 @@ class Run(RunInfo):
 
     def log_params(self, params: Any) -> None:
         """Add to the config: a dict, dataclass, Namespace, pydantic model or OmegaConf, nested or not."""
-        if plain := plain_params(params, self._warn):
+        if self._recorder.joiner:
+            self.warn("A process that has joined a run cannot change its params. Use log_summary().")
+        elif plain := plain_params(params, self._warn):
             self._recorder.emit(Kind.PARAMS, plain)
 
     def log_summary(self, values: Mapping[str, Any]) -> None:
@@ -246,16 +248,25 @@ class Run(RunInfo):
         score: float | None = None,
         keep: int = 1,
         name: str | None = None,
+        step: int | None = None,
     ) -> None:
         """Log a checkpoint file or folder as it is now. The `keep` best are kept, and the last.
 
         They are ranked by `score`, or else by the value of `metric` logged since the previous checkpoint;
         `mode` is "min" or "max". Without a score, a checkpoint can only be the last.
+        `step` is where it was saved, if that is not now; `metric` then counts as logged with that `step=`.
         Raises `ValueError` for a metric that was never logged.
         """
         if self.rank and metric not in self._timeline.latest and score is None:
             return  # Often only rank 0 validates.
-        self._parts.files.promise(text_of(name) if name else None, metric, mode, score, keep)(path)
+        if step is not None:
+            if (whole := whole_number(step)) is None:
+                raise ValueError(f"step= must be a whole number from 0 up; got {step!r}.")
+            step = whole
+            if metric and score is None:
+                score = self._timeline.value_at(metric, step)
+        name = text_of(name) if name else None
+        self._parts.files.promise(name, metric, mode, score, keep, step, is_late=step is not None)(path)
 
     # Everything else
 
@@ -308,7 +319,7 @@ class Run(RunInfo):
         """
         self._timeline.backlog.wait()
         self._recorder.restore_folder()
-        return self._recorder.trackers.wait(timeout) if self._recorder.trackers else {}
+        return self._parts.wait(timeout)
 
     def native(self, tracker: str) -> Any:
         """Return the SDK's own object behind an inline tracker, or None where that tracker is not open."""
@@ -319,7 +330,7 @@ class Run(RunInfo):
         with recorder.lock:
             history = self._parts.history_for_copy()
             parts = {"identity": self._identity, "setup": self._parts.setup.portable(), "history": history}
-            saved = msgspec.to_builtins(parts, enc_hook=os.fspath)
+            saved = msgspec.to_builtins(parts | {"joiner": recorder.joiner}, enc_hook=os.fspath)
         folder = recorder.folder and str(recorder.folder.path)
         return Run._from_pickle, (saved | {"folder": folder, "attempt": recorder.attempt},)
 
@@ -332,6 +343,7 @@ class Run(RunInfo):
             msgspec.convert(saved["history"], History),
             saved["folder"] and RunFolder(Path(saved["folder"])),
             saved["attempt"],
+            msgspec.convert(saved.get("joiner"), Joiner | None),
         )
 
     def _repr_html_(self) -> str:
@@ -392,13 +404,13 @@ def guest_of(folder: RunFolder) -> Run:
 
 
 def _rejoin(
-    identity: Identity, setup: Setup, history: History, folder: RunFolder | None, attempt: int
+    identity: Identity,
+    setup: Setup,
+    history: History,
+    folder: RunFolder | None,
+    attempt: int,
+    joiner: Joiner | None = None,
 ) -> Run:
     """Unpickle a run."""
-    if run := _runs.get((identity.id, identity.started)):
-        return run
-    warn = WarnOnce()
-    recorder = Recorder(warn)
-    recorder.become_guest(history.leader)
-    recorder.clock, recorder.folder, recorder.attempt = history.clock, folder, attempt
-    return Run(Parts(identity, setup, recorder, history, warn))
+    known = _runs.get((identity.id, identity.started, joiner))
+    return known or Run(Parts.of_guest(identity, setup, history, folder, attempt, joiner))

@@ -13,7 +13,7 @@ import msgspec
 from trackhub._base.errors import SetupError
 from trackhub._base.files import write_atomically
 from trackhub._base.messages import describe
-from trackhub._base.secrets import mask_location
+from trackhub._base.secrets import MASK, mask_location
 from trackhub._contract.data import Destination
 from trackhub._contract.info import Identity, RunInfo
 from trackhub._journal.folder import RunFolder
@@ -139,3 +139,27 @@ def saved_targets(run: RunFolder, warn: Callable[[str], None]) -> list[Target]:
         except (OSError, ValueError, msgspec.DecodeError) as error:
             warn(f"{path} cannot be read ({error}). Name the tracker again, with --to {path.parent.name}.")
     return targets
+
+
+def unmasked(target: Target, file_options: Mapping[str, Mapping[str, Any]]) -> Target:
+    """Secrets are not stored, so they come from this process's settings and variables."""
+    local = file_options.get(target.name, {})
+
+    def restored(options: dict[str, Any]) -> dict[str, Any]:
+        pairs = ((key, _restore(value, local.get(key))) for key, value in options.items())
+        return {key: value for key, value in pairs if value != MASK}
+
+    choice = msgspec.structs.replace(target.choice, options=restored(target.choice.options))
+    return msgspec.structs.replace(target, choice=choice, resolved=restored(target.resolved))
+
+
+def _restore(stored: Any, local: Any) -> Any:
+    if MASK not in str(stored):
+        return stored
+    if stored == MASK or not isinstance(stored, str):
+        return MASK if local is None else local
+    for candidate in (local, *os.environ.values()):
+        if isinstance(candidate, str) and mask_location(candidate) == stored:
+            return candidate
+    # Without its password, a URI leaves the SDK to use its own credentials. A database still needs the user.
+    return re.sub(rf"(https?://)[^/@]*{re.escape(MASK)}@", r"\1", stored).replace(f":{MASK}@", "@")

@@ -202,8 +202,10 @@ class Pool:
             worker.send(handle.request)
             worker.poll()
             if not self._supervising:
-                self._supervising = True
-                threading.Thread(target=self._supervise, name="trackhub-supervisor", daemon=True).start()
+                # No thread can start while Python shuts down. Whoever then waits polls too.
+                with contextlib.suppress(RuntimeError):
+                    threading.Thread(target=self._supervise, name="trackhub-supervisor", daemon=True).start()
+                    self._supervising = True
         return worker
 
     def poll(self) -> None:

@@ -83,11 +83,14 @@ class _Trainer:
                 if text.endswith(b"\n"):
                     message = msgspec.json.decode(text, type=ToWorker)
                     if isinstance(message, Hurry):
-                        self._hurried_until = time.monotonic() + _HURRY_SECONDS
-                        self._is_hurried.set()
+                        self.hurry(_HURRY_SECONDS)
                     self._messages.put(message)
         self._hurried_until = float("inf")
         self._messages.put(None)
+
+    def hurry(self, seconds: float) -> None:
+        self._hurried_until = max(self._hurried_until, time.monotonic() + seconds)
+        self._is_hurried.set()
 
     def needs_the_cores(self) -> bool:
         if time.monotonic() < self._hurried_until:
@@ -167,6 +170,9 @@ class _Host:
             os.dup2(log.fileno(), 1)
             os.dup2(log.fileno(), 2)
         self.allow(0)
+        if self.delivery.is_awaited_by_guest():
+            self._trainer.hurry(_POLL_SECONDS + _HURRY_SECONDS)
+            self.delivery.hurry()
         gives_way, more = self._gives_way(), False
         if self._pace.begin_turn(cores_are_taken=gives_way):
             self.delivery.excuse_uploads(self._trainer.watchdog.waited)

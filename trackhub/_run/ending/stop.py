@@ -7,16 +7,18 @@ from trackhub._run.logging.timeline import Timeline
 
 
 class Stop:
-    def __init__(self, timeline: Timeline) -> None:
+    def __init__(self, timeline: Timeline, *, is_recorded: bool) -> None:
         self.reason: str | None = None
         self.awaits_agreement = False
         """Within an epoch, one rank must not stop alone: the others would wait for it for ever."""
         self._timeline = timeline
+        self._is_recorded = is_recorded
 
     def request(self, reason: str) -> None:
         if self.reason is None:
             self.reason = reason
-            self._timeline.summarise({"stop_reason": reason})
+            if self._is_recorded:
+                self._timeline.summarise({"stop_reason": reason})
 
     def agree(self) -> bool:
         """Whether any rank wants to stop. In a `torch.distributed` group, every rank must ask at the same point."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import re
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ from typing import Any, Literal
 import msgspec
 
 from trackhub._contract.names import safe_name
+from trackhub._journal.records import Record
 from trackhub._journal.snapshots import StoredFile
 from trackhub._values.scalars import number
 
@@ -32,8 +34,10 @@ class Ranking(msgspec.Struct, kw_only=True):
     top: list[Ranked] = []
     last: StoredFile | None = None
 
-    def add(self, file: StoredFile, score: float | None, keep: int) -> None:
-        self.last = file
+    def add(self, file: StoredFile, score: float | None, keep: int, *, is_late: bool) -> None:
+        """`is_late`: it was saved at an earlier step, and so may not be the last."""
+        if not (is_late and self.last and self.last.step > file.step):
+            self.last = file
         if score is not None:
             self.admit(Ranked(score, file.step, file), keep)
 
@@ -72,10 +76,17 @@ class TakenBack(msgspec.Struct):
 
 class Checkpoints(msgspec.Struct):
     rankings: dict[str, Ranking] = {}
+    changed: dict[str, float] = {}
+    """When each ranking last changed. Of two processes' rankings, the later one holds."""
     resumed_scores: dict[str, float] = {}
     """The last values in the `state_dict()` that this attempt resumed from. A script saves its state before
     it logs that checkpoint, so without the old journal this is all that is known of that checkpoint's score."""
     resumed_step: int = 0
+
+    def follow(self, record: Record) -> None:
+        with contextlib.suppress(msgspec.ValidationError):
+            ranking = msgspec.convert(record.body, Ranking)
+            self.rankings[ranking.name], self.changed[ranking.name] = ranking, record.time
 
     def ranking(self, name: str | None, metric: str | None, mode: Mode | None, keep: int) -> Ranking:
         """Find or begin the ranking of a criterion."""

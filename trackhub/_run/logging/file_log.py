@@ -20,8 +20,9 @@ from trackhub._base.messages import WarnOnce, describe
 from trackhub._journal import snapshots
 from trackhub._journal.records import Kind
 from trackhub._journal.snapshots import StoredFile
-from trackhub._run.logging.checkpoints import Checkpoints, Mode, Ranking, score_of
+from trackhub._run.logging.checkpoints import Mode, score_of
 from trackhub._run.logging.recorder import Recorder
+from trackhub._run.logging.shared_rankings import SharedRankings
 from trackhub._run.logging.timeline import Timeline
 from trackhub._values.params import text_of
 from trackhub._values.tensors import may_be_on_a_device
@@ -35,11 +36,11 @@ class FileLog:
         self,
         recorder: Recorder,
         run_dir: Path,
-        checkpoints: Checkpoints,
+        rankings: SharedRankings,
         timeline: Timeline,
         warn: WarnOnce,
     ) -> None:
-        self.checkpoints = checkpoints
+        self._rankings = rankings
         self._recorder = recorder
         self._run_dir = run_dir
         self._timeline = timeline
@@ -102,6 +103,7 @@ class FileLog:
         keep: int,
         step: int | None = None,
         ranks_anew: bool = False,
+        is_late: bool = False,
     ) -> Callable[[StrPath], None]:
         """Fix a checkpoint's score and position now. The result logs its file, which may be written later."""
         recorder = self._recorder
@@ -109,50 +111,51 @@ class FileLog:
             score = math.nan
         with unguarded:  # A criterion that cannot work is the user's to mend.
             value = score_of(metric, mode, score, keep, self._timeline.latest)
+        self._rankings.refresh()
         with unguarded, recorder.lock:
-            ranking = self.checkpoints.ranking(name, metric, mode, keep)
+            ranking = self._rankings.checkpoints.ranking(name, metric, mode, keep)
             if metric and score is None and not self._claim_score(metric, ranking.name):
                 value = None
         position = recorder.position()
         facts = {
             "metric": metric,
             "mode": mode,
-            "epoch": recorder.clock.epoch,
+            "epoch": None if is_late and step != position else recorder.clock.epoch,
             "step": position if step is None else step,
         }
         metadata: dict[str, Any] = {key: fact for key, fact in facts.items() if fact is not None}
         if value is not None and math.isfinite(value):
             metadata["score"] = value
-        return partial(self._rank, ranking, value, keep, ranks_anew, metadata)
+        return partial(self._rank, ranking.name, value, keep, ranks_anew, is_late, metadata)
 
     def _rank(
         self,
-        ranking: Ranking,
+        name: str,
         value: float | None,
         keep: int,
         ranks_anew: bool,
+        is_late: bool,
         metadata: dict[str, Any],
         path: StrPath,
     ) -> None:
         recorder = self._recorder
         self.wait_for_discards()  # So that disk use stays bounded.
-        if not (file := self._store(path, ranking.name, "model", metadata["step"], metadata)):
+        if not (file := self._store(path, name, "model", metadata["step"], metadata)):
             return
-        with recorder.lock:
+        with self._rankings.changing() as checkpoints:
+            ranking = checkpoints.rankings[name]
             before, best_before = ranking.slots(), ranking.summary()
             if ranks_anew:
                 ranking.top = []
             if file.original and any(each.file and not each.file.original for each in ranking.top):
                 value = None  # The trainer may overwrite this file, so it must not displace a snapshot.
-            ranking.add(file, value, keep)
-            recorder.write(Kind.CHECKPOINT, ranking.as_record())
-            if ranking.summary() != best_before:
-                recorder.write(Kind.SUMMARY, ranking.summary())
+            ranking.add(file, value, keep, is_late=is_late)
+            self._rankings.record(ranking, has_new_best=ranking.summary() != best_before)
             recorder.sync()
             if recorder.closed:
                 return  # The record is left out, so the journal still needs the older snapshots.
             kept = {each.token for each in ranking.slots().values()}
-        older = [each for each in before.values() if each.token not in kept]
+        older = [each for each in (*before.values(), file) if each.token not in kept]
         if thread := snapshots.discard(older, file, self._run_dir):
             self._discards.append(thread)
         recorder.settle(wait=False)

@@ -1,18 +1,79 @@
-"""A forked or unpickled copy of a run keeps up with the trainer by reading its journal, at no cost to the trainer."""
+"""A guest is a process that has joined a run, or has a forked or unpickled copy of it.
+
+It writes segments of its own, and keeps up with the trainer by reading the journal, at no cost to the trainer.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from trackhub._journal import frames
+from trackhub._journal.folder import RunFolder
 from trackhub._journal.records import Kind, Record
+from trackhub._journal.roles import Joiner
+from trackhub._journal.writer import Writer
 from trackhub._run.logging.clock import Clock
 
 _FIRST_LOOK_BYTES = 4096
-_MOVES = (Kind.STEP, Kind.EPOCH_START, Kind.REWIND)
+MOVES = (Kind.STEP, Kind.EPOCH_START, Kind.REWIND)
+_OWNERS_ALONE = (Kind.PRETRAIN_ROUTINE_END, Kind.TRAIN_START, Kind.EPOCH_START, Kind.EPOCH_END)
+
+
+class Guest:
+    def __init__(self, folder: RunFolder, joiner: Joiner | None, warn: Callable[[str], None]) -> None:
+        self.folder = folder
+        self.writer: Writer | None = None
+        self.trains = False
+        """Whether it has counted a step or an epoch of the run."""
+        self._joiner = joiner
+        self._warn = warn
+        self._segments: dict[int, Path] = {}
+        self._marked = -1
+
+    def written(self) -> dict[int, tuple[str, int]]:
+        """By attempt, the name and the size of its segment."""
+        paths = list(self._segments.items())
+        return {attempt: (path.name, frames.fresh_size(path)) for attempt, path in paths if path.exists()}
+
+    def append(self, attempt: int, fields: tuple[Kind, float, int, int | None, dict[str, Any]]) -> None:
+        kind, when, step, epoch, body = fields
+        if self._joiner and kind in _OWNERS_ALONE:
+            return
+        is_new = attempt not in self._segments
+        if writer := self._open(attempt) if is_new else self.writer:
+            self._mark_place(writer, attempt, step)
+            if is_new and self._joiner and kind is not Kind.JOINED:
+                writer.append((Kind.JOINED, when, step, None, msgspec.to_builtins(self._joiner)))
+            writer.append((Kind.LOG if self._joiner and kind is Kind.STEP else kind, when, step, epoch, body))
+
+    def _open(self, attempt: int) -> Writer | None:
+        try:
+            writer = self.folder.join_attempt(attempt, self._warn)
+        except OSError as error:
+            self._warn(
+                f"This process cannot write to {self.folder.path} ({error.strerror}), and what it logs is lost."
+            )
+            return None
+        if self.writer:
+            self.writer.close()
+        self.writer, self._segments[attempt], self._marked = writer, writer.path, -1
+        return writer
+
+    def _mark_place(self, writer: Writer, attempt: int, step: int) -> None:
+        """Say how far the owner's segment has come. Times cannot order the two, since a clock can step back."""
+        with contextlib.suppress(OSError):
+            size = frames.fresh_size(self.folder.own_segment(attempt))
+            if not writer.path.exists():  # The owner has put back a folder that was removed.
+                writer.restore()
+            if size != self._marked:
+                self._marked = size
+                writer.append((Kind.AFTER, time.time(), step, None, {"offset": size}))
 
 
 class Leader(msgspec.Struct, frozen=True):
@@ -41,7 +102,7 @@ def _last_move(path: Path, known: int, size: int) -> tuple[Record | None, int]:
     while True:
         start, move, end = max(known, size - look), None, known
         for entry in frames.read(path, start, size, lambda _: None):
-            move, end = entry[0] if entry[0].kind in _MOVES else move, entry[3]
+            move, end = entry[0] if entry[0].kind in MOVES else move, entry[3]
         if move or start == known:
             return move, end
         look *= 16

@@ -13,14 +13,14 @@ from typing import Any
 from trackhub._base.leases import Lease
 from trackhub._base.messages import WarnOnce
 from trackhub._contract.data import Status
-from trackhub._journal import frames
 from trackhub._journal.folder import RunFolder
 from trackhub._journal.records import Kind, Record
 from trackhub._journal.replay import RunSoFar
+from trackhub._journal.roles import Joiner
 from trackhub._journal.status import at_end
 from trackhub._journal.writer import Writer
 from trackhub._run.logging.clock import Clock
-from trackhub._run.logging.guest import Leader, follow
+from trackhub._run.logging.guest import MOVES, Guest, Leader, follow
 from trackhub._run.logging.local_plugins import LocalPlugins
 from trackhub._run.logging.restoring import Restorer
 from trackhub._run.ranks import detect_rank
@@ -49,6 +49,11 @@ class Recorder:
         """Whether a status other than "finished" stands even if this attempt only added to the run."""
         self.leader: Leader | None = None
         """Whose clock a guest follows, until it moves its own."""
+        self.joiner: Joiner | None = None
+        """Set in a process that has joined, and in its copies. They write nothing that is the owner's to say."""
+        self.guest: Guest | None = None
+        """Set once a process other than the owner has written."""
+        self.on_guest: Callable[[Guest], object] = lambda _: None
         self.so_far = RunSoFar()
         """The params and the summary, those of earlier attempts included."""
         self.after_restoring: Callable[[], object] | None = None
@@ -56,7 +61,7 @@ class Recorder:
         self._writer: Writer | None = None
         self._ownership: Lease | None = None
         self._restorer: Restorer | None = None
-        self._marked = -1
+        self._newest_attempt = 0
         _leaders[self] = None
 
     @property
@@ -64,8 +69,12 @@ class Recorder:
         """If nothing will look at a tensor's value, the device need not be waited for."""
         return bool(self.folder_written_to() or (self.plugins and self.plugins.need_values))
 
+    @property
+    def _open_writer(self) -> Writer | None:
+        return self.guest.writer if self.guest else self._writer
+
     def folder_written_to(self) -> RunFolder | None:
-        if self.folder and not self._writer and not self.is_owner:
+        if self.folder and not (self.is_owner or self.guest):
             self._leave_recording_to_rank_zero()
         return self.folder
 
@@ -100,13 +109,14 @@ class Recorder:
         if self._restorer:
             self._restorer.had_guests = True
         with contextlib.suppress(OSError):
-            if not self.leader and (writer := self._writer):
+            if not self.leader and (writer := self._open_writer):
                 return Leader(writer.path.name, writer.size)
         return self.leader
 
     def follow_leader(self) -> None:
         if self.leader and self.folder:
             with self.lock:
+                self._keep_up()
                 if self.leader:
                     self.leader = follow(
                         self.leader, self.folder.own_segment(self.attempt).parent, self.clock
@@ -126,14 +136,16 @@ class Recorder:
 
     def become_guest(self, leader: Leader | None) -> None:
         """Carry on in a process other than the owner, which has the callbacks and the trackers."""
-        if self._writer:
-            self._writer.abandon()
+        if writer := self._open_writer:
+            writer.abandon()
         self.lock = threading.RLock()
-        self.is_owner, self.has_copies, self.leader, self._marked = False, True, leader, -1
+        self.is_owner, self.has_copies, self.leader, self.guest = False, True, leader, None
         self._writer = self._ownership = self._restorer = self.plugins = self.trackers = None
 
-    def write(self, kind: Kind, body: dict[str, Any], step: int | None = None) -> None:
-        self.append(kind, body, self.position() if step is None else step, None)
+    def write(
+        self, kind: Kind, body: dict[str, Any], step: int | None = None, when: float | None = None
+    ) -> None:
+        self.append(kind, body, self.position() if step is None else step, when)
         if kind in _SO_FAR and not self.closed:
             self.so_far.follow(Record(kind, 0.0, 0, None, body))
 
@@ -147,16 +159,17 @@ class Recorder:
             begun - 1 if begun else None,
             body,
         )
-        if self._writer and self.is_owner:
+        if self._writer:
             self._writer.append(fields)
         elif self.closed:
             self._warn(
-                "The run has finished, so later calls are left out. To add to it, start it again with id=."
+                "The run has finished, so later calls are left out. To add to it, use trackhub.join()."
             )
             return
-        elif writer := self._writer or self._join():
-            self._mark_place(writer, step)
-            writer.append(fields)
+        elif self.folder and (guest := self.guest or self._begin_as_guest()):
+            guest.trains |= kind in MOVES and not self.joiner
+            self._keep_up()
+            guest.append(self.attempt, fields)
         if self.plugins:
             self.plugins.enqueue(Record(*fields))
 
@@ -187,8 +200,8 @@ class Recorder:
     def sync(self) -> None:
         self.restore_folder()
         with self.lock:
-            if self._writer:
-                self._writer.sync()
+            if writer := self._open_writer:
+                writer.sync()
 
     def close(self, status: Status) -> None:
         self.restore_folder()
@@ -196,8 +209,8 @@ class Recorder:
             if self.is_owner:
                 self.write(Kind.END, {"status": self.final_status(status)})
             self.closed = True
-            if self._writer:
-                self._writer.close()
+            if writer := self._open_writer:
+                writer.close()
             if self._ownership:
                 self._ownership.release()
             self._writer = self._ownership = self._restorer = None
@@ -210,32 +223,31 @@ class Recorder:
                 kept = self.folder.prior_outcome(self.attempt)
         return at_end(status, kept, failure_counts=self.failure_counts)
 
-    def _mark_place(self, writer: Writer, step: int) -> None:
-        """Say how far the owner's segment has come. Times cannot order the two, since a clock can step back."""
-        assert self.folder
-        with contextlib.suppress(OSError):
-            size = frames.fresh_size(self.folder.own_segment(self.attempt))
-            if not writer.path.exists():  # The owner has put back a folder that was removed.
-                writer.restore()
-            if size != self._marked:
-                self._marked = size
-                writer.append((Kind.AFTER, time.time(), step, None, {"offset": size}))
-
     def _leave_recording_to_rank_zero(self) -> None:
         # The rank is looked at this late since a spawned process sets up its group after it has got the run.
-        if self.folder and detect_rank(lambda _: None) != 0:
+        if self.folder and not self.joiner and detect_rank(lambda _: None) != 0:
             self.folder = None
 
-    def _join(self) -> Writer | None:
+    def _begin_as_guest(self) -> Guest | None:
         self._leave_recording_to_rank_zero()
         if self.folder:
-            try:
-                self._writer = self.folder.join_attempt(self.attempt, self._warn)
-            except OSError as error:
-                self._warn(
-                    f"This process cannot write to {self.folder.path} ({error.strerror}), and what it logs is lost."
+            self.guest = Guest(self.folder, self.joiner, self._warn)
+            self.on_guest(self.guest)
+        return self.guest
+
+    def _keep_up(self) -> None:
+        """Go along when the run is resumed. A copy that trains stays behind: the resume has replaced its training."""
+        folder, newest = self.folder, max(self._newest_attempt, self.attempt)
+        if not folder or (self.guest and self.guest.trains):
+            return
+        with contextlib.suppress(OSError):
+            if folder.own_segment(newest + 1).exists():
+                self._newest_attempt = max(
+                    filter(folder.identity_as_written, folder.segments()), default=newest
                 )
-        return self._writer
+                if (attempt := folder.attempt_to_join(self._newest_attempt)) > self.attempt:
+                    self.attempt = attempt
+                    self.leader = self.leader and Leader(folder.own_segment(attempt).name, 0)
 
 
 _leaders: weakref.WeakKeyDictionary[Recorder, Leader | None] = weakref.WeakKeyDictionary()

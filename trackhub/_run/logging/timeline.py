@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Collection, Mapping
 from time import time as now
 from typing import Any
@@ -13,6 +14,7 @@ from trackhub._journal.records import Kind, Record
 from trackhub._run.logging.backlog import Backlog, LateCall
 from trackhub._run.logging.clock import Clock
 from trackhub._run.logging.recorder import Recorder
+from trackhub._run.logging.shared_rankings import SharedRankings
 from trackhub._run.logging.training import Training
 from trackhub._run.opening.resume import History
 from trackhub._values import codec
@@ -25,15 +27,19 @@ from trackhub._values.table import Table
 
 # Looking up an enum's member is slow enough to show in the time of a call.
 _STEP, _LOG = Kind.STEP, Kind.LOG
+_PLACED_CALLS = 1000
+"""How many calls with a `step=` are remembered, to score the checkpoints of those steps."""
 
 
 class Timeline:
-    def __init__(self, recorder: Recorder, history: History, warn: WarnOnce) -> None:
+    def __init__(
+        self, recorder: Recorder, history: History, rankings: SharedRankings, warn: WarnOnce
+    ) -> None:
         self.starts_over = False
         """The run was opened with `id=` alone, so its first epoch is epoch 0 again."""
         self.is_fork = False
         """The run was forked in this attempt."""
-        self.training = Training(recorder, history.pending, history.checkpoints, history.furthest)
+        self.training = Training(recorder, history.pending, rankings, history.furthest)
         self.logged_step = history.logged_step
         """The highest `step=` so far. It is the position of a run that counts neither steps nor epochs."""
         self.has_step_zero = history.has_step_zero
@@ -51,6 +57,7 @@ class Timeline:
         self._names_step = -1
         self._names: Collection[str] = ()
         """Those logged so far at `_names_step`."""
+        self._placed: deque[tuple[int, Mapping[str, float]]] = deque(maxlen=_PLACED_CALLS)
         self._latest = history.latest
         self._newest: dict[str, float] = {}
         """The last call's scalars, which `_latest` lacks: most often the next call replaces them all."""
@@ -65,6 +72,11 @@ class Timeline:
             self._latest |= self._newest
             self._newest = {}
             return self._latest
+
+    def value_at(self, name: str, step: int) -> float | None:
+        """What a recent call has logged with that `step=`."""
+        with self._recorder.lock:
+            return next((row[name] for at, row in reversed(self._placed) if at == step and name in row), None)
 
     def log(self, values: Any, step: Any, time: float | None = None, is_step: bool = False) -> None:
         """Record values at `step`, or where the clock stands. With `is_step`, the clock moves first.
@@ -117,10 +129,12 @@ class Timeline:
                 self._notice_repeats(
                     {**scalars, **late[0], **(late[1].elements if late[1] else {})} if late else scalars, step
                 )
-            elif step > self.logged_step:
-                if self.training.is_awaited and not recorder.clock.has_moved:
-                    self.training.begin()
-                self.logged_step = step
+            else:
+                self._placed.append((step, scalars))
+                if step > self.logged_step:
+                    if self.training.is_awaited and not recorder.clock.has_moved:
+                        self.training.begin()
+                    self.logged_step = step
             if not step and self.has_step_zero:
                 self._note_step_zero(scalars, media)
             if media:
@@ -226,7 +240,7 @@ class Timeline:
             if not self._epoch_is_open:
                 return
             self._epoch_is_open = self._epoch_was_left = False
-            if not self._epoch_is_logged:
+            if not (self._epoch_is_logged or recorder.joiner):
                 recorder.write(Kind.LOG, {"epoch": recorder.clock.epoch})
             recorder.write(Kind.EPOCH_END, {})
         recorder.settle()

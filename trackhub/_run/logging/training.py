@@ -14,9 +14,9 @@ import msgspec
 from trackhub._base.locks import locked
 from trackhub._journal import snapshots
 from trackhub._journal.records import Kind
-from trackhub._run.logging.checkpoints import Checkpoints
 from trackhub._run.logging.clock import Clock
 from trackhub._run.logging.recorder import Recorder
+from trackhub._run.logging.shared_rankings import SharedRankings
 
 
 class Rewind(msgspec.Struct, frozen=True):
@@ -36,13 +36,13 @@ class Pending(msgspec.Struct):
 
 
 class Training:
-    def __init__(self, recorder: Recorder, pending: Pending, checkpoints: Checkpoints, furthest: int) -> None:
+    def __init__(self, recorder: Recorder, pending: Pending, rankings: SharedRankings, furthest: int) -> None:
         self.pending = pending
         self.is_awaited = pending != Pending()
         self.furthest = furthest
         """The highest step at which the run is known to hold anything."""
         self._recorder = recorder
-        self._checkpoints = checkpoints
+        self._rankings = rankings
 
     def go_back_to(self, clock: Clock, step: int) -> None:
         """Have the next training take back what lies after `step`, if anything does."""
@@ -74,18 +74,16 @@ class Training:
     def _take_back(self, rewind: Rewind) -> None:
         recorder, step = self._recorder, rewind.step
         self.furthest = step
-        gone = self._checkpoints.take_back(step)
-        with self._claim(rewind) as is_first:
+        with self._claim(rewind) as is_first, self._rankings.changing() as checkpoints:
             if not is_first:
                 return
+            gone = checkpoints.take_back(step)
             body = msgspec.to_builtins(rewind.clock)
             if gone.rankings:
                 body |= {"slots": gone.slots, "summary": gone.summary}
             recorder.write(Kind.REWIND, body, step)
             for ranking in gone.rankings:
-                recorder.write(Kind.CHECKPOINT, ranking.as_record(), step)
-                if best := ranking.summary():
-                    recorder.write(Kind.SUMMARY, best, step)
+                self._rankings.record(ranking, has_new_best=True, step=step)
         if gone.files and recorder.folder and not recorder.closed:
             recorder.sync()
             snapshots.discard(gone.files, None, recorder.folder.path)

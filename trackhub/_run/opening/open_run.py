@@ -139,6 +139,9 @@ class Opening:
             send_diff=setup.send_diff,
         )
         parts.timeline.starts_over = request.decision.kind == "by id"
+        if parts.rankings.checkpoints.rankings:
+            with parts.rankings.changing():
+                pass  # A process that joins must know of those that only the state had.
         parts.timeline.is_fork = self._is_new_fork
         if state := request.state:
             parts.plugin_states = state.plugins

@@ -183,6 +183,7 @@ class History(msgspec.Struct, kw_only=True):
         # A job can come back to a machine whose journal ends before the state was saved.
         is_behind = max(self.starts, default=0) < state.run.started
         self.checkpoints.rankings = own | saved if is_behind else saved | own
+        self.checkpoints.changed |= {name: time.time() for name in saved if is_behind or name not in own}
         if state.run.started not in self.starts:
             self.furthest = sys.maxsize  # The trackers may hold anything from the attempts on other machines.
             self.checkpoints.resumed_scores = state.latest
@@ -215,5 +216,4 @@ class History(msgspec.Struct, kw_only=True):
                 self.furthest = min(self.furthest, record.step)
                 self.clock = msgspec.convert(body, Clock)
             elif kind is Kind.CHECKPOINT:
-                ranking = msgspec.convert(body, Ranking)
-                self.checkpoints.rankings[ranking.name] = ranking
+                self.checkpoints.follow(record)
