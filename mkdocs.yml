@@ -42,6 +42,7 @@ nav:
       - docs/concepts.md
       - docs/which-run.md
       - docs/training.md
+      - docs/many-processes.md
       - docs/values.md
       - docs/callbacks.md
       - docs/capturing.md
