@@ -29,7 +29,7 @@ from trackhub._reading.series import Chunk, Sketch, chunks
 CACHE = "outline.cache"
 GROWING_TABLE = "growing_table"
 # Increase this with any change to `Outline`, so that older caches are rebuilt.
-_CACHE_FORMAT = 5
+_CACHE_FORMAT = 7
 _WORTH_CACHING_BYTES = 8_000
 _WORTH_ANNOUNCING_BYTES = 30_000_000
 _STEP, _AFTER = Kind.STEP, Kind.AFTER

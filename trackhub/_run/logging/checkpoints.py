@@ -76,12 +76,12 @@ class TakenBack(msgspec.Struct):
 
 class Checkpoints(msgspec.Struct):
     rankings: dict[str, Ranking] = {}
-    changed: dict[str, float] = {}
-    """When each ranking last changed. Of two processes' rankings, the later one holds."""
     resumed_scores: dict[str, float] = {}
     """The last values in the `state_dict()` that this attempt resumed from. A script saves its state before
     it logs that checkpoint, so without the old journal this is all that is known of that checkpoint's score."""
     resumed_step: int = 0
+    changed: dict[str, float] = {}
+    """When each ranking last changed. Of two processes' rankings, the later one holds."""
 
     def follow(self, record: Record) -> None:
         with contextlib.suppress(msgspec.ValidationError):
