@@ -75,6 +75,7 @@ class Timeline:
 
     def value_at(self, name: str, step: int) -> float | None:
         """What a recent call has logged with that `step=`."""
+        self.backlog.wait()
         with self._recorder.lock:
             return next((row[name] for at, row in reversed(self._placed) if at == step and name in row), None)
 
@@ -164,6 +165,7 @@ class Timeline:
         with self._recorder.lock:
             if not step and self.has_step_zero:
                 self._note_step_zero(scalars, None)
+            self._placed.append((step, scalars))
             self._latest |= self._newest | scalars
             self._newest = {}
             if "epoch" in scalars and epoch == self._recorder.clock.epoch:
