@@ -47,8 +47,11 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._journal = path / "journal"
-        self.rankings = path / "rankings.cache"
-        """Rewritten after each record of a ranking."""
+
+    @cached_property
+    def rankings(self) -> Path:
+        """The file that is rewritten after each record of a ranking."""
+        return self.path / "rankings.cache"
 
     @cached_property
     def _past(self) -> past.Past:

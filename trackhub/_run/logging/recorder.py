@@ -183,7 +183,7 @@ class Recorder:
     def write_for_trackers(self, kind: Kind, body: dict[str, Any]) -> None:
         """From any thread. It comes at no fixed point, so it has no step, and callbacks never see it."""
         with self.lock:
-            if self._writer and self.is_owner:
+            if self._writer:
                 self._writer.append((kind, time.time(), 0, None, body))
 
     def settle(self, *, wait: bool = True) -> None:
