@@ -7,7 +7,7 @@ import inspect
 from typing import Any
 
 from fedbiomed.common.optimizers import Optimizer
-from fedbiomed.common.training_plans import TorchTrainingPlan
+from fedbiomed.common.training_plans import BaseTrainingPlan, TorchTrainingPlan
 
 from trackhub.integrations.torch import learning_rates
 
@@ -20,7 +20,7 @@ def rates_of(plan: Any, training_args: Any) -> dict[str, float]:
         build, arguments = copy.copy(plan).init_optimizer, training_args["optimizer_args"]
         if inspect.signature(build).parameters:
             optimizer = build(arguments)
-        elif arguments == plan.training_args()["optimizer_args"]:  # The plan misses later changes.
+        elif arguments == BaseTrainingPlan.optimizer_args(plan):  # The plan misses later changes.
             optimizer = build()
     if hasattr(optimizer, "param_groups"):
         return learning_rates(optimizer)
