@@ -24,6 +24,7 @@ from trackhub._contract.data import Status
 from trackhub._importing.names import folder_name
 from trackhub._run.ending.exit import open_runs
 from trackhub._run.opening import start
+from trackhub._run.other_ranks.link import link
 from trackhub._setup import settings
 from trackhub._setup.checking import check_plugins
 from trackhub._workers.process import WorkerProcess
@@ -82,6 +83,7 @@ class Session:
         self._awaits_exit = False
         WorkerProcess.detaches = True
         start.on_start.append(self.stand_aside)
+        link.watch()
         os.register_at_fork(after_in_child=self._forget_parent)
 
     def begin(self, arguments: Mapping[str, Any]) -> None:

@@ -54,8 +54,16 @@ def begin(plan: str) -> None:
                 say_last_line(notes)
 
     watch_imports(modules.split(","), imported)
+    if "WORLD_SIZE" in os.environ:  # Often only rank 0 imports an SDK.
+        watch_imports(["torch.distributed"], _report_failure_to_rank_zero)
     exit_watch.install_before_script()
     atexit.register(at_exit)  # The first to be registered runs last.
+
+
+def _report_failure_to_rank_zero(_: str) -> None:
+    from trackhub._run.other_ranks.link import link
+
+    link.watch()
 
 
 def _tell_session(module: str) -> None:

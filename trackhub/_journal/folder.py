@@ -214,7 +214,14 @@ class RunFolder:
 
     def status_without_end(self, attempt: int) -> Status:
         """That of an attempt that is over, and has no `end` record."""
+        if self.own_segment(attempt).with_suffix(".failed").exists():
+            return "failed"
         return status.without_end(self.losses().get(attempt, Loss()).status, self.prior_outcome(attempt))
+
+    def note_failure(self, attempt: int) -> None:
+        """A rank has failed, so the attempt has failed even if its launcher now kills it."""
+        with contextlib.suppress(OSError):
+            self.own_segment(attempt).with_suffix(".failed").touch()
 
     def losses(self) -> dict[int, Loss]:
         return losses(self._journal)

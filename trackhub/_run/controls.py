@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import copy
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from trackhub._contract.info import RunInfo
 from trackhub._run.logging.checkpoints import Mode
 from trackhub._run.logging.clock import Clock
 from trackhub._run.logging.file_log import StrPath
+from trackhub._run.other_ranks.messages import Failure
 from trackhub._run.parts import Parts
 from trackhub._run.relay import Relay
 
@@ -110,6 +111,17 @@ class Controls:
     def log_model(self, path: StrPath, step: int, alias: str, metadata: dict[str, Any]) -> None:
         """Log an artifact of the type "model" at the earlier step at which it was saved."""
         self._parts.files.artifact(path, None, "model", [alias], metadata, True, step)
+
+    def log_from_any_rank(self, scalars: dict[str, float], step: int) -> None:
+        """Log numbers that only this rank knows, by way of rank 0."""
+        if self._parts.setup.rank:
+            self._parts.peers.send_points(scalars, step)
+        else:
+            self._parts.timeline.log(scalars, step)
+
+    def explain(self, error: BaseException | None, failures: Sequence[Failure]) -> None:
+        """Keep the failures of ranks that have no run. The first is the run's error if `error` ends the run."""
+        self._parts.peers.failures.explain(error, failures)
 
     def state_json(self) -> bytes:
         """`Run.state_dict()` as JSON, for an adapter that needs it after every step."""

@@ -25,6 +25,7 @@ from trackhub._run.logging.recorder import Recorder
 from trackhub._run.logging.shared_rankings import SharedRankings
 from trackhub._run.logging.timeline import Timeline
 from trackhub._run.opening.resume import History, SavedState, without_files
+from trackhub._run.other_ranks.peers import Peers
 from trackhub._setup.targets import Choice
 from trackhub._workers.guest_delivery import GuestDelivery
 from trackhub._workers.process import Context
@@ -70,6 +71,7 @@ class Parts:
         self.files = FileLog(recorder, self.dir, self.rankings, self.timeline, warn)
         self.stop = Stop(self.timeline, is_recorded=not recorder.joiner)
         self.context = RunContext(recorder)
+        self.peers = Peers(setup.rank, setup.timeout, recorder, self.timeline, self.context, warn)
         recorder.so_far = RunSoFar(history.so_far.params, history.so_far.summary)
         self.status: Status | None = None
         """As the journal has it, once the attempt has ended."""

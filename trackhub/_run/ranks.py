@@ -31,6 +31,25 @@ def in_process_group() -> bool:
     return bool(group and group.get_world_size() > 1)
 
 
+def node_count() -> int:
+    """As far as the launcher tells. SLURM's tasks count only in a process group, as they may be separate jobs."""
+    if own := _count("LOCAL_WORLD_SIZE"):
+        return _count("GROUP_WORLD_SIZE") or max(1, _count("WORLD_SIZE") // own)
+    return max(1, _count("SLURM_STEP_NUM_NODES")) if in_process_group() else 1
+
+
+def node_number() -> int:
+    if given := next((name for name in ("GROUP_RANK", "NODE_RANK") if name in os.environ), None):
+        return _count(given) if "WORLD_SIZE" in os.environ else 0
+    if own := _count("LOCAL_WORLD_SIZE"):
+        return _count("RANK") // own
+    return _count("SLURM_NODEID") if in_process_group() else 0
+
+
+def is_first_of_later_node() -> bool:
+    return node_number() > 0 and not _count("LOCAL_RANK" if "LOCAL_RANK" in os.environ else "SLURM_LOCALID")
+
+
 def agree_on_stop(reason: str | None) -> str | None:
     """Return the reason of the lowest rank that wants to stop. Every rank must call this."""
     group = _process_group()

@@ -259,6 +259,8 @@ class Run(RunInfo):
         """
         if self.rank and metric not in self._timeline.latest and score is None:
             return  # Often only rank 0 validates.
+        if metric and score is None:
+            self._parts.peers.settle(metric)
         if step is not None:
             if (whole := whole_number(step)) is None:
                 raise ValueError(f"step= must be a whole number from 0 up; got {step!r}.")
@@ -357,6 +359,7 @@ class Run(RunInfo):
             axes.warn_of_missing_axes(self._recorder, self._timeline.latest, self._warn)
             # Before the end is in the journal, so that what callbacks log here still reaches the trackers.
             if self._recorder.plugins:
+                self._parts.peers.settle()
                 self._recorder.plugins.finish_training()
             self._timeline.backlog.wait()
 

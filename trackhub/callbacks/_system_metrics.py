@@ -8,6 +8,8 @@ from collections.abc import Sequence
 
 from trackhub import Run, SetupError, hookimpl
 from trackhub._base.public import public
+from trackhub._run.controls import controls
+from trackhub._run.ranks import is_first_of_later_node, node_count, node_number
 from trackhub.callbacks import _checks
 from trackhub.callbacks._gpus import Gpus
 from trackhub.plugin import Row
@@ -40,9 +42,10 @@ class _Sampler:
 
 @public("trackhub.callbacks")
 class SystemMetrics:
-    """Log CPU, memory and NVIDIA GPU use under `system/`, at most every `interval` seconds and once a step."""
+    """Log CPU, memory and NVIDIA GPU use under `system/`, at most every `interval` seconds and once a step.
 
-    chief_only = True
+    In a job of several nodes, each node's first rank logs under `system/node<n>/`.
+    """
 
     def __init__(self, *, interval: float = 10.0) -> None:
         self._interval = _checks.amount(interval, "interval")
@@ -53,6 +56,10 @@ class SystemMetrics:
             raise SetupError(
                 'SystemMetrics needs psutil. In your clone of trackhub-ml, run: pip install ".[system]"'
             ) from None
+
+    @property
+    def chief_only(self) -> bool:
+        return not is_first_of_later_node()
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_samplers": {}}  # A copy belongs to no run.
@@ -84,4 +91,10 @@ class SystemMetrics:
         sampler, now = self._samplers[run], time.monotonic()
         if now >= sampler.due and step != sampler.last_step:
             sampler.due, sampler.last_step = now + self._interval, step
-            run.log(sampler.sample(), step=step)
+            values = sampler.sample()
+            # Lightning's launcher tells the first node nothing of the others.
+            if (node := node_number()) or max(
+                node_count(), getattr(run.extras.get("trainer"), "num_nodes", 1)
+            ) > 1:
+                values = {name.replace("/", f"/node{node}/", 1): value for name, value in values.items()}
+            controls(run).log_from_any_rank(values, step)

@@ -90,6 +90,8 @@ def test_forked_ranks_fail_and_spawned_ranks_resume_their_run():
     assert "out of memory" in script(TWO_RANKS, "ddp_fork", "crash", status=1).stderr
     failed = the_only_run()
     assert (failed.status, [step for step, _ in failed.series("loss")]) == ("failed", [2, 4])
+    assert failed.error.startswith("Rank 1 failed first:")
+    assert "out of memory" in failed.error
     assert "test_loss" in assert_one_run_with_an_agreed_stop("ddp_spawn").summary
 
 

@@ -147,12 +147,17 @@ def test_a_failed_job_goes_on_in_the_same_run_and_forks_under_another_name(clust
             report(metrics, count) if count == 2 else ray.train.report(metrics)
             if count == 3 and not done:
                 ray.train.get_all_reported_checkpoints()
+                print("the loss is rising")
                 raise ValueError("diverged")
 
     with pytest.raises(ray.train.TrainingFailedError, match="diverged"):
         TrackhubTracker("project", trackers=INLINE, checkpoints=False).fit(trainer_of(train))
     (run,) = tensorboard_store.stored_runs(Path.cwd())
     assert (run.status, run.series) == ("failed", {"loss": [(1, 1), (2, 2), (3, 3)]})
+    failed = trackhub.read(next(Path(".trackhub").glob("*/journal")).parent.name)
+    assert failed.error.startswith("Rank 0 failed first:")
+    assert failed.error.endswith("ValueError: diverged\n")
+    assert "[rank 0] the loss is rising" in failed.console
 
     monkeypatch.setenv("TRACKHUB_TRACKERS", "tensorboard")
     run_page("ray.md", containing="TrackhubTracker", trainer=trainer_of(train))

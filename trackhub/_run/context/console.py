@@ -12,7 +12,7 @@ import sys
 import threading
 from collections.abc import Callable
 from types import BuiltinMethodType
-from typing import Any
+from typing import Any, Protocol
 
 from trackhub._base.messages import describe, warn
 from trackhub._base.screen import Screen
@@ -22,6 +22,14 @@ from trackhub._journal.console import ConsoleWriter
 _LONGEST_LINE = 16_000
 # What stays of a line that is broken, since a secret may lie across the break.
 _OVERLAP = 4000
+
+
+class Sink(Protocol):
+    def append(self, data: bytes) -> None: ...
+
+    def set_unfinished(self, data: bytes) -> None: ...
+
+    def close(self) -> None: ...
 
 
 class _Tap:
@@ -79,7 +87,7 @@ class _Tap:
 
 class _Console:
     def __init__(self) -> None:
-        self.writers: tuple[ConsoleWriter, ...] = ()
+        self.writers: tuple[Sink, ...] = ()
         self.busy: set[int] = set()
         self.pieces: tuple[list[str], list[str]] = [], []
         """What the screens have yet to get, for standard output and error."""
@@ -88,7 +96,7 @@ class _Console:
         self._screens = Screen(), Screen()
         self._has_stored_unfinished = self._has_changed = self._is_taking = False
 
-    def add(self, writer: ConsoleWriter) -> None:
+    def add(self, writer: Sink) -> None:
         with self._lock:
             for channel, name in enumerate(("stdout", "stderr")):
                 for stream in (getattr(sys, name, None), getattr(sys, f"__{name}__", None)):
@@ -99,7 +107,7 @@ class _Console:
             self.writers += (writer,)
             self._has_changed = self._has_stored_unfinished
 
-    def remove(self, writer: ConsoleWriter) -> None:
+    def remove(self, writer: Sink) -> None:
         with self._lock:
             if writer in self.writers:
                 self.flush()
@@ -107,6 +115,12 @@ class _Console:
                 writer.close()
             if not self.writers:
                 self._remove_taps()
+
+    def insert(self, writer: Sink, lines: str) -> None:
+        """Add finished lines that this process has not printed."""
+        with self._lock:
+            if writer in self.writers:
+                writer.append(mask_text(lines).encode("utf-8", "backslashreplace"))
 
     def reopen(self, writer: ConsoleWriter) -> None:
         with self._lock:

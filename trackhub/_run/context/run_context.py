@@ -52,6 +52,10 @@ class RunContext:
     def survey(self) -> Survey | None:
         return self._survey or (self.parent.survey if self.parent else None)
 
+    def add_to_console(self, lines: str) -> None:
+        if self._console:
+            console.insert(self._console, lines)
+
     def end(self) -> None:
         if self._console:
             console.remove(self._console)

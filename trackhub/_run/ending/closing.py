@@ -17,7 +17,10 @@ from trackhub._run.parts import Parts
 def end_attempt(parts: Parts, status: Status) -> None:
     recorder = parts.recorder
     try:
-        _record_error(parts, status)
+        error = _take_error(parts, status)
+        status = parts.peers.end(status, error)
+        if not parts.peers.failures.cause:
+            _record_error(parts, status, error)
         if recorder.plugins:
             recorder.plugins.end(status, time.time())
         parts.timeline.backlog.wait_at_most(parts.setup.timeout)
@@ -41,14 +44,18 @@ def deliver(parts: Parts) -> dict[str, DeliveryState]:
     return outcome
 
 
-def _record_error(parts: Parts, status: Status) -> None:
+def _take_error(parts: Parts, status: Status) -> BaseException | None:
     # An exception holds its frames, and with them the model.
     error, parts.error = parts.error, None
+    if error is None and status != "finished":
+        return open_runs.ending if open_runs.ending is not None else sys.exc_info()[1]
+    return error
+
+
+def _record_error(parts: Parts, status: Status, error: BaseException | None) -> None:
     # An attempt that only added to the run leaves its status, and so has no failure to explain.
     if status == "finished" or parts.recorder.final_status(status) != status:
         return
-    if error is None:
-        error = open_runs.ending if open_runs.ending is not None else sys.exc_info()[1]
     if text := traceback_of(error) or notebook.traceback_in_cell(parts):
         with parts.recorder.lock:
             parts.recorder.write(Kind.ERROR, {"traceback": text})

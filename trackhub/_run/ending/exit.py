@@ -29,6 +29,14 @@ class _OpenRuns:
         self._unguarded.add(key)
         self._older_error = getattr(sys, "last_value", None)
         exit_watch.install()
+        self._register()
+
+    def add_last(self, key: int, finish: Callable[[Status], object]) -> None:
+        """For what the runs need while they finish."""
+        self._finishers = {key: finish, **self._finishers}
+        self._register()
+
+    def _register(self) -> None:
         self._finish_with_child_process()
         # atexit calls the newest handler first, and this one must run before those of an inline tracker's SDK.
         atexit.unregister(self._at_exit)

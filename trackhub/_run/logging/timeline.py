@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Collection, Mapping
 from time import time as now
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
@@ -22,6 +22,7 @@ from trackhub._values.base import Value
 from trackhub._values.computing import Computing, Element
 from trackhub._values.limits import MOST_KEYS
 from trackhub._values.params import plain
+from trackhub._values.reduced import Shares, may_be_in_use, parted, shares_of
 from trackhub._values.scalars import Normaliser, whole_number
 from trackhub._values.table import Table
 
@@ -31,7 +32,19 @@ _PLACED_CALLS = 1000
 """How many calls with a `step=` are remembered, to score the checkpoints of those steps."""
 
 
+class Peers(Protocol):
+    """The same run on the other ranks."""
+
+    def is_shared(self) -> bool: ...
+
+    def share(self, values: Shares, step: int, when: float | None) -> None: ...
+
+    def settle(self, name: str | None = None) -> None: ...
+
+
 class Timeline:
+    peers: Peers
+
     def __init__(
         self, recorder: Recorder, history: History, rankings: SharedRankings, warn: WarnOnce
     ) -> None:
@@ -49,7 +62,7 @@ class Timeline:
         self._recorder = recorder
         self._warn = warn
         self._normaliser = Normaliser(warn)
-        self._loops = 0
+        self.epochs_ended = self._loops = 0
         self._has_stepped = False
         self._epoch_is_open = False
         self._epoch_was_left = False
@@ -86,7 +99,7 @@ class Timeline:
         here, and after a training step the CPU's caches are cold, so the usual one calls few functions.
         """
         recorder, media = self._recorder, None
-        scalars = names = None
+        scalars = names = shares = None
         late: tuple[dict[str, float], Computing | None] | None = None
         if type(values) is dict and len(values) <= MOST_KEYS:
             # Floats and ints under names that have been checked before need only be copied.
@@ -101,6 +114,8 @@ class Timeline:
                 elif not self._normaliser.good_names.issuperset(scalars):
                     scalars = names = None
         if scalars is None and (scalars := self._normaliser.numbers(values)) is None:
+            if may_be_in_use():
+                values, shares = self._take_shares(values)
             unfinished: dict[str, Element] = {}
             scalars, media = self._split(values, unfinished=unfinished if self._may_defer() else None)
             if unfinished:
@@ -140,6 +155,8 @@ class Timeline:
                 self._note_step_zero(scalars, media)
             if media:
                 self._write_media(media, step, time)
+            if shares:
+                self.peers.share(shares, step, time)
             if scalars or is_step:
                 if names is None or names is not self._newest_names:
                     self._latest |= self._newest
@@ -238,6 +255,10 @@ class Timeline:
         if values is not None:
             self.log(values, None)
         self.backlog.wait()
+        if self._epoch_is_open:
+            self.epochs_ended += 1
+            if recorder.plugins and recorder.plugins.need_values:
+                self.peers.settle()
         with recorder.lock:
             if not self._epoch_is_open:
                 return
@@ -288,6 +309,16 @@ class Timeline:
         if call.step == self._names_step and call.computing:
             self._names = {*self._names, *call.computing.elements}
         self.backlog.add(call)
+
+    def _take_shares(self, values: Any) -> tuple[Any, Shares | None]:
+        """Take a call's reductions out of it. Where there is no other rank, each is its value."""
+        values, reductions = parted(values)
+        if not reductions:
+            return values, None
+        own = {name: each.value for name, each in reductions.items()}
+        if not self.peers.is_shared():
+            return values | own, None
+        return values, shares_of(reductions, self._normaliser.split(own)[0], self._warn)
 
     def _start_over(self) -> None:
         if self.starts_over:

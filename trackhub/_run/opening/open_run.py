@@ -41,6 +41,7 @@ class Opening:
     ) -> None:
         """Begin an attempt in the journal, or raise `SetupError` and leave no trace."""
         self._request = request
+        self._parent_key = ""
         self._hooks = register(
             [each for each in plugins if setup.rank == 0 or not getattr(each, "chief_only", False)]
         )
@@ -117,6 +118,7 @@ class Opening:
         )
         opening = cls(parent.setup, request, listed(plugins), Installed(rescan=False), WarnOnce())
         opening.parts.context.parent = parent.context
+        opening._parent_key = parent.peers.key
         return opening
 
     def begin(self, run: RunInfo) -> None:
@@ -138,6 +140,8 @@ class Opening:
             send_console=setup.send_console,
             send_diff=setup.send_diff,
         )
+        series = f"{self._parent_key}/{parts.identity.name}" if request.parent else ""
+        parts.peers.open(series, with_console=setup.console)
         parts.timeline.starts_over = request.decision.kind == "by id"
         if parts.rankings.checkpoints.rankings:
             with parts.rankings.changing():

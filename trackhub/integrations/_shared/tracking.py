@@ -19,6 +19,7 @@ from trackhub._run.ending.exit import open_runs
 from trackhub._run.logging.clock import Clock
 from trackhub._run.opening.resume import Continuation, Draft, SavedState, StateWithParams, read_state
 from trackhub._run.opening.start import refuse_unknown, start
+from trackhub._run.other_ranks.link import link
 from trackhub._run.run import Run
 from trackhub._setup import settings
 
@@ -59,6 +60,7 @@ class Tracking:
 
     def __init__(self, run: RunOrProject, arguments: Mapping[str, Any]) -> None:
         refuse_unknown(arguments)
+        link.watch()  # Some frameworks make the adapter on every rank, and call it on rank 0 alone.
         # Config tools pass every default that they see.
         arguments = {key: value for key, value in arguments.items() if value is not None}
         if isinstance(run, Run) and (

@@ -16,8 +16,10 @@ from typing import Any
 from trackhub import Run, SetupError
 from trackhub._base.messages import warn
 from trackhub._contract.names import flatten, merge
+from trackhub._journal.folder import RunFolder
 from trackhub._journal.status import status_after
 from trackhub._run.controls import controls
+from trackhub._setup import settings
 from trackhub._values.params import plain_params
 from trackhub.integrations._shared import state_file
 from trackhub.integrations._shared.tracking import State, Tracking, goes_on_from, with_params
@@ -124,11 +126,14 @@ class LateRun:
             _remove(self._note, self._home)
 
     def _reopen_childs_run(self) -> None:
-        """When one rank raises, the launcher kills the others, so only this process knows of the failure."""
+        """When a rank dies without a word, the launcher kills the others, so only this process knows of it."""
         note = state_file.read(self._note)
         if not note or note.get("status") == "failed" or self.tracking.arguments.get("resume"):
             return
+        folder = RunFolder(settings.load(dir=self.tracking.arguments.get("dir")).dir / note["id"])
         try:
+            if folder.status_without_end(folder.newest()[0]) == "failed":
+                return  # The rank has reported it.
             self._follow_child()
             controls(self.tracking.open(id=note["id"], rank=self.rank)).let_failure_count()
         except SetupError as error:

@@ -15,7 +15,9 @@ from ray.exceptions import RayError
 from trackhub import Run, SetupError
 from trackhub._base.messages import describe
 from trackhub._base.public import public
+from trackhub._run.controls import controls
 from trackhub._run.logging.checkpoints import Mode
+from trackhub._run.other_ranks.messages import Failure
 from trackhub._setup.settings import MadeUpName
 from trackhub.integrations._shared.criterion import Criterion
 from trackhub.integrations._shared.pickling import PicklesPlainly
@@ -130,6 +132,8 @@ class _JobLog:
         self._has_worker_steps = False
         self._over = threading.Event()
         self._error: Exception | None = None
+        self._failures: list[Failure] = []
+        """Those of the workers that Ray started last."""
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[Any]:
@@ -137,11 +141,16 @@ class _JobLog:
         mailbox.take.remote(self._run.stop_requested)
         thread = threading.Thread(target=self._listen, args=(mailbox,), name="trackhub-ray", daemon=True)
         thread.start()
+        ending = None
         try:
             yield mailbox
+        except Exception as error:
+            ending = error
+            raise
         finally:
             self._over.set()
             thread.join()
+            controls(self._run).explain(ending, self._failures)
             if ray.is_initialized():
                 ray.kill(mailbox)
         if self._error:
@@ -167,11 +176,16 @@ class _JobLog:
 
     @RAY.guarded
     def _on_start(self, from_checkpoint: bool) -> None:
+        survived, self._failures = self._failures, []
+        controls(self._run).explain(None, survived)
         if not from_checkpoint:
             self._checkpoint_step = 0
         if self._run.global_step > self._checkpoint_step + self._offset:
             reports.go_back(self._run, self._checkpoint_step + self._offset)
         self._run.train_start()
+
+    def _on_failure(self, failure: Failure) -> None:
+        self._failures.append(failure)
 
     @RAY.guarded
     def _on_step(self, values: Mapping[str, Any], step: int) -> None:

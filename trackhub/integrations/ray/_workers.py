@@ -13,6 +13,9 @@ from ray.train.collective import broadcast_from_rank_zero
 
 from trackhub._base.messages import WarnOnce, describe
 from trackhub._base.public import public
+from trackhub._run.context.console import console
+from trackhub._run.other_ranks.failures import LastLines, failure_of
+from trackhub._run.other_ranks.messages import Failure
 from trackhub._values.scalars import Normaliser, whole_number
 from trackhub.integrations._shared.tracking import Tracking
 from trackhub.integrations.ray._reports import RAY, step_in, values_in
@@ -47,6 +50,10 @@ class Sender:
         _call(self.mailbox.put, "report", values_in(report), step_in(report), checkpoint)
 
     @RAY.guarded
+    def fail(self, failure: Failure) -> None:
+        _call(self.mailbox.put, "failure", failure)
+
+    @RAY.guarded
     def stop_requested(self) -> bool:
         return bool(_call(self.mailbox.stop_requested))
 
@@ -79,9 +86,15 @@ def tracked(train: Callable[..., Any], sender: Sender) -> Callable[..., Any]:
     @functools.wraps(train)
     def train_tracked(*arguments: Any) -> Any:
         _enter(sender)
+        console.add(last_lines := LastLines())
         try:
             return train(*arguments)
+        except Exception as error:
+            console.flush()
+            sender.fail(failure_of(error, _rank or 0, last_lines=str(last_lines)))
+            raise
         finally:
+            console.remove(last_lines)
             _leave()
 
     return train_tracked

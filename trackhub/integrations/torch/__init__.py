@@ -14,11 +14,22 @@ from trackhub.callbacks._checks import count
 from trackhub.integrations._shared.framework import Framework
 from trackhub.integrations._shared.imports import needs
 from trackhub.integrations._shared.tracking import Tracking
+from trackhub.integrations.torch._reductions import Max, Mean, Min, Sum
 
 with needs(__name__, "torch"):
     import torch
 
-__all__ = ["Histograms", "agreed_stop", "learning_rates", "mean_over_ranks", "parameter_counts"]
+__all__ = [
+    "Histograms",
+    "Max",
+    "Mean",
+    "Min",
+    "Sum",
+    "agreed_stop",
+    "learning_rates",
+    "mean_over_ranks",
+    "parameter_counts",
+]
 
 _TORCH = Framework("torch", torch, oldest="2.2", below="3")
 _TORCH.check_version()

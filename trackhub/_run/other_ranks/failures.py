@@ -1,0 +1,98 @@
+"""The ranks' failures: a rank describes its own, and rank 0 tells the cause from what followed it."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Sequence
+
+from trackhub._journal.records import Kind
+from trackhub._run.context.run_context import RunContext, traceback_of
+from trackhub._run.logging.recorder import Recorder
+from trackhub._run.other_ranks.messages import Failure
+
+_LAST_BYTES = 4000
+_EXCEPTION = re.compile(r"^[\w.]+(?:Error|Exception|Exit|Interrupt)\b.*", re.MULTILINE)
+# gloo raises a plain RuntimeError, so only its text tells.
+_LOST_PEER = re.compile(r"^torch\.distributed\.Dist\w*Error|^RuntimeError: .*(?:gloo/transport|NCCL|by peer)")
+
+
+class LastLines:
+    """The end of what this process has printed. It takes the place of the console's files on the other ranks."""
+
+    def __init__(self) -> None:
+        self._lines = self._unfinished = b""
+
+    def append(self, data: bytes) -> None:
+        self._lines += data
+        if len(self._lines) > _LAST_BYTES:
+            self._lines = self._lines[-_LAST_BYTES:].partition(b"\n")[2]
+
+    def set_unfinished(self, data: bytes) -> None:
+        self._unfinished = data[-_LAST_BYTES:]
+
+    def close(self) -> None:
+        pass
+
+    def __str__(self) -> str:
+        return (self._lines + self._unfinished).decode(errors="ignore")
+
+
+def failure_of(
+    error: BaseException | None, rank: int, run: str | None = None, last_lines: str = ""
+) -> Failure:
+    traceback = traceback_of(error) or "The run was finished as failed, without an exception.\n"
+    return Failure(run, rank, time.time(), traceback, last_lines)
+
+
+def is_consequence(failure: Failure) -> bool:
+    """Whether a rank has only lost another. The first exception of a chain counts, since cleaning up fails too."""
+    first = _EXCEPTION.search(failure.traceback)
+    return bool(first and _LOST_PEER.search(first[0]))
+
+
+class Failures:
+    """Those of one run. Each is stored as it comes, since the launcher is about to kill this process."""
+
+    def __init__(self, recorder: Recorder, context: RunContext) -> None:
+        self.cause: Failure | None = None
+        self._recorder, self._context = recorder, context
+        self._ranks: set[int] = set()
+        self._explained: tuple[int, Failure] | None = None
+
+    def add(self, failure: Failure) -> None:
+        if failure.rank not in self._ranks:
+            self._ranks.add(failure.rank)
+            self._consider(failure)
+            self._show(failure)
+
+    def explain(self, error: BaseException | None, failures: Sequence[Failure]) -> None:
+        """For a launcher that has the run: these lie behind `error`, and count only if that ends the run."""
+        for failure in failures:
+            self._show(failure)
+        if error and failures:
+            self._explained = id(error), min(failures, key=_order)
+
+    def add_explanation_of(self, error: BaseException | None) -> None:
+        if self._explained and self._explained[0] == id(error):
+            self._consider(self._explained[1])
+
+    def _consider(self, failure: Failure) -> None:
+        recorder = self._recorder
+        with recorder.lock:
+            # A rank may report its loss of another before that one has reported why it has gone.
+            if not recorder.closed and (not self.cause or _order(failure) < _order(self.cause)):
+                self.cause, recorder.failure_counts = failure, True
+                text = f"Rank {failure.rank} failed first:\n{failure.traceback}"
+                recorder.write(Kind.ERROR, {"traceback": text})
+                if recorder.folder:
+                    recorder.folder.note_failure(recorder.attempt)
+
+    def _show(self, failure: Failure) -> None:
+        """The last lines go to the console alone, since trackers get that only if the user says so."""
+        lines = (failure.last_lines + failure.traceback).splitlines()
+        self._context.add_to_console("".join(f"[rank {failure.rank}] {line}\n" for line in lines))
+
+
+def _order(failure: Failure) -> tuple[bool, float]:
+    return is_consequence(failure), failure.time

@@ -1,0 +1,52 @@
+"""What a rank can tell rank 0. `run` is a run's key, which is the same on every rank although its id is not."""
+
+from __future__ import annotations
+
+import msgspec
+
+RUN_IS_OVER = 2**63 - 1
+NOT_HERE = -1
+"""The run has ended unused, and the next one will have its key."""
+
+
+class Share(msgspec.Struct, tag=0, array_like=True):
+    """One call's values that are to be reduced over the ranks."""
+
+    run: str
+    step: int
+    epoch: int | None
+    time: float
+    progress: int
+    """The rank's `Progress` when it made the call."""
+    values: dict[str, tuple[str, int | float, float]]
+    """By name: the reduction, the value and its weight."""
+
+
+class Progress(msgspec.Struct, tag=1, array_like=True):
+    """How far a rank has come. It has sent every `Share` of a smaller count."""
+
+    run: str
+    count: int
+    """Its position plus the epochs that it has ended, or one of the two constants."""
+
+
+class Points(msgspec.Struct, tag=2, array_like=True):
+    """Values that rank 0 logs as they are."""
+
+    run: str
+    step: int
+    epoch: int | None
+    time: float
+    values: dict[str, float]
+
+
+class Failure(msgspec.Struct, tag=3, array_like=True):
+    run: str | None
+    """None if the process is ending, which fails every run."""
+    rank: int
+    time: float
+    traceback: str
+    last_lines: str
+
+
+Message = Share | Progress | Points | Failure

@@ -1,0 +1,203 @@
+"""One run's dealings with the same run on the other ranks."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping
+
+from trackhub._base.messages import WarnOnce
+from trackhub._contract.data import Status
+from trackhub._run.context.run_context import RunContext
+from trackhub._run.logging.recorder import Recorder
+from trackhub._run.logging.timeline import Timeline
+from trackhub._run.other_ranks.channel import Job
+from trackhub._run.other_ranks.failures import Failures, failure_of, is_consequence
+from trackhub._run.other_ranks.link import link
+from trackhub._run.other_ranks.messages import (
+    NOT_HERE,
+    RUN_IS_OVER,
+    Failure,
+    Message,
+    Points,
+    Progress,
+    Share,
+)
+from trackhub._run.other_ranks.reducing import Reducer
+from trackhub._values import reduced
+
+_GRACE_SECONDS = 2.0
+"""How long rank 0 waits for news that it has no sign of: the cause of a lost connection, or a last value."""
+
+
+class Peers:
+    def __init__(
+        self,
+        rank: int,
+        timeout: float,
+        recorder: Recorder,
+        timeline: Timeline,
+        context: RunContext,
+        warn: WarnOnce,
+    ) -> None:
+        self.key = ""
+        """Empty until the run is open, and in a copy."""
+        self.failures = Failures(recorder, context)
+        self._rank, self._timeout, self._warn = rank, timeout, warn
+        self._recorder, self._timeline = recorder, timeline
+        self._series = ""
+        self._reducer: Reducer | None = None
+        self._told: int | None = None
+        self._opened_at = 0
+        self._has_shared = self._is_over = self._gives_up = self._has_failed = False
+        timeline.peers = self
+
+    def open(self, series: str, *, with_console: bool) -> None:
+        """Ranks make up their own ids and names, so runs are matched by their order within a `series`."""
+        self._series, self.key = series, f"{series}#{link.runs_opened[series]}"
+        link.runs_opened[series] += 1
+        self._opened_at = self._count()
+        link.keeps_lines = with_console
+        link.open(self)
+
+    @property
+    def job(self) -> Job | None:
+        """None if the run is this process's alone, as with `rank=0` on every rank."""
+        job = link.job or link.find_job()
+        return job if job and job.rank == self._rank and self.key and self._recorder.is_owner else None
+
+    # What training calls
+
+    def is_shared(self) -> bool:
+        if self.job:
+            return not self._is_over
+        if link.job and not self._recorder.is_owner:
+            self._warn("A copy of a run reduces nothing over the ranks. Call trackhub.start() on each rank.")
+        return False
+
+    def share(self, values: reduced.Shares, step: int, when: float | None) -> None:
+        """Call it under the recorder's lock."""
+        if not self._has_shared and not self._rank:
+            link.hold_store()
+        self._has_shared = True
+        epoch = self._recorder.clock.epoch
+        link.outbox.append(Share(self.key, step, epoch, when or time.time(), self._count(), values))
+
+    def send_points(self, values: Mapping[str, float], step: int) -> None:
+        if self.job:
+            link.outbox.append(Points(self.key, step, self._recorder.clock.epoch, time.time(), dict(values)))
+
+    def settle(self, name: str | None = None) -> None:
+        """On rank 0, wait for the reductions that are under way, or that of `name`, which is about to be read."""
+        if self._rank:
+            link.hurry()
+        elif self._has_shared:
+            mine = self._count()
+            self._wait_while_ranks_move(lambda reducer: not reducer.waits_for(mine, name))
+
+    def end(self, status: Status, error: BaseException | None) -> Status:
+        """Exchange the last news, and return the status that the run has on all ranks together."""
+        self._has_failed = status != "finished"
+        try:
+            if status == "failed":
+                self.failures.add_explanation_of(error)
+            if link.find_job() and self.job:
+                self._is_over = True
+                if self._rank:
+                    self._end_other_rank(status, error)
+                else:
+                    self._end_rank_zero(status, error)
+        finally:
+            self._is_over = True
+            self._close()
+        return "failed" if self.failures.cause else status
+
+    # What the link's thread calls
+
+    def progress(self) -> Progress | None:
+        if not (reduced.may_be_in_use() and self.job):
+            return None
+        with self._recorder.lock:
+            count = self._count() if not self._is_over else RUN_IS_OVER if self._is_used else NOT_HERE
+        if count == self._told:
+            return None
+        self._told = count
+        return Progress(self.key, count)
+
+    def take(self, rank: int, message: Message) -> None:
+        if not (job := self.job):
+            return
+        if isinstance(message, Failure):
+            self.failures.add(message)
+        elif isinstance(message, Points):
+            self._timeline.log_late(message.values, message.step, message.time, message.epoch)
+        else:
+            self._reducer = self._reducer or Reducer(
+                job.size, self._timeout, self._timeline.log_late, self._warn
+            )
+            if isinstance(message, Share):
+                self._reducer.add(rank, message)
+            else:
+                self._reducer.advance(rank, message.count)
+
+    def after_turn(self) -> None:
+        if self._reducer:
+            self._reducer.log_ready(give_up=self._gives_up)
+
+    def _end_other_rank(self, status: Status, error: BaseException | None) -> None:
+        if status == "failed":
+            link.report(error, self.key)
+        elif reduced.may_be_in_use() or link.outbox:
+            link.flush()
+
+    def _end_rank_zero(self, status: Status, error: BaseException | None) -> None:
+        failures, began = self.failures, time.monotonic()
+        if status == "failed" and self._recorder.final_status(status) == status:
+            own = failure_of(error, 0)
+            link.wait(_GRACE_SECONDS)
+            failures.add(own)
+            if failures.cause and is_consequence(failures.cause):
+                link.wait(_GRACE_SECONDS, lambda: not (failures.cause and is_consequence(failures.cause)))
+        elif status == "finished":
+            self._wait_while_ranks_move(
+                lambda reducer: (
+                    not reducer.waits_for(RUN_IS_OVER)
+                    and (
+                        reducer.are_ranks_done
+                        or (not reducer.has_values and time.monotonic() > began + _GRACE_SECONDS)
+                    )
+                )
+            )
+        else:
+            link.wait(_GRACE_SECONDS)
+        if self._reducer and self._reducer.waits_for(RUN_IS_OVER):
+            self._gives_up = True
+            link.wait(_GRACE_SECONDS)
+
+    def _wait_while_ranks_move(self, is_done: Callable[[Reducer], bool]) -> None:
+        """A slow rank is waited for. One that stands still for the run's `timeout`, or has failed, is not."""
+        began = time.monotonic()
+
+        def is_over() -> bool:
+            reducer = self._reducer
+            if not reducer or self.failures.cause or is_done(reducer):
+                return True
+            return time.monotonic() > max(began, reducer.last_move()) + self._timeout
+
+        while link.wait(self._timeout + _GRACE_SECONDS, is_over) and not is_over():
+            pass
+
+    def _close(self) -> None:
+        if not self.key:
+            return
+        link.close(self, is_final=self._is_used)
+        # A run that one rank opens alone, as to prepare data, must not put the later ones out of step.
+        if not self._is_used and self.key == f"{self._series}#{link.runs_opened[self._series] - 1}":
+            link.runs_opened[self._series] -= 1
+
+    @property
+    def _is_used(self) -> bool:
+        return self._has_shared or self._has_failed or self._count() != self._opened_at
+
+    def _count(self) -> int:
+        clock, timeline = self._recorder.clock, self._timeline
+        return (clock.position if clock.has_moved else timeline.logged_step) + timeline.epochs_ended

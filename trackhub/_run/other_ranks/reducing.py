@@ -1,0 +1,137 @@
+"""Rank 0 gathers each point's values, and logs the point once no rank has more to add."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+
+from trackhub._base.messages import WarnOnce
+from trackhub._run.other_ranks.messages import NOT_HERE, RUN_IS_OVER, Share
+
+# How many times the run's `timeout` a rank may stand still, as for a long validation, if it has been heard from.
+_PATIENCE = 10
+_MOST_WAITING_STEPS = 10_000
+_MOST_REMEMBERED = 100_000
+
+_Values = dict[int, tuple[str, float, float]]
+"""By rank: the reduction, the value and its weight."""
+
+
+class _Step:
+    def __init__(self, share: Share) -> None:
+        self.epoch, self.time, self.progress = share.epoch, share.time, share.progress
+        self.since = time.monotonic()
+        self.points: dict[str, list[_Values]] = {}
+        """A name has several if it was logged several times at this step."""
+
+
+class Reducer:
+    def __init__(
+        self,
+        size: int,
+        timeout: float,
+        log: Callable[[dict[str, float], int, float, int | None], None],
+        warn: WarnOnce,
+    ) -> None:
+        self._size, self._timeout, self._log, self._warn = size, timeout, log, warn
+        self.has_values = False
+        self._steps: dict[int, _Step] = {}
+        self._progress: dict[int, int] = {}
+        self._moved_at: dict[int, float] = {}
+        self._given_up: set[int] = set()
+        """The ranks that are not waited for until they move again."""
+        self._gone_out: dict[tuple[int, str], None] = {}
+        """The points that were logged without a rank, whose value must not become a second point."""
+
+    def waits_for(self, progress: int, name: str | None = None) -> bool:
+        """Whether a point is still to come that was logged before a rank had more than this progress."""
+        steps = list(self._steps.values())
+        return any(step.progress <= progress and (name is None or name in step.points) for step in steps)
+
+    @property
+    def are_ranks_done(self) -> bool:
+        """Of those that have been heard from, and are still waited for."""
+        counts = dict(self._progress).items()
+        return all(count in (RUN_IS_OVER, NOT_HERE) or rank in self._given_up for rank, count in counts)
+
+    def add(self, rank: int, share: Share) -> None:
+        self.has_values = True
+        self.advance(rank, share.progress)
+        step = self._steps.get(share.step) or self._steps.setdefault(share.step, _Step(share))
+        step.progress = max(step.progress, share.progress)
+        points, gone_out = step.points, self._gone_out
+        for name, value in share.values.items():
+            if gone_out and (share.step, name) in gone_out:
+                continue
+            for values in points.get(name) or points.setdefault(name, []):
+                if rank not in values:
+                    values[rank] = value
+                    break
+            else:
+                points[name].append({rank: value})
+
+    def advance(self, rank: int, progress: int) -> None:
+        if self._progress.get(rank) != progress:
+            self._progress[rank], self._moved_at[rank] = progress, time.monotonic()
+            self._given_up.discard(rank)
+
+    def log_ready(self, *, give_up: bool = False) -> None:
+        """Log each point that every rank has a value for, or has gone past, or is not waited for any more."""
+        if not self._steps:
+            return
+        now, surplus = time.monotonic(), len(self._steps) - _MOST_WAITING_STEPS
+        progress = [self._progress.get(rank, NOT_HERE) for rank in range(self._size)]
+        held_back: set[str] = set()  # So that each series stays in the order of its steps.
+        for index, (number, step) in enumerate(sorted(self._steps.items())):
+            behind = {rank for rank, count in enumerate(progress) if count <= step.progress}
+            ready: list[dict[str, float]] = []
+            for name, repeats in list(step.points.items()):
+                while repeats and name not in held_back:
+                    missing = behind - repeats[0].keys()
+                    if give_up or index < surplus or all(self._is_lost(rank, step, now) for rank in missing):
+                        if missing:
+                            self._go_without(missing, number, name)
+                        if not ready or name in ready[-1]:
+                            ready.append({})
+                        ready[-1][name] = _reduced(repeats.pop(0))
+                    else:
+                        held_back.add(name)
+                if not repeats:
+                    del step.points[name]
+            for values in ready:
+                self._log(values, number, step.time, step.epoch)
+            if not step.points:
+                del self._steps[number]
+
+    def last_move(self) -> float:
+        return max(list(self._moved_at.values()), default=0.0)
+
+    def _is_lost(self, rank: int, step: _Step, now: float) -> bool:
+        patience = self._timeout * (_PATIENCE if rank in self._progress else 1)
+        return rank in self._given_up or now - max(step.since, self._moved_at.get(rank, 0.0)) > patience
+
+    def _go_without(self, missing: set[int], step: int, name: str) -> None:
+        self._gone_out[step, name] = None
+        if len(self._gone_out) > _MOST_REMEMBERED:
+            del self._gone_out[next(iter(self._gone_out))]
+        if new := sorted(missing - self._given_up):
+            self._given_up |= missing
+            ranks = ", ".join(map(str, new[:8])) + (f" and {len(new) - 8} more" if new[8:] else "")
+            self._warn(
+                f"{name!r} at step {step} is logged without rank {ranks}, which has not come that far. Later "
+                "points go out without it too, until it is heard from."
+            )
+
+
+def _reduced(by_rank: _Values) -> float:
+    """In the order of the ranks, so that the result does not depend on who came first."""
+    shares = [by_rank[rank] for rank in sorted(by_rank)]
+    kind, values = shares[0][0], [value for _, value, _ in shares]
+    if kind == "mean":
+        # A rank with an empty batch has a weight of 0, and often NaN for a value.
+        total = sum(weight for _, _, weight in shares)
+        return sum(value * weight for _, value, weight in shares if weight) / total if total else math.nan
+    if kind == "sum":
+        return sum(values)
+    return math.nan if any(map(math.isnan, values)) else (max if kind == "max" else min)(values)
