@@ -50,5 +50,5 @@ chaos: .venv/.dev
 	touch $@
 
 .venv/.dev: .venv/.demo requirements-dev.txt
-	"$(BIN)/python" -m pip install -r requirements-dev.txt
+	"$(BIN)/python" -m pip install --editable ".[report]" -r requirements-dev.txt
 	touch $@

@@ -169,5 +169,5 @@ def servers(session: nox.Session) -> None:
 @nox.session(default=False)
 def bench(session: nox.Session) -> None:
     install_torch(session, "torch==2.14.1", "torchvision==0.29.1")
-    session.install("--editable", ".[all]", "-r", "benchmarks/requirements.txt")
+    session.install("--editable", ".[all,report]", "-r", "benchmarks/requirements.txt")
     session.run("python", "benchmarks/speed.py", *session.posargs)

@@ -26,6 +26,7 @@ PARTS = (
     "checkpoint",
     "scripts",
     "listing",
+    "comparing",
     "fork",
     "importing",
     "scale",

@@ -35,6 +35,8 @@ jobs:
       - name: Make room for the frameworks' environments
         if: matrix.target == 'test-trainers'
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
+      - if: matrix.target == 'test-versions'
+        run: .ci/install-chromium
       - run: make ${{ matrix.target }}
 
   newest-sdks:

@@ -11,11 +11,13 @@ from trackhub._base.errors import TrackhubError
 from trackhub._base.messages import describe, say
 from trackhub._cli.clean import clean
 from trackhub._cli.edit import edit
+from trackhub._cli.export import export
 from trackhub._cli.fetch import fetch
 from trackhub._cli.import_ import import_
 from trackhub._cli.logs import logs
 from trackhub._cli.new_plugin import new_plugin
 from trackhub._cli.plugins import plugins
+from trackhub._cli.report import report
 from trackhub._cli.run import RUN_SETTINGS, run
 from trackhub._cli.runs import runs
 from trackhub._cli.show import show
@@ -30,7 +32,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command(context_settings=RUN_SETTINGS)(run)
-for command in (runs, show, logs, fetch, edit, sync, verify, clean, plugins, new_plugin):
+for command in (runs, show, report, export, logs, fetch, edit, sync, verify, clean, plugins, new_plugin):
     app.command()(command)
 app.command("import")(import_)
 

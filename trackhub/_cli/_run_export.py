@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timezone
 from typing import Any
 
-from trackhub._cli._run_table import Selection, param_title
+from trackhub._cli._run_table import Selection, param_title, spread_text
 from trackhub._cli._screen import date, number, write_plain
+from trackhub._reading.groups import Group
 from trackhub._reading.listing import Listed, as_text
 from trackhub._values.base import distinct
 from trackhub._values.table import Table, TableContent
@@ -16,7 +17,7 @@ from trackhub._values.tabular import as_csv, as_markdown
 
 def print_csv(runs: Sequence[Listed], shown: Selection) -> None:
     """Numbers have all their digits."""
-    facts = _facts(runs) | {"started": [_iso(run.outline.identity.created) for run in runs]}
+    facts = _facts(runs) | {"started": [iso_time(run.outline.identity.created) for run in runs]}
     write_plain(as_csv(_table(facts, runs, shown, exact=True)))
 
 
@@ -27,6 +28,27 @@ def print_markdown(runs: Sequence[Listed], shown: Selection) -> None:
         if title not in ("project", "group", "tags") or len(set(cells)) > 1
     }
     write_plain(as_markdown(_table(facts, runs, shown, exact=False)) + "\n")
+
+
+def print_groups_as_csv(groups: Sequence[Group], by: Sequence[str], metrics: Sequence[str]) -> None:
+    titles = [f"{name} {figure}" for name in metrics for figure in ("count", "mean", "std")]
+    figures = [[figure for name in metrics for figure in group.spread(name)] for group in groups]
+    write_plain(as_csv(_group_table(groups, by, titles, figures)))
+
+
+def print_groups_as_markdown(groups: Sequence[Group], by: Sequence[str], metrics: Sequence[str]) -> None:
+    figures = [[spread_text(group, name) for name in metrics] for group in groups]
+    write_plain(as_markdown(_group_table(groups, by, metrics, figures)) + "\n")
+
+
+def _group_table(
+    groups: Sequence[Group], by: Sequence[str], titles: Sequence[str], figures: Sequence[list[Any]]
+) -> Table:
+    rows = [
+        [*(as_text(group.params.get(name, "")) for name in by), len(group.runs), *own]
+        for group, own in zip(groups, figures, strict=True)
+    ]
+    return _unlimited([*(param_title(name, ["runs", *titles]) for name in by), "runs", *titles], rows)
 
 
 def _facts(runs: Sequence[Listed]) -> dict[str, list[Any]]:
@@ -47,12 +69,16 @@ def _table(facts: Mapping[str, list[Any]], runs: Sequence[Listed], shown: Select
         cells += [as_text(run.params.get(name, "")) for name in shown.params]
         cells += [run.value(name) if exact else number(run.value(name)) for name in shown.metrics]
         rows.append(cells)
-    # Not through the constructor, whose limits are for what a training logs.
+    return _unlimited(titles, rows)
+
+
+def _unlimited(titles: list[str], rows: list[list[Any]]) -> Table:
+    """Not through the constructor, whose limits are for what a training logs."""
     return Table.__from_content__(TableContent(columns=distinct(titles), rows=rows))
 
 
-def _iso(seconds: float) -> str:
+def iso_time(seconds: float, timespec: str = "seconds") -> str:
     try:
-        return datetime.fromtimestamp(seconds, timezone.utc).isoformat(timespec="seconds")
+        return datetime.fromtimestamp(seconds, timezone.utc).isoformat(timespec=timespec)
     except (OverflowError, ValueError, OSError):
         return ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from rich.text import Text
 
 from trackhub._cli._screen import STYLES, Screen, counted, date, number
 from trackhub._delivery.state import DeliveryState
+from trackhub._reading.groups import Group
 from trackhub._reading.listing import Listed, as_text
 
 _LONGEST_PARAM = 40
@@ -30,6 +32,31 @@ def param_title(name: str, taken: Sequence[str]) -> str:
     return f"{name} (param)" if name in taken else name
 
 
+def print_groups(screen: Screen, groups: Sequence[Group], by: Sequence[str], shown: Selection) -> None:
+    columns = [
+        screen.column(name, [brief(group.params.get(name, "")) for group in groups], least=10) for name in by
+    ]
+    columns.append(screen.column("RUNS", [f"{len(group.runs):,}" for group in groups], right=True))
+    sign = "±" if screen.has_unicode else "+-"
+    for position, name in enumerate(shown.metrics):
+        column = screen.column(name, [spread_text(group, name, sign) for group in groups], right=True)
+        if position < max(shown.asked_metrics, 1) or screen.fits([*columns, column]):
+            columns.append(column)
+    screen.table(columns)
+
+
+def spread_text(group: Group, metric: str, sign: str = "±") -> str:
+    size, mean, std = group.spread(metric)
+    if std is not None and 1e-5 <= std < 10:
+        decimals = 1 - math.floor(
+            math.log10(std)
+        )  # Two digits of the spread, and the mean to the same place.
+        text = f"{mean:.{decimals}f} {sign} {std:.{decimals}f}"
+    else:
+        text = number(mean) if std is None else f"{number(mean)} {sign} {number(std)}"
+    return f"{text} (n={size})" if 0 < size < len(group.runs) else text
+
+
 def print_runs(screen: Screen, runs: Sequence[Listed], shown: Selection) -> list[str]:
     """Return the params that found room."""
     identities = [run.outline.identity for run in runs]
@@ -42,7 +69,7 @@ def print_runs(screen: Screen, runs: Sequence[Listed], shown: Selection) -> list
         "started": screen.column("STARTED", [date(each.created) for each in identities]),
     }
     for position, name in enumerate(shown.params):
-        cells = [screen.text(_brief(run.params.get(name, ""))) for run in runs]
+        cells = [screen.text(brief(run.params.get(name, ""))) for run in runs]
         if position >= shown.asked_params:
             cells = [screen.cut(cell, _LONGEST_PARAM) for cell in cells]
         columns[f"param {position}"] = screen.column(param_title(name, shown.metrics), cells, least=10)
@@ -68,7 +95,7 @@ def print_runs(screen: Screen, runs: Sequence[Listed], shown: Selection) -> list
     return [name for position, name in enumerate(shown.params) if f"param {position}" in columns]
 
 
-def _brief(value: object) -> str:
+def brief(value: object) -> str:
     """A sweep draws values with all 17 digits."""
     text = as_text(value)
     return number(value) if isinstance(value, float) and len(text) > 10 else text

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -23,6 +23,8 @@ from trackhub._journal.folder import RunFolder
 from trackhub._reading.lookup import runs_in
 from trackhub._reading.outline import Outline, outline_of
 from trackhub._setup.targets import saved_targets
+
+_T = TypeVar("_T")
 
 
 class Listed(msgspec.Struct, dict=True):
@@ -108,14 +110,18 @@ def listed_in(
     listed, unreadable, required = [], {}, set(tags)
     for folder in runs_in(root):
         try:
-            identity = folder.newest()[1]
-            is_wanted = project in (None, identity.project) and group in (None, identity.group)
-            if is_wanted and required <= set(identity.tags):
+            if is_among(folder, project, group, required):
                 listed.append(Listed.of(folder, announce))
         except (SetupError, OSError) as error:
             unreadable[folder.path] = describe(error)
     listed.sort(key=lambda run: run.outline.identity.created, reverse=True)
     return listed, unreadable
+
+
+def is_among(folder: RunFolder, project: str | None, group: str | None, tags: Iterable[str]) -> bool:
+    identity = folder.newest()[1]
+    is_wanted = project in (None, identity.project) and group in (None, identity.group)
+    return is_wanted and set(tags) <= set(identity.tags)
 
 
 def metric_names(runs: Sequence[Listed]) -> set[str]:
@@ -141,15 +147,15 @@ def as_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
-def sorted_by(name: str, runs: Sequence[Listed], *, is_param: bool, reverse: bool) -> list[Listed]:
-    """Lowest first, or highest for "max:". Runs without a number come last either way."""
+def sorted_by(name: str, rows: Iterable[_T], value_of: Callable[[_T], object], *, reverse: bool) -> list[_T]:
+    """Lowest first, or highest for "max:". Rows without a number come last either way."""
     sign = -1 if name.startswith("max:") != reverse else 1
 
-    def key(run: Listed) -> tuple[bool, float]:
-        value = as_number(run.params.get(name) if is_param else run.value(name))
+    def key(row: _T) -> tuple[bool, float]:
+        value = as_number(value_of(row))
         return (True, 0) if value is None or value != value else (False, sign * value)
 
-    return sorted(runs, key=key)
+    return sorted(rows, key=key)
 
 
 def _matching(pattern: str, names: Sequence[str]) -> list[str]:

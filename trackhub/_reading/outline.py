@@ -159,8 +159,21 @@ class Outline(msgspec.Struct, kw_only=True):
 
     def scalars(self, folder: RunFolder) -> Iterator[Chunk]:
         """Stream the points that this outline was made from."""
-        attempts = (folder.records(sizes, lambda _: None) for sizes in self.segments.values())
-        return chunks(chain.from_iterable(attempts), self.rewinds)
+        return chunks(self._records(folder), self.rewinds)
+
+    def rows(self, folder: RunFolder) -> Iterator[Record]:
+        """Stream the scalars as they were logged, without those that a rewind put out of date."""
+        ahead = self.rewinds
+        limit = min(ahead, default=_ANY_STEP)
+        for record in self._records(folder):
+            if record.kind is Kind.REWIND:
+                ahead = ahead[1:]
+                limit = min(ahead, default=_ANY_STEP)
+            elif record.kind in ROWS and record.step <= limit:
+                yield record
+
+    def _records(self, folder: RunFolder) -> Iterator[Record]:
+        return chain.from_iterable(folder.records(sizes, lambda _: None) for sizes in self.segments.values())
 
 
 def outline_of(

@@ -117,6 +117,17 @@ class RecordedRun:
         return self._outline.note
 
     @property
+    def parent(self) -> str | None:
+        """The id of the run that this one is a child of."""
+        parent = self._outline.identity.parent
+        return parent.id if parent else None
+
+    @property
+    def environment(self) -> Mapping[str, str]:
+        """The `command`, `host`, `git_commit` and so on of the last attempt that trained, as in `Run.environment`."""
+        return self._outline.identity.environment
+
+    @property
     def forked_from(self) -> tuple[str, int] | None:
         """The id of the run that this one is a fork of, and the step at which it branched off."""
         return self._outline.forked_from

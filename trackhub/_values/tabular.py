@@ -92,17 +92,17 @@ def _markdown_cell(cell: Cell) -> str:
 def as_csv(value: Table) -> str:
     """Return a table as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     buffer = io.StringIO()
-    csv.writer(buffer).writerows(map(_csv_cell, row) for row in _with_header(value))
+    csv.writer(buffer).writerows(map(csv_cell, row) for row in _with_header(value))
     return buffer.getvalue()
 
 
 def write_csv(path: Path, columns: list[str], rows: Iterable[list[Cell]]) -> None:
     """Like `as_csv`, for more rows than fit in memory."""
     with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows(map(_csv_cell, row) for row in chain([columns], rows))
+        csv.writer(file).writerows(map(csv_cell, row) for row in chain([columns], rows))
 
 
-def _csv_cell(cell: Cell) -> Cell:
+def csv_cell(cell: Cell) -> Cell:
     if not isinstance(cell, str):
         return cell
     # Python 3.10 cannot write NUL to a CSV.

@@ -1,0 +1,79 @@
+"""`trackhub report` on 100 long runs, and `trackhub export` of 10 million points."""
+
+import math
+import os
+import random
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from _case import Case, peak_memory
+from _report import Report
+
+import trackhub
+from trackhub._cli import app
+from trackhub._journal.folder import RunFolder
+from trackhub._reading import outline
+
+RUNS, STEPS, EXPORTED_RUNS = 100, 100_000, 25
+NAMES = ("train/loss", "train/acc", "grad_norm", "lr")
+
+
+def record() -> None:
+    """One journal, and links to it. Each copy gets the cache that a tracker's worker would have left."""
+    noise = random.Random(0)
+    with trackhub.start("bench", id="run-0", trackers=[]) as run:
+        for step in range(1, STEPS + 1):
+            run.step({name: math.exp(-step / 30_000) + noise.gauss(0, 0.05) for name in NAMES})
+    summed_up = outline.outline_of(RunFolder(run.dir))
+    for number in range(1, RUNS):
+        copy = run.dir.with_name(f"run-{number}")
+        shutil.copytree(run.dir / "journal", copy / "journal", copy_function=os.link)
+        outline._store(RunFolder(copy), summed_up)  # noqa: SLF001
+
+
+def command_turn(*words: str) -> Iterator[tuple[float, float]]:
+    app(words, standalone_mode=False)
+    yield time.process_time(), peak_memory()
+
+
+def cost_of(*words: str) -> tuple[float, float]:
+    case = Case(command_turn, *words, "--dir", os.path.abspath(".trackhub"))
+    seconds, memory = case.turn()
+    case.finish()
+    return seconds, memory
+
+
+def measure(report: Report) -> None:
+    import pyarrow.parquet
+    from browser import chromium, open_report, traces
+
+    record()
+    page_file, points = Path("report.html").absolute(), Path("points.parquet").absolute()
+    exported = [f"run-{number}" for number in range(EXPORTED_RUNS)]
+    reporting = cost_of("report", "--out", str(page_file))
+    exporting = cost_of("export", *exported, "--out", str(points))
+    with chromium() as browser:
+        began = time.perf_counter()
+        page, faults = open_report(browser, page_file)
+        page.screenshot()
+        drawing = time.perf_counter() - began
+        lines = traces(page, NAMES[0])
+    values = [value for _, value in trackhub.read("run-0").series(NAMES[0])]
+    extremes = min(values), max(values)
+
+    report.table(
+        ("Command", "CPU seconds", "Peak memory, MB"),
+        [("`report`, 100 runs of 100,000 steps", *reporting), ("`export`, 10 million points", *exporting)],
+    )
+    report.at_most("The report, in MB", page_file.stat().st_size / 1e6, 20)
+    report.at_least(
+        "Curves with their extremes",
+        sum((min(each["y"]), max(each["y"])) == extremes for each in lines),
+        RUNS,
+    )
+    report.at_most("Seconds until Chromium has painted the report", drawing, 5)
+    report.at_most("Errors and requests of the page", len(faults), 0)
+    report.at_least("Points exported", pyarrow.parquet.read_metadata(points).num_rows, 10_000_000)
+    report.at_most("The export's peak memory, in MB", exporting[1], 300)

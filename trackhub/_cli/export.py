@@ -1,0 +1,42 @@
+"""`trackhub export`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from trackhub._base.errors import SetupError
+from trackhub._base.messages import say
+from trackhub._cli._options import Dir, GroupName, Project, Runs, Tags, Where
+
+
+def export(
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A new .parquet or .csv file.")],
+    runs: Runs = None,
+    project: Project = None,
+    group: GroupName = None,
+    tag: Tags = None,
+    where: Where = None,
+    dir: Dir = None,
+) -> None:
+    """Write every point of the runs to one Parquet or CSV file."""
+    from trackhub._cli._choice import Choice
+    from trackhub._cli._output import check_out, draft_of, from_extra
+    from trackhub._cli._point_files import write_csv, write_parquet
+    from trackhub._cli._screen import counted
+
+    out = check_out(out, ".parquet", ".csv")
+    is_parquet = out.suffix.lower() == ".parquet"
+    if is_parquet:
+        from_extra("pyarrow.parquet", "Parquet")
+    choice = Choice(dir, named=runs, project=project, group=group, tags=tag, where=where)
+    for problem in choice.problems:
+        say(problem)
+    if not choice.runs:
+        raise SetupError(choice.absence)
+    with draft_of(out) as draft:
+        (write_parquet if is_parquet else write_csv)(draft, choice.runs)
+    points = sum(sketch.count for run in choice.runs for sketch in run.outline.sketches.values())
+    say(f"wrote {counted(points, 'point')} of {counted(len(choice.runs), 'run')} to {out}")
