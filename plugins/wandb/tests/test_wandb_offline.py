@@ -162,7 +162,6 @@ def test_the_worker_passes_on_the_trainer_and_its_times():
     assert not list(stored.folders[0].glob("files/output.log"))
 
 
-@pytest.mark.essential
 def test_one_point_then_silence_arrives_and_wait_means_stored():
     with trackhub.start("demo", trackers=["wandb"]) as run:
         run.step({"loss": 1})
@@ -173,8 +172,13 @@ def test_one_point_then_silence_arrives_and_wait_means_stored():
         assert (stored.series, stored.status) == ({"loss": [(1, 1), (2, 2)]}, "running")
 
 
-def test_killed():
-    trackhub.start("demo", trackers=INLINE).finish(status="killed")
+@pytest.mark.essential
+def test_waited_for_and_then_killed():
+    run = trackhub.start("demo", trackers=INLINE)
+    run.step({"loss": 1})
+    run.wait(120)
+    assert [each.series for each in stored_runs(Path())] == [{"loss": [(1, 1)]}]
+    run.finish(status="killed")
     assert [each.status for each in stored_runs(Path())] == ["killed"]
 
 

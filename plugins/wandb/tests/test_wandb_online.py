@@ -106,6 +106,18 @@ def test_a_slow_and_flaky_server_gets_everything_once(stub):
     assert [version.files for version in stub.versions] == [{"model.pt": b"weights"}]
 
 
+@pytest.mark.essential
+def test_a_delivery_that_is_interrupted_leaves_the_run_running(stub, monkeypatch):
+    with trackhub.start("demo", trackers=INLINE) as run:
+        steps(run, [1])
+        with monkeypatch.context() as patch:
+            patch.setattr(run.native("wandb"), "log", lambda _: 1 / 0)
+            steps(run, [2])
+        assert stub.runs[run.id].state == "running"
+    assert stub.runs[run.id].series("loss") == points(2)
+    assert stub.rows_sent == 2
+
+
 def test_the_id_can_be_used_after_a_failed_init(stub):
     stub.fault = lambda operation: 400 if operation == "RunResumeStatus" else None
     with trackhub.start("demo", trackers=INLINE, timeout=120) as run:

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import wandb
-from packaging.version import Version
 from wandb.errors import AuthenticationError, UsageError
 from wandb.proto import wandb_internal_pb2
 
@@ -27,7 +26,7 @@ pb: Any = wandb_internal_pb2
 EXIT_CODES: dict[Status, int] = {"finished": 0, "failed": 1, "killed": 255}
 
 _KNOWN = wandb.Settings.model_fields
-RUNS_SIDE_BY_SIDE = Version(wandb.__version__).release >= (0, 19, 10)
+RUNS_SIDE_BY_SIDE = "create_new" in str(_KNOWN["reinit"].annotation)
 REPORTS_LOST_STREAM = "stop_on_fatal_error" in _KNOWN
 """After a refusal, wandb-core sends no more rows. Older releases tell that only to the terminal."""
 
@@ -212,9 +211,11 @@ def finish(native: Any, status: Status | None) -> bool:
 
 def _leave_unfinished(native: Any) -> None:
     """`finish()` cannot say that only the delivery is interrupted. Without this, the run shows as killed meanwhile."""
-    with contextlib.suppress(AttributeError, ValueError):
-        record = pb.RunExitRecord(not_complete=True)
-        native._interface._make_exit = lambda exit_code: record  # noqa: SLF001
+    with contextlib.suppress(AttributeError):
+        if hasattr(pb.RunExitRecord(), "not_complete"):
+            native._interface._make_exit = lambda exit_code: pb.RunExitRecord(not_complete=True)  # noqa: SLF001
+        elif not native.offline:  # An offline file would get no end.
+            native._settings.x_update_finish_state = False  # noqa: SLF001
 
 
 def _note_whether_stopped(native: Any, answers: list[bool]) -> None:
