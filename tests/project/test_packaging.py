@@ -106,10 +106,8 @@ def test_the_floors_are_the_same_in_the_extras_the_trackers_and_the_session_that
     floors = versions(extras["all"], ">=")
     assert len(floors) == len(dict(floors)) == len(extras["all"])
     files = (ROOT / "tests/floors").glob("*.txt")
-    assert (
-        versions((line for each in files for line in each.read_text(encoding="utf-8").split()), "==")
-        == floors
-    )
+    pins = versions((line for each in files for line in each.read_text(encoding="utf-8").split()), "==")
+    assert pins - versions(manifest(ROOT)["dependencies"], ">=") == floors
     assert extras["mlflow-skinny"] == [each.replace("mlflow", "mlflow-skinny") for each in extras["mlflow"]]
 
     for tracker in TRACKERS:

@@ -70,6 +70,7 @@ def offline(tmp_path_factory):
     folder = tmp_path_factory.mktemp("offline")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
+        patch.setenv("TRACKHUB_SEND_CONSOLE", "true")
         train()
         command(*EDIT, env=environment())
         cursor(RUN).unlink()

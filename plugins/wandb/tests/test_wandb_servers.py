@@ -115,7 +115,6 @@ def test_renewed_credentials_reach_the_sdk(stub, monkeypatch, caplog, source):
 @pytest.mark.essential
 def test_rows_go_on_after_one_refusal_that_no_query_met(stub, impatient):
     with trackhub.start("demo", trackers=INLINE, timeout=20) as run:
-        run.wait(120)
         stub.fault = failing({"stream": [401]})
         steps(run, range(1, 4))
     assert (stub.runs[run.id].series("loss"), stub.runs[run.id].state) == (points(3), "finished")

@@ -6,7 +6,7 @@ from typing import Any
 
 from trackhub.plugin import RunInfo
 from trackhub_wandb._destination import Target
-from trackhub_wandb._format.names import OWN, RECEIPT
+from trackhub_wandb._format.names import LEDGER, OWN, RECEIPT
 from trackhub_wandb._store.ledger import Held, Labels, Receipt, decode_marks
 from trackhub_wandb._store.online import OnlineStore, is_catching_up, try_look
 
@@ -19,9 +19,11 @@ def check_resumable(run: RunInfo, target: Target, store: OnlineStore, held: Held
         raise ConnectionError(f"A newer attempt is writing the W&B run {target.id}. Sync after it.")
 
 
-def sdk_view(native: Any) -> Held:
+def sdk_view(native: Any, *, whole_summary: bool = False) -> Held:
     """What the SDK's run knows: the server's answer to its resume, and what it has been given since."""
-    summary = {key: _plain(value) for key, value in native.summary.items()}
+    # Each value is a trip to wandb-core.
+    keys = native.summary.keys() if whole_summary else (OWN, LEDGER, RECEIPT)
+    summary = {key: native.summary.get(key) for key in keys}
     return Held(
         last_row=decode_marks(summary.get(OWN)),
         next_step=Receipt.decode(summary.get(RECEIPT)).next_step,
@@ -30,11 +32,6 @@ def sdk_view(native: Any) -> Held:
         labels=Labels(native.name, list(native.tags or ()), native.notes),
         exists=True,
     )
-
-
-def _plain(value: Any) -> Any:
-    """The SDK wraps each dict in a summary."""
-    return {key: _plain(inner) for key, inner in value.items()} if hasattr(value, "items") else value
 
 
 def after_resume(run: RunInfo, target: Target, store: OnlineStore, native: Any, before: Held | None) -> Held:
@@ -46,6 +43,6 @@ def after_resume(run: RunInfo, target: Target, store: OnlineStore, native: Any, 
             raise ConnectionError("Rows from an earlier connection were still arriving.")
         return held
     # The SDK passes on the summary and not the last row. Nearly always, both have the same marks.
-    held = before or (sdk_view(native) if native.resumed else Held())
+    held = before or (sdk_view(native, whole_summary=True) if native.resumed else Held())
     check_resumable(run, target, store, held)
     return held
