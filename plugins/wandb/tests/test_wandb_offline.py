@@ -248,7 +248,9 @@ def test_children_form_a_group():
 
 @pytest.mark.essential
 def test_the_users_run_is_joined_and_left_open():
-    with wandb.init(dir=Path.cwd(), project="theirs", name="mine", config={"seed": 1}, tags=["own"]) as users:
+    with wandb.init(
+        dir=os.getcwd(), project="theirs", name="mine", config={"seed": 1}, tags=["own"]
+    ) as users:
         users.log({"before": 1})
         for value in (1, 2):
             with trackhub.start("demo", config={"lr": 0.1}, tags=["new"], trackers=["wandb"]) as run:

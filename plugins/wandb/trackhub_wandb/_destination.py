@@ -29,6 +29,8 @@ _MODES = {
 
 # WANDB_RUN_ID names one run, so the first run of this process that may use it keeps it.
 _run_id_owners: dict[str, str] = {}
+open_runs: dict[str, Any] = {}
+"""The SDK's runs that trackhub has open in this process, by id. Before wandb 0.19.10, `wandb.run` can be one."""
 capture_probes: list[Callable[[list[bool]], None]] = []
 """Each adds to the list if the script's own W&B runs are being captured. Those are then not trackhub's to write."""
 
@@ -84,7 +86,7 @@ def destination(run: RunInfo, options: Mapping[str, Any], *, named: bool) -> Des
         probe(captured)
     if captured and open_run is not None:
         target = replace(_own(run, options, named), id=None, sweep=None)
-    elif open_run is not None and not open_run.disabled and run.parent is None:
+    elif open_run is not None and not (open_run.disabled or run.parent or open_run.id in open_runs):
         target = _joined(open_run)
     else:
         target = _own(run, options, named)

@@ -31,7 +31,7 @@ class WandbTracker:
     """Stores a run in Weights & Biases. Each option overrides the `WANDB_` variable of the same name."""
 
     requires = ("wandb",)
-    min_versions: ClassVar = {"wandb": "0.19.0", "pillow": "10.1"}
+    min_versions: ClassVar = {"wandb": "0.19.0"}
 
     def __init__(
         self,

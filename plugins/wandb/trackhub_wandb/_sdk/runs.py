@@ -16,7 +16,7 @@ from wandb.errors import AuthenticationError, UsageError
 from wandb.proto import wandb_internal_pb2
 
 from trackhub.plugin import AccessDenied, RunInfo, RunRefused, Status, in_worker
-from trackhub_wandb._destination import Target, api_key
+from trackhub_wandb._destination import Target, api_key, open_runs
 from trackhub_wandb._store import limits
 from trackhub_wandb._store.ledger import Labels
 
@@ -64,8 +64,6 @@ _DENIAL = re.compile(
     r"(error|http|status|code)\W{1,3}40[13]\b|40[13] (unauthorized|forbidden)|permission denied",
     re.IGNORECASE,
 )
-
-_open_runs: dict[str, Any] = {}
 
 
 def is_denial(message: str) -> bool:
@@ -153,7 +151,7 @@ def open_run(run: RunInfo, target: Target, labels: Labels, on_stop: Callable[[],
         if online and (isinstance(error, AuthenticationError) or is_denial(str(error))):
             raise AccessDenied(f"W&B refuses your credentials for the run {wandb_id}: {error}") from None
         raise
-    _open_runs[wandb_id] = native
+    open_runs[wandb_id] = native
     return native
 
 
@@ -174,7 +172,7 @@ def _not_redirected(target: Target) -> Iterator[None]:
 def _clear_up(wandb_id: str) -> None:
     """After a failure the id stays "in use", and the SDK never restarts a wandb-core that has died."""
     with contextlib.suppress(Exception, SystemExit):
-        if in_worker() and not any(map(_answers, list(_open_runs.values()))):
+        if in_worker() and not any(map(_answers, list(open_runs.values()))):
             wandb.teardown()
         else:
             # `inform_finish`: the public remedy above would end every other run of the process.
@@ -201,11 +199,11 @@ def finish(native: Any, status: Status | None) -> bool:
     try:
         native.finish(exit_code=EXIT_CODES[status or "killed"])
     except Exception as error:
-        _open_runs.pop(wandb_id, None)
+        open_runs.pop(wandb_id, None)
         if not isinstance(error, TimeoutError):
             _clear_up(wandb_id)
         raise
-    _open_runs.pop(wandb_id, None)
+    open_runs.pop(wandb_id, None)
     return stopped == [False]
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from trackhub.plugin import Media, Row, TrackerRun
-from trackhub_wandb._format.names import EPOCH, LEDGER, RECEIPT, RESERVED, STEP
+from trackhub_wandb._format.names import EPOCH, LEDGER, OWN, RECEIPT, RESERVED, STEP
 from trackhub_wandb._store.config import Config
 from trackhub_wandb._store.ledger import Held, Mark, Marks, Receipt, encode, furthest
 
@@ -62,14 +62,15 @@ class Receipts:
         mark = self.rows.get(record.id.source)
         return mark is not None and record.id.position <= mark.position
 
-    def mark(self, record: Row | Media) -> str:
-        """Note a row that is about to be sent, and return the marks that it must carry."""
+    def log(self, record: Row | Media, row: dict[str, Any]) -> None:
+        """Give the SDK the record's row, with the marks that it must carry."""
         lane, position = record.id
         before = self.rows.get(lane)
         highest = before if before and before.step >= record.step else record
         self.rows[lane] = self._repeated[lane] = Mark(position, highest.step, highest.time)
+        row[OWN] = _encode(self._repeated).decode()
+        self._native.log(row)
         self._next_step += 1
-        return _encode(self._repeated).decode()
 
     def wrote(self) -> None:
         if self.confirmed:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from trackhub.plugin import Media, NameMap, Row, TextFiles
-from trackhub_wandb._format.names import DIFF, EPOCH, OWN, REQUIREMENTS, STEP, repair_key
+from trackhub_wandb._format.names import DIFF, EPOCH, REQUIREMENTS, STEP, repair_key
 from trackhub_wandb._sdk import runs
 from trackhub_wandb._store import labels as _labels
 from trackhub_wandb._store.media import pack, write_file
@@ -183,8 +183,7 @@ class Writer:
         return stored
 
     def _log(self, record: Row | Media, values: Mapping[str, Any]) -> None:
-        receipts = self.session.receipts
-        row = {**values, STEP: record.step, "_timestamp": record.time, OWN: receipts.mark(record)}
+        row = {**values, STEP: record.step, "_timestamp": record.time}
         if record.epoch is not None:
             row[EPOCH] = record.epoch
-        self.session.native.log(row)
+        self.session.receipts.log(record, row)
