@@ -38,7 +38,7 @@ class DVCLiveTracker:
 
     requires = ("dvclive",)
     preloads = ()
-    min_versions: ClassVar = {"dvclive": "3.4", "dvc": "3.50", "pillow": "10.1"}
+    min_versions: ClassVar = {"dvclive": "3.4", "dvc": "3.50"}
 
     def __init__(
         self,

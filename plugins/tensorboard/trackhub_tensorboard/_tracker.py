@@ -34,7 +34,7 @@ class TensorBoardTracker:
 
     requires = ("tensorboard", "google_crc32c", "PIL")
     preloads = ("trackhub_tensorboard._store.writer",)
-    min_versions: ClassVar = {"tensorboard": "2.8", "google-crc32c": "1.1.5", "pillow": "10.1"}
+    min_versions: ClassVar = {"tensorboard": "2.8", "google-crc32c": "1.1.5"}
 
     def __init__(self, *, dir: str | os.PathLike[str] = "runs") -> None:
         self._dir = dir
