@@ -78,15 +78,22 @@ def kill(processes: list[psutil.Process]) -> None:
             process.kill()
 
 
-def cause_chaos(trainer: list[str], kills: int, gateway: GatewayFaults, dice: random.Random) -> Counter[str]:
-    """Keep a trainer or a sync going until all the kills and the gateway's faults have happened."""
+def cause_chaos(
+    trainer: list[str], actors: list[list[str]], kills: int, gateway: GatewayFaults, dice: random.Random
+) -> Counter[str]:
+    """Keep the actors, and a trainer or a sync, going until all the kills and the gateway's faults have happened."""
     done: Counter[str] = Counter()
     with open("output.log", "wb") as log:
         main = subprocess.Popen(trainer, stdout=log, stderr=log)
+        joined = [subprocess.Popen(actor, stdout=log, stderr=log) for actor in actors]
         while done.total() < kills or not gateway.is_done:
+            joined = [
+                each if each.poll() is None else subprocess.Popen(each.args, stdout=log, stderr=log)
+                for each in joined
+            ]
             time.sleep(dice.uniform(0, 10))
             victim = dice.choices(
-                ["a worker or an SDK's helper", "trainer or sync", "everything"], [14, 3, 3]
+                ["a worker, an actor or an SDK's helper", "trainer or sync", "everything"], [14, 3, 3]
             )[0]
             others = [process for process in our_processes() if process.pid != main.pid]
             if done.total() < kills and main.poll() is None and (others or victim == "trainer or sync"):

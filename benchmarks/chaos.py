@@ -2,7 +2,8 @@
 
 MLflow is a real server behind the gateway. W&B gets the run twice: offline, and online on the tests' stub, which fails
 requests at random. The trainer notes each call before it begins and after it has returned, and is relaunched under
-the same id whenever it dies. A round ends with a kill of everything and a `trackhub sync`.
+the same id whenever it dies. Two actors join the run again and again, live or not, and note their calls too.
+A round ends with a kill of everything and a `trackhub sync`.
 Before that sync and after it, each tracker is read by its own means, and `trackhub verify` must agree with that
 reading. Exits with 1 unless all counts are 0.
 """
@@ -26,18 +27,30 @@ OPTIONS: dict[str, Any] = {name: {} for name in TRACKERS} | {
     ONLINE: {"plugin": "wandb", "mode": "online", "dir": "online"}
 }
 _SHARE_OF_STUB_FAULTS = 0.05
-TRAINER = f"""
-import contextlib, time, numpy, trackhub
+JOINED = ("actor0", "actor1")
+_NOTING = """
+import contextlib, random, sys, time, numpy, trackhub
 
 begun, returned = (open(name, "a", buffering=1) for name in ("begun.txt", "returned.txt"))
 
 @contextlib.contextmanager
 def noted(step, *names):
-    lines = "".join(f"{{name}} {{step}}\\n" for name in names)
+    lines = "".join(f"{name} {step}\\n" for name in names)
     begun.write(lines)
     yield
     returned.write(lines)
-
+"""
+ACTOR = f"""{_NOTING}
+name = sys.argv[1]
+with open("begun.txt") as file:
+    done = sum(line.startswith(name) for line in file)
+with trackhub.join("chaos", role="actor") as run:
+    for step in range(done + 1, done + random.randint(2, 400)):
+        with noted(step, name):
+            run.log({{name: 1.0}}, step=step)
+        time.sleep(0.05)
+"""
+TRAINER = f"""{_NOTING}
 run = trackhub.start("chaos", id="chaos", trackers={OPTIONS})
 while True:
     step = run.global_step + 1
@@ -76,7 +89,9 @@ def read_trackers(server_uri: str, stub: Any) -> dict[str, Counter[str]]:
     for tracker, runs in (stored | {ONLINE: STORES["wandb"].hosted_runs(stub)}).items():
         held[tracker] = Counter()
         for run in runs:
-            held[tracker].update(f"{name} {step}" for name in "ab" for step, _ in run.series.get(name, ()))
+            held[tracker].update(
+                f"{name} {step}" for name in ("a", "b", *JOINED) for step, _ in run.series.get(name, ())
+            )
             held[tracker].update(f"{name} {step}" for name, steps in run.media.items() for step in steps)
             held[tracker].update(f"model {data.decode()}" for data in run.files.get("model.bin", ()))
     return held
@@ -137,7 +152,8 @@ def play_round(kills: int, faults: int, dice: random.Random, totals: dict[str, C
             WANDB_DATA_DIR=os.path.abspath("wandb-data"), WANDB_BASE_URL=stub.url, WANDB_API_KEY=stub.key
         )
         try:
-            totals["kills"] += cause_chaos([sys.executable, "-c", TRAINER], kills, rule, dice)
+            actors = [[sys.executable, "-c", ACTOR, name] for name in JOINED]
+            totals["kills"] += cause_chaos([sys.executable, "-c", TRAINER], actors, kills, rule, dice)
             totals["gateway faults"] += rule.struck
             stub.fault = lambda operation: None
             totals["verify is wrong"].update(disagreements(read_trackers(server.uri, stub), is_synced=False))

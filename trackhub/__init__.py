@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from trackhub._contract.hooks import hookimpl
     from trackhub._delivery.state import DeliveryState
     from trackhub._reading.recorded_run import RecordedRun, read, runs
+    from trackhub._reading.roles import RecordedRole
     from trackhub._run.opening.join import join
     from trackhub._run.opening.start import start
     from trackhub._run.run import Run
@@ -31,6 +32,7 @@ else:
         "_contract.hooks": ("hookimpl",),
         "_delivery.state": ("DeliveryState",),
         "_reading.recorded_run": ("RecordedRun", "read", "runs"),
+        "_reading.roles": ("RecordedRole",),
         "_run.opening.join": ("join",),
         "_run.opening.start": ("start",),
         "_run.run": ("Run",),
@@ -63,6 +65,7 @@ __all__ = [
     "DeliveryState",
     "Histogram",
     "Image",
+    "RecordedRole",
     "RecordedRun",
     "Run",
     "SetupError",

@@ -47,6 +47,30 @@ def test_the_demo_leaves_the_same_run_in_every_tracker():
     command("verify", runs["mlflow"].id)
 
 
+@pytest.mark.slow
+def test_a_learner_two_actors_and_an_evaluator_are_one_run_in_every_tracker():
+    assert "lacks" not in python(EXAMPLES / "actors.py").stderr
+    (recorded,) = trackhub.runs()
+    assert {name: role.statuses for name, role in recorded.roles.items()} == {
+        "actor": ("finished", "finished"),
+        "evaluator": ("finished",),
+    }
+    assert [len(recorded.series(name)) for name in ("actor0/reward", "eval/reward")] == [40, 4]
+    command("edit", recorded.id, "--name", "renamed")
+    with trackhub.join("renamed", role="tester") as run:
+        run.log({"test/reward": 0.5})
+        run.log_summary({"best/eval/reward": 1.0})
+    recorded = trackhub.read("renamed")
+    for tracker, run in only_run().items():
+        assert (run.name, run.status) == ("renamed", "finished"), tracker
+        for name in ("guess", "actor0/reward", "actor1/reward", "eval/reward", "test/reward"):
+            assert run.series[name] == close_to(recorded.series(name)), (tracker, name)
+        assert float(run.summary["best_step/eval/reward"]) == 40, tracker
+        assert float(run.summary["best/eval/reward"]) == 1.0, tracker
+        assert Path("guess-40.txt").read_bytes() in run.files["guess-40.txt"], tracker
+    command("verify", recorded.id)
+
+
 def test_the_demos_unmodified_script_reaches_the_other_three_trackers():
     done = command("run", "--to", "dvclive,mlflow,wandb", "--", sys.executable, EXAMPLES / "unmodified.py")
     assert done.stderr.endswith("trackhub: captured 1 run from tensorboard: 102 values.\n")

@@ -62,7 +62,7 @@ def test_the_public_surface_changes_only_on_purpose():
     """Everything here is permanent: add to these lists, and never take away."""
     assert set(trackhub.__all__) == {
         *("start", "Run", "read", "RecordedRun", "hookimpl", "DeliveryState"),
-        *("capture", "runs", "join", "Audio", "Video"),
+        *("capture", "runs", "join", "RecordedRole", "Audio", "Video"),
         *("ConfusionMatrix", "Curve", "Histogram", "Image", "Table", "Text"),
         *("TrackhubError", "SetupError", "DeliveryError"),
     }

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from probe import Seen
-from scripts import eventually, running, script, write_script
+from scripts import command, eventually, running, script, write_script
 
 import trackhub
 from trackhub._workers import guest_delivery
@@ -100,6 +100,9 @@ def test_the_owner_finishes_while_an_actor_logs_on_and_killing_that_leaves_the_s
     owner = trackhub.start(id="run", trackers=["probe"])
     with running(source):
         assert owner.finish()["probe"].state == "delivered"
+        assert trackhub.read("run").roles["actor"].statuses == ("running",)
+        assert "has joined it is still running" in command("clean", "run").stdout
+    assert trackhub.read("run").roles["actor"].statuses == ("killed",)
     assert (trackhub.read("run").status, set(Seen().statuses)) == ("finished", {"finished"})
 
 
@@ -162,6 +165,31 @@ def test_a_process_that_outlives_the_trainer_delivers_as_it_goes(start, monkeypa
         assert eventually(lambda: Seen().series("score")) == [(0, 1.0)]
 
 
+@pytest.mark.slow
+def test_a_busy_delivery_of_the_owner_is_waited_for(monkeypatch, warnings):
+    Path("probe").mkdir()
+    Path("probe/pause-open").write_text("9", encoding="utf-8")
+    with trackhub.start(id="run", trackers=["probe"]):
+        eventually(lambda: not Path("probe/pause-open").exists())
+        monkeypatch.setenv("TRACKHUB_TIMEOUT", "5")
+        with trackhub.join("run", role="evaluator") as run:
+            run.log({"score": 1.0})
+        assert (Seen().series("score"), warnings()) == ([(0, 1.0)], [])
+
+
+def test_in_an_outage_a_joined_process_leaves_and_names_the_command(start, monkeypatch, warnings):
+    start(id="run").finish()
+    Path("probe/down").touch()
+    monkeypatch.setenv("TRACKHUB_TIMEOUT", "0.5")
+    with trackhub.join("run", role="evaluator") as run:
+        run.log({"score": 1.0})
+    assert warnings()[-1].endswith("run: trackhub sync run")
+    Path("probe/down").unlink()
+    monkeypatch.delenv("TRACKHUB_TIMEOUT")
+    command("sync", "run")
+    assert Seen().series("score") == [(0, 1.0)]
+
+
 def test_one_criterion_has_one_best_whichever_process_logs_it():
     criterion = {"metric": "acc", "mode": "max"}
     with trackhub.start(id="run", trackers=[]) as owner, trackhub.join("run", role="evaluator") as run:
@@ -203,6 +231,22 @@ def test_the_best_holds_for_an_evaluator_on_a_machine_without_the_old_journal():
     with trackhub.start(resume=state, trackers=[]), trackhub.join("run", role="evaluator") as run:
         run.log_checkpoint(saved("1"), score=0.1, mode="max")
     assert slots() == {"last": "1"}
+
+
+def test_the_console_and_the_traceback_are_kept_under_the_role():
+    with trackhub.start(id="run", trackers=[]):
+        print("training")
+    script("trackhub.join('run', role='evaluator'); print('scoring'); 1 / 0", status=1)
+    with trackhub.join("run", role="evaluator"):
+        pass
+    recorded = trackhub.read("run")
+    assert (recorded.status, recorded.error, recorded.console) == ("finished", None, "training\n")
+    assert recorded.roles["evaluator"].statuses == ("failed", "finished")
+    assert command("logs", "run").stdout.startswith("training\n\n==> evaluator <==\nscoring\n")
+    printed = command("logs", "run", "--role", "evaluator").stdout
+    assert printed.startswith("scoring\n") and printed.count("ZeroDivisionError") == 1
+    shown = command("show", "run").stdout
+    assert "evaluator (1 failed, 1 finished)" in shown and "ZeroDivisionError" in shown
 
 
 def test_mistakes_name_their_cause():

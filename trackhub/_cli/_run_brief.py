@@ -93,6 +93,7 @@ def _head(screen: Screen, run: Listed, most: int) -> list[Text]:
     parts = {
         "Run": [f"{key} {facts[key]}" for key in _ABOUT if facts[key]],
         "From": [environment.get("imported_from", ""), environment.get("imported_times", "")],
+        "Joined": _run_facts.joined(run),
         "Code": code,
         "Params": [f"{name}={params[name]}" for name in params_by_interest(run)],
         "Summary": [f"{name}={summary[name]}" for name in dict.fromkeys([*scores[:2], *words, *scores])],
@@ -103,6 +104,9 @@ def _head(screen: Screen, run: Listed, most: int) -> list[Text]:
     for label, items in parts.items():
         lines += _labelled(label, _flowed(screen, [item for item in items if item], most))
     lines += _labelled("Trackers", _run_facts.tracker_lines(screen, run))
+    failed = [(name, role.errors[-1]) for name, role in _run_facts.roles(run).items() if role.errors]
+    for name, error in failed[:most]:
+        lines += _labelled("Error", [screen.text(f"In {name}:"), *_error(screen, error, 2 * most)])
     return lines + _labelled("Error", _error(screen, run.outline.error or "", 4 * most))
 
 

@@ -46,6 +46,9 @@ def _print_one(screen: Screen, run: Listed, names: Sequence[str]) -> None:
     _print_pairs(screen, {key: fact for key, fact in facts.items() if fact and key != "note"})
     _print_text(screen, "Note", run.outline.note)
     _print_text(screen, "Error", run.outline.error)
+    _print_text(screen, "Joined", "\n".join(_run_facts.joined(run)))
+    for name, role in _run_facts.roles(run).items():
+        _print_text(screen, f"Error in {name}", "\n".join(role.errors))
     for title, pairs in (("Params", _run_facts.params(run)), ("Summary", _run_facts.summary(run))):
         if pairs:
             screen.heading(title)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from trackhub._journal.folder import RunFolder
 from trackhub._journal.freed import freed
 from trackhub._reading.listing import Listed
 from trackhub._reading.recorded_run import RecordedRun
+from trackhub._reading.roles import RecordedRole, by_role
 from trackhub._reading.series import Point
 
 _LONGEST_VALUE = 300
@@ -25,6 +27,9 @@ def details_as_json(run: Listed) -> dict[str, Any]:
     return run.as_json() | {
         "environment": run.outline.identity.environment,
         "provenance": found and {"packages": found.packages, "dirty": found.dirty, "diff": found.diff},
+        "roles": {
+            name: {"statuses": each.statuses, "errors": each.errors} for name, each in roles(run).items()
+        },
         "artifacts": files(run),
         "media": media(run),
     }
@@ -51,6 +56,18 @@ def facts(run: Listed) -> dict[str, str]:
         "note": outline.note,
     }
     return {key: fact or "" for key, fact in found.items()}
+
+
+def roles(run: Listed) -> dict[str, RecordedRole]:
+    return by_role(run.folder, run.outline.joiners.values())
+
+
+def joined(run: Listed) -> list[str]:
+    """Such as "actor (7 running, 1 failed)"."""
+    counts = {name: Counter(role.statuses) for name, role in roles(run).items()}
+    return [
+        f"{name} ({', '.join(f'{n} {word}' for word, n in each.items())})" for name, each in counts.items()
+    ]
 
 
 def _origin(run: Listed) -> str | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -114,11 +113,6 @@ class Cursor(msgspec.Struct):
             if number <= last and not (cursor and cursor.ended and cursor.seen >= sum(sizes.values())):
                 return number
         return None
-
-
-def awaited_mark(run: RunFolder, target: Target) -> Path:
-    """A guest that waits for another process's delivery writes this file again and again."""
-    return target.folder_in(run) / "awaited"
 
 
 def write_cursor(data: bytes, run: RunFolder, target: Target) -> None:

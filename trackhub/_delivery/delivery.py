@@ -16,11 +16,12 @@ from trackhub._base.messages import describe, encodable
 from trackhub._base.secrets import mask_text
 from trackhub._contract.info import Identity
 from trackhub._delivery.back_off import BackOff
-from trackhub._delivery.cursor import AttemptCursor, Cursor, awaited_mark, write_cursor
+from trackhub._delivery.cursor import AttemptCursor, Cursor, write_cursor
 from trackhub._delivery.host import Host
 from trackhub._delivery.instance import Instance
 from trackhub._delivery.open_attempt import TURN_SECONDS, AttemptPhase, OpenAttempt
 from trackhub._delivery.progress import DeliveryPhase, Progress
+from trackhub._delivery.signs import Signs
 from trackhub._delivery.uploads import Uploads
 from trackhub._journal.folder import RunFolder
 from trackhub._journal.order import start_of_prelude
@@ -64,7 +65,8 @@ class Delivery:
         self._back_off = BackOff()
         self._failed_at = 0
         self._awaited_until = 0.0
-        self._mark_seen = 0
+        self.signs, self._is_advancing = Signs(folder, target), False
+        self._lock.after_beat = self._show_work
         self._horizon: dict[int, dict[str, int]] | None = None
         """The journal as it was when the owner had gone. Guests may log on for ever, and deliver that themselves."""
 
@@ -89,16 +91,6 @@ class Delivery:
         self._back_off.hurry()
         self._uploads.hurry()
 
-    def is_awaited_by_guest(self) -> bool:
-        """Whether a guest has asked since the last call."""
-        with contextlib.suppress(OSError):
-            seen, self._mark_seen = (
-                self._mark_seen,
-                awaited_mark(self._folder, self._target).stat().st_mtime_ns,
-            )
-            return seen != self._mark_seen
-        return False
-
     def excuse_uploads(self, seconds: float) -> None:
         """The process has waited this long for a core so far, which does not count against an upload."""
         self._uploads.excused = seconds
@@ -109,6 +101,7 @@ class Delivery:
         if self.progress.done or self.progress.refused or self._back_off.is_waiting:
             return False
         try:
+            self._is_advancing = True
             if self._is_removed():
                 return False
             if self._lock.is_lost:
@@ -116,6 +109,7 @@ class Delivery:
             if not self._lock.acquire():
                 # Another process is at it, and its advance counts as ours.
                 self._note(Cursor.load(self._folder, self._target))
+                self.progress.is_uploading = self.signs.excuses_holder(self.progress.reach)
                 return False
             if not self._current:
                 self._open_next_attempt(Cursor.load(self._folder, self._target))
@@ -128,13 +122,17 @@ class Delivery:
             self._close_instance()
             raise
         finally:
-            self.progress.is_upload_denied = self._uploads.denied
+            self._is_advancing, self.progress.is_upload_denied = False, self._uploads.denied
             if self.over:
                 self.close()
 
     def close(self) -> None:
         self._close_instance()
         self._lock.release()
+
+    def _show_work(self) -> None:
+        if (self._is_advancing or self.progress.is_uploading) and not self.progress.error:
+            self.signs.working.show()
 
     def _segments(self) -> dict[int, dict[str, int]]:
         return self._horizon or self._folder.segments()

@@ -33,7 +33,7 @@ class Progress(msgspec.Struct, kw_only=True):
     upload_error: str | None = None
     is_upload_denied: bool = False
     is_uploading: bool = False
-    """Whether an upload is in flight, and has taken no longer than its size explains."""
+    """Whether an upload is in flight, and has taken no longer than its size explains, or another process is at work."""
 
     @property
     def done(self) -> bool:

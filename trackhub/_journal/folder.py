@@ -90,7 +90,9 @@ class RunFolder:
 
     def is_open(self, attempt: int) -> bool:
         """Whether an attempt is live and has not written its end, so that its deliveries take in any record so far."""
-        return self.is_live(attempt) and self.end_of(attempt) is None
+        with contextlib.suppress(FileNotFoundError):
+            return self.is_live(attempt) and self.end_of(attempt) is None
+        return False
 
     def is_there(self, attempt: int) -> bool:
         """False between the removal of a live attempt's files and its owner putting them back."""

@@ -36,9 +36,13 @@ def framed(record: tuple[Kind, float, int, int | None, dict[str, Any]]) -> bytes
 
 
 def fresh_size(path: Path) -> int:
+    return fresh_facts(path).st_size
+
+
+def fresh_facts(path: Path) -> os.stat_result:
     """NFS would answer a bare `stat` from its cache."""
     with path.open("rb", buffering=0) as file:
-        return os.fstat(file.fileno()).st_size
+        return os.fstat(file.fileno())
 
 
 class _Window:

@@ -12,7 +12,7 @@ import msgspec
 
 from trackhub._base.leases import Lease
 from trackhub._contract.data import Status
-from trackhub._journal.folder import ID_PATTERN, RunFolder
+from trackhub._journal.folder import RunFolder
 
 
 class Joiner(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -24,16 +24,14 @@ class Joiner(msgspec.Struct, frozen=True, omit_defaults=True):
     """None until it has left."""
     traceback: str | None = None
 
-    def lease(self, run: RunFolder) -> Lease:
-        return folder_of(run, self.role).owner_lease(self.number)
-
 
 def folder_of(run: RunFolder, role: str) -> RunFolder:
     return RunFolder(run.path / "roles" / role)
 
 
-def roles_in(run: RunFolder) -> list[str]:
-    return sorted(path.name for path in run.path.glob("roles/*") if ID_PATTERN.fullmatch(path.name))
+def is_joined(run: RunFolder) -> bool:
+    """Whether a process that has joined is still running."""
+    return any(RunFolder(path).is_live() for path in run.path.glob("roles/*"))
 
 
 def enter(run: RunFolder, role: str) -> tuple[Joiner, Lease]:

@@ -19,6 +19,7 @@ from trackhub._base.messages import describe
 from trackhub._delivery.cursor import stored_state
 from trackhub._journal.folder import RunFolder
 from trackhub._journal.freed import NOTE, note_freed
+from trackhub._journal.roles import is_joined
 from trackhub._maintenance.comparison import Expected
 from trackhub._maintenance.findings import Part
 from trackhub._maintenance.leftovers import DISCARDED, discard_run, remove_leftovers_in
@@ -132,6 +133,8 @@ def _ancestors(folder: RunFolder) -> list[Path]:
 def _check_idle(folder: RunFolder, ancestors: Sequence[Path]) -> None:
     if folder.is_live():
         raise _InUse("it is still running")
+    if is_joined(folder):
+        raise _InUse("a process that has joined it is still running")
     if doubt := folder.owner_lease(max(folder.segments(), default=0)).doubt():
         raise _InUse(
             f"its job on {doubt[0]} is silent, and may be suspended; if it is dead, remove {doubt[1]}"

@@ -16,6 +16,7 @@ from trackhub._base.public import public
 from trackhub._contract.data import Artifact, Media, Status
 from trackhub._journal.console import console_of
 from trackhub._journal.folder import RunFolder
+from trackhub._reading.roles import RecordedRole, by_role
 
 if TYPE_CHECKING:
     import pandas
@@ -156,6 +157,11 @@ class RecordedRun:
     def console(self) -> str:
         """What the run had printed when this was first asked for. A long one lacks its middle."""
         return console_of(self._folder, self._outline.attempt)
+
+    @cached_property
+    def roles(self) -> Mapping[str, RecordedRole]:
+        """The processes that have joined the run, by their role."""
+        return by_role(self._folder, self._outline.joiners.values())
 
     @property
     def params(self) -> Mapping[str, Any]:

@@ -17,7 +17,7 @@ from trackhub._journal.folder import RunFolder
 from trackhub._journal.replay import RunSoFar
 from trackhub._journal.roles import Joiner
 from trackhub._run.context.run_context import RunContext
-from trackhub._run.ending.exit import open_runs
+from trackhub._run.ending.leaving import delivery_of_copy
 from trackhub._run.ending.stop import Stop
 from trackhub._run.logging.file_log import FileLog
 from trackhub._run.logging.guest import Guest
@@ -85,8 +85,8 @@ class Parts:
         self.open_children: list[Callable[[Status], object]] = []
         """The `finish` of each."""
         self._saved_identity: tuple[Identity | None, Any] = None, None
-        self._guest_delivery: GuestDelivery | None = None
-        recorder.on_guest = self._begin_guest_delivery
+        self.guest_delivery: GuestDelivery | None = None
+        recorder.on_guest = self._begin_as_copy
 
     def history_for_copy(self) -> History:
         """What an unpickled copy goes on from. Call it under the recorder's lock."""
@@ -122,21 +122,18 @@ class Parts:
         return cls(identity, setup, recorder, history, warn)
 
     def wait(self, timeout: float | None) -> dict[str, DeliveryState]:
-        trackers = self._guest_delivery if self.recorder.guest else self.recorder.trackers
+        trackers = self.guest_delivery if self.recorder.guest else self.recorder.trackers
         return trackers.wait(timeout) if trackers else {}
 
     def deliver_as_guest(self, *, waits_for_owner: bool) -> dict[str, DeliveryState]:
         self.recorder.sync()
         self.files.wait_for_discards()
-        if self.recorder.guest and self._guest_delivery:
-            return self._guest_delivery.finish(waits_for_owner=waits_for_owner)
+        if self.recorder.guest and self.guest_delivery:
+            return self.guest_delivery.finish(waits_for_owner=waits_for_owner)
         return {}
 
-    def _begin_guest_delivery(self, guest: Guest) -> None:
-        self._guest_delivery = GuestDelivery(guest.folder, guest.written, self.warn)
-        # A copy is seldom finished by the code that logs to it.
-        open_runs.add(id(self), lambda _: self.deliver_as_guest(waits_for_owner=False))
-        open_runs.guard(id(self))
+    def _begin_as_copy(self, guest: Guest) -> None:
+        self.guest_delivery = delivery_of_copy(guest, self.warn)
 
     def state_dict(self, epoch_done: bool) -> dict[str, Any]:
         self.rankings.refresh()

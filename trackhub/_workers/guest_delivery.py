@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import threading
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import msgspec
 
 from trackhub._base.errors import SetupError
 from trackhub._base.messages import WarnOnce
 from trackhub._contract.data import RecordId
-from trackhub._delivery.cursor import AttemptCursor, Cursor, awaited_mark
+from trackhub._delivery.cursor import AttemptCursor, Cursor
 from trackhub._delivery.progress import DeliveryPhase
+from trackhub._delivery.signs import Signs
 from trackhub._delivery.state import DeliveryState
 from trackhub._journal.folder import RunFolder
 from trackhub._setup import settings as _settings
@@ -27,14 +27,15 @@ from trackhub._workers.waiting import wait
 CATCH_UP_SECONDS = 30.0
 """How often a guest that outlives the owner delivers. Each time, the trackers open the run again."""
 
-Written = Mapping[int, tuple[str, int]]
-"""By attempt, the name and the size of the guest's segment."""
+Written = list[tuple[int, str, int]]
+"""The attempt, the name and the size of each segment."""
 
 
 class GuestDelivery:
-    def __init__(self, folder: RunFolder, written: Callable[[], Written], warn: WarnOnce) -> None:
+    def __init__(self, folder: RunFolder, warn: WarnOnce) -> None:
+        self.guests: list[Callable[[], Written]] = []
+        """Each tells what one guest has written so far."""
         self._folder = folder
-        self._written = written
         self._warn = warn
         self._stopped = threading.Event()
         self._catching_up: dict[str, _GuestHandle] = {}
@@ -72,11 +73,11 @@ class GuestDelivery:
             wait(goals, patience=patience, limit=float("inf") if limit is None else limit)
 
     def _handles(self) -> list[_GuestHandle]:
-        written = self._written()
+        written = [each for guest in list(self.guests) for each in guest()]
         return [
             _GuestHandle(self._folder, target, self._warn, own)
             for target in saved_targets(self._folder, self._warn)
-            if (own := {number: each for number, each in written.items() if number <= target.last_attempt})
+            if (own := [each for each in written if each[0] <= target.last_attempt])
         ]
 
     def _catch_up(self) -> None:
@@ -96,6 +97,7 @@ class _GuestHandle(Handle):
     def __init__(self, folder: RunFolder, target: Target, warn: WarnOnce, written: Written) -> None:
         super().__init__(folder, target, warn)
         self._written = written
+        self._signs = Signs(folder, target)
         self._own: WorkerHandle | None = None
         self._uploads_ahead: set[RecordId] | None = None
         """Those that were pending when the tracker had acknowledged the guest's last record."""
@@ -121,8 +123,7 @@ class _GuestHandle(Handle):
         if self.progress.done:
             return
         if has_owner:
-            with contextlib.suppress(OSError):
-                awaited_mark(self.folder, self.target).write_text(repr(time.time()), encoding="ascii")
+            self._signs.awaited.show()
         elif self.target.fingerprint != self.folder.fingerprint():
             # Its options are then a stranger's, and where it goes from here is for the user to say.
             self.progress.phase, self.progress.error = DeliveryPhase.REFUSED, "the run has moved"
@@ -136,7 +137,7 @@ class _GuestHandle(Handle):
             self._own = WorkerHandle(self.folder, target, self._warn, Context.current(), settings.timeout)
 
     def is_working(self) -> bool:
-        return bool(self._own and self._own.is_working())
+        return self._own.is_working() if self._own else self._signs.excuses_holder(self.progress.reach)
 
     def give_up(self) -> None:
         if self._own:
@@ -147,7 +148,7 @@ class _GuestHandle(Handle):
         progress.link, progress.rejected = cursor.link, cursor.rejected
         if self._uploads_ahead is None:
             progress.acknowledged = cursor.seen
-            if not all(self._has(cursor, number, has_owner) for number in self._written):
+            if not all(self._has(cursor, has_owner, *each) for each in self._written):
                 return
             self._uploads_ahead = pending
         progress.pending_uploads = len(self._uploads_ahead & pending)
@@ -158,8 +159,8 @@ class _GuestHandle(Handle):
         if not progress.pending_uploads:
             progress.phase = DeliveryPhase.DONE
 
-    def _has(self, cursor: Cursor, number: int, has_owner: bool) -> bool:
-        (segment, size), attempt = self._written[number], cursor.attempts.get(number, AttemptCursor())
+    def _has(self, cursor: Cursor, has_owner: bool, number: int, segment: str, size: int) -> bool:
+        attempt = cursor.attempts.get(number, AttemptCursor())
         if has_owner and attempt.ended and number < self.target.last_attempt:
             return True  # A record that crossed with a resume comes at the end of that attempt.
         return attempt.offsets.get(segment, 0) >= size and (has_owner or attempt.ended)

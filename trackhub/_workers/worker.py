@@ -170,7 +170,7 @@ class _Host:
             os.dup2(log.fileno(), 1)
             os.dup2(log.fileno(), 2)
         self.allow(0)
-        if self.delivery.is_awaited_by_guest():
+        if self.delivery.signs.awaited.is_shown():
             self._trainer.hurry(_POLL_SECONDS + _HURRY_SECONDS)
             self.delivery.hurry()
         gives_way, more = self._gives_way(), False

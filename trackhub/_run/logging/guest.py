@@ -36,10 +36,10 @@ class Guest:
         self._segments: dict[int, Path] = {}
         self._marked = -1
 
-    def written(self) -> dict[int, tuple[str, int]]:
-        """By attempt, the name and the size of its segment."""
+    def written(self) -> list[tuple[int, str, int]]:
+        """The attempt, the name and the size of each of its segments."""
         paths = list(self._segments.items())
-        return {attempt: (path.name, frames.fresh_size(path)) for attempt, path in paths if path.exists()}
+        return [(attempt, path.name, frames.fresh_size(path)) for attempt, path in paths if path.exists()]
 
     def append(self, attempt: int, fields: tuple[Kind, float, int, int | None, dict[str, Any]]) -> None:
         kind, when, step, epoch, body = fields

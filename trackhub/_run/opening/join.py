@@ -28,12 +28,13 @@ from trackhub._run.context.console import console
 from trackhub._run.context.run_context import traceback_of
 from trackhub._run.ending.exit import open_runs
 from trackhub._run.logging.clock import Clock
-from trackhub._run.logging.guest import Leader
+from trackhub._run.logging.guest import Guest, Leader
 from trackhub._run.opening.resume import History
 from trackhub._run.parts import Parts, Setup
 from trackhub._run.run import Run
 from trackhub._setup.settings import Settings
 from trackhub._setup.targets import saved_targets, unmasked
+from trackhub._workers.guest_delivery import GuestDelivery
 
 
 @public("trackhub")
@@ -90,6 +91,9 @@ class _Joined(Run):
         self._console = ConsoleWriter(roles.folder_of(folder, joiner.role), joiner.number, is_sent=False)
         if with_console:
             console.add(self._console)
+        guest = parts.recorder.guest = Guest(folder, joiner, parts.warn)
+        parts.guest_delivery = GuestDelivery(folder, parts.warn)
+        parts.guest_delivery.guests.append(guest.written)
         parts.recorder.emit(Kind.JOINED, msgspec.to_builtins(joiner))
         open_runs.add(id(self), self._finish)
 
@@ -113,7 +117,6 @@ class _Joined(Run):
         with contextlib.ExitStack() as leaving:
             leaving.callback(self._lease.release)
             leaving.callback(open_runs.remove, id(self))
-            leaving.callback(open_runs.remove, id(parts))
             left = msgspec.structs.replace(self._joiner, status=status, traceback=text)
             recorder.emit(Kind.JOINED, msgspec.to_builtins(left))
             console.remove(self._console)

@@ -199,6 +199,9 @@ def _configure_trackers(
         inherited = setup.resolved.get(choice.name, {})
         with optional(choice, setup.strict, warn), in_launch_folder():
             targets.append(configure(choice, installed, folder, identity, recorder.attempt, warn, inherited))
+    # Before the head, which joined processes take as the sign to write to this attempt.
+    for target in targets:
+        target.save(folder)
     head = {"format": FORMAT, **msgspec.to_builtins(identity)}
     if kept:
         head["kept"] = msgspec.to_builtins(kept)
@@ -206,6 +209,4 @@ def _configure_trackers(
     for _ in range(2):
         recorder.write(Kind.START, head)
     recorder.sync()
-    for target in targets:
-        target.save(folder)
     return targets
