@@ -12,22 +12,16 @@ import msgspec
 from trackhub._base.messages import WarnOnce
 from trackhub._contract.data import Status
 from trackhub._contract.info import Identity
-from trackhub._delivery.state import DeliveryState
-from trackhub._journal.folder import RunFolder
 from trackhub._journal.replay import RunSoFar
-from trackhub._journal.roles import Joiner
 from trackhub._run.context.run_context import RunContext
-from trackhub._run.ending.leaving import delivery_of_copy
 from trackhub._run.ending.stop import Stop
 from trackhub._run.logging.file_log import FileLog
-from trackhub._run.logging.guest import Guest
 from trackhub._run.logging.recorder import Recorder
 from trackhub._run.logging.shared_rankings import SharedRankings
 from trackhub._run.logging.timeline import Timeline
 from trackhub._run.opening.resume import History, SavedState, without_files
 from trackhub._run.other_ranks.peers import Peers
 from trackhub._setup.targets import Choice
-from trackhub._workers.guest_delivery import GuestDelivery
 from trackhub._workers.process import Context
 from trackhub._workers.trackers import Trackers
 
@@ -85,55 +79,6 @@ class Parts:
         self.open_children: list[Callable[[Status], object]] = []
         """The `finish` of each."""
         self._saved_identity: tuple[Identity | None, Any] = None, None
-        self.guest_delivery: GuestDelivery | None = None
-        recorder.on_guest = self._begin_as_copy
-
-    def history_for_copy(self) -> History:
-        """What an unpickled copy goes on from. Call it under the recorder's lock."""
-        recorder, timeline = self.recorder, self.timeline
-        return History(
-            clock=recorder.clock,
-            checkpoints=self.rankings.checkpoints,
-            latest=timeline.latest,
-            so_far=recorder.so_far,
-            pending=timeline.training.pending,
-            furthest=timeline.training.furthest,
-            has_step_zero=timeline.has_step_zero,
-            logged_step=timeline.logged_step,
-            names=self.names,
-            leader=recorder.leader_of_copies(),
-        )
-
-    @classmethod
-    def of_guest(
-        cls,
-        identity: Identity,
-        setup: Setup,
-        history: History,
-        folder: RunFolder | None,
-        attempt: int,
-        joiner: Joiner | None = None,
-    ) -> Parts:
-        warn = WarnOnce()
-        recorder = Recorder(warn)
-        recorder.become_guest(history.leader)
-        recorder.clock, recorder.folder, recorder.attempt = history.clock, folder, attempt
-        recorder.joiner = joiner
-        return cls(identity, setup, recorder, history, warn)
-
-    def wait(self, timeout: float | None) -> dict[str, DeliveryState]:
-        trackers = self.guest_delivery if self.recorder.guest else self.recorder.trackers
-        return trackers.wait(timeout) if trackers else {}
-
-    def deliver_as_guest(self, *, waits_for_owner: bool) -> dict[str, DeliveryState]:
-        self.recorder.sync()
-        self.files.wait_for_discards()
-        if self.recorder.guest and self.guest_delivery:
-            return self.guest_delivery.finish(waits_for_owner=waits_for_owner)
-        return {}
-
-    def _begin_as_copy(self, guest: Guest) -> None:
-        self.guest_delivery = delivery_of_copy(guest, self.warn)
 
     def state_dict(self, epoch_done: bool) -> dict[str, Any]:
         self.rankings.refresh()

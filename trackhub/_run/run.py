@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
-from pathlib import Path
 from types import MappingProxyType, TracebackType
 from typing import Any, get_args
-
-import msgspec
 
 from trackhub._base.messages import describe
 from trackhub._base.public import public
 from trackhub._contract.data import Status
-from trackhub._contract.info import Identity, RunInfo
+from trackhub._contract.info import RunInfo
 from trackhub._delivery.state import DeliveryState
 from trackhub._journal.folder import RunFolder
 from trackhub._journal.records import Kind
@@ -30,6 +26,7 @@ from trackhub._run.ending.exit import open_runs
 from trackhub._run.logging import axes
 from trackhub._run.logging.checkpoints import Mode
 from trackhub._run.logging.file_log import StrPath
+from trackhub._run.opening.copies import Handover, plain_handover
 from trackhub._run.opening.open_run import Opening
 from trackhub._run.opening.resume import History
 from trackhub._run.parts import Parts, Setup
@@ -163,7 +160,7 @@ class Run(RunInfo):
     def _finish(self, status: Status) -> dict[str, DeliveryState]:
         recorder = self._recorder
         if not recorder.is_owner:
-            return self._parts.deliver_as_guest(waits_for_owner=False)
+            return closing.deliver_as_guest(self._parts, waits_for_owner=False)
         if recorder.plugins and recorder.plugins.is_calling and not signals.in_signal_handler():
             raise RuntimeError("A callback cannot finish its run. Call run.request_stop().")
         with recorder.lock:
@@ -321,32 +318,20 @@ class Run(RunInfo):
         """
         self._timeline.backlog.wait()
         self._recorder.restore_folder()
-        return self._parts.wait(timeout)
+        trackers = self._recorder.guest.delivery if self._recorder.guest else self._recorder.trackers
+        return trackers.wait(timeout) if trackers else {}
 
     def native(self, tracker: str) -> Any:
         """Return the SDK's own object behind an inline tracker, or None where that tracker is not open."""
         return self._recorder.trackers.native(tracker) if self._recorder.trackers else None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        recorder = self._recorder
-        with recorder.lock:
-            history = self._parts.history_for_copy()
-            parts = {"identity": self._identity, "setup": self._parts.setup.portable(), "history": history}
-            saved = msgspec.to_builtins(parts | {"joiner": recorder.joiner}, enc_hook=os.fspath)
-        folder = recorder.folder and str(recorder.folder.path)
-        return Run._from_pickle, (saved | {"folder": folder, "attempt": recorder.attempt},)
+        return Run._from_pickle, (plain_handover(self._identity, self._parts),)
 
     @classmethod
     def _from_pickle(cls, saved: Mapping[str, Any]) -> Run:
         """Pickles name this method and hold plain data, so that private classes are free to change."""
-        return _rejoin(
-            msgspec.convert(saved["identity"], Identity),
-            msgspec.convert(saved["setup"], Setup, dec_hook=lambda kind, path: kind(path)),
-            msgspec.convert(saved["history"], History),
-            saved["folder"] and RunFolder(Path(saved["folder"])),
-            saved["attempt"],
-            msgspec.convert(saved.get("joiner"), Joiner | None),
-        )
+        return _rejoin(*Handover.from_plain(saved))
 
     def _repr_html_(self) -> str:
         return notebook.as_html(self, self.links)
@@ -406,14 +391,9 @@ def guest_of(folder: RunFolder) -> Run:
     return _rejoin(identity, setup, History(), folder, attempt)
 
 
-def _rejoin(
-    identity: Identity,
-    setup: Setup,
-    history: History,
-    folder: RunFolder | None,
-    attempt: int,
-    joiner: Joiner | None = None,
-) -> Run:
-    """Unpickle a run."""
-    known = _runs.get((identity.id, identity.started, joiner))
-    return known or Run(Parts.of_guest(identity, setup, history, folder, attempt, joiner))
+def _rejoin(*fields: Any) -> Run:
+    """Unpickle a run, from the fields of a `Handover`."""
+    handover = Handover(*fields)
+    return _runs.get((handover.identity.id, handover.identity.started, handover.joiner)) or Run(
+        handover.parts()
+    )

@@ -52,6 +52,13 @@ def _take_error(parts: Parts, status: Status) -> BaseException | None:
     return error
 
 
+def deliver_as_guest(parts: Parts, *, waits_for_owner: bool) -> dict[str, DeliveryState]:
+    parts.recorder.sync()
+    parts.files.wait_for_discards()
+    guest = parts.recorder.guest
+    return guest.delivery.finish(waits_for_owner=waits_for_owner) if guest else {}
+
+
 def _record_error(parts: Parts, status: Status, error: BaseException | None) -> None:
     # An attempt that only added to the run leaves its status, and so has no failure to explain.
     if status == "finished" or parts.recorder.final_status(status) != status:

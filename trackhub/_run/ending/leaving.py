@@ -6,20 +6,19 @@ import os
 from pathlib import Path
 
 from trackhub._base.messages import WarnOnce
+from trackhub._journal.folder import RunFolder
 from trackhub._run.ending.exit import open_runs
-from trackhub._run.logging.guest import Guest
 from trackhub._workers.guest_delivery import GuestDelivery
 
 # By process and folder. A pool's worker unpickles the run anew for each task.
 _of_copies: dict[tuple[int, Path], GuestDelivery] = {}
 
 
-def delivery_of_copy(guest: Guest, warn: WarnOnce) -> GuestDelivery:
+def delivery_of_copies(folder: RunFolder, warn: WarnOnce) -> GuestDelivery:
     """It finishes when the process exits, since a copy is seldom finished by the code that logs to it."""
-    key = os.getpid(), guest.folder.path
+    key = os.getpid(), folder.path
     if key not in _of_copies:
-        new = _of_copies[key] = GuestDelivery(guest.folder, warn)
+        new = _of_copies[key] = GuestDelivery(folder, warn)
         open_runs.add(id(new), lambda _: new.finish(waits_for_owner=False))
         open_runs.guard(id(new))
-    _of_copies[key].guests.append(guest.written)
     return _of_copies[key]

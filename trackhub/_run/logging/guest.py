@@ -19,6 +19,7 @@ from trackhub._journal.records import Kind, Record
 from trackhub._journal.roles import Joiner
 from trackhub._journal.writer import Writer
 from trackhub._run.logging.clock import Clock
+from trackhub._workers.guest_delivery import GuestDelivery, Written
 
 _FIRST_LOOK_BYTES = 4096
 MOVES = (Kind.STEP, Kind.EPOCH_START, Kind.REWIND)
@@ -26,18 +27,21 @@ _OWNERS_ALONE = (Kind.PRETRAIN_ROUTINE_END, Kind.TRAIN_START, Kind.EPOCH_START, 
 
 
 class Guest:
-    def __init__(self, folder: RunFolder, joiner: Joiner | None, warn: Callable[[str], None]) -> None:
-        self.folder = folder
+    def __init__(
+        self, folder: RunFolder, joiner: Joiner | None, delivery: GuestDelivery, warn: Callable[[str], None]
+    ) -> None:
+        self.delivery = delivery
         self.writer: Writer | None = None
         self.trains = False
         """Whether it has counted a step or an epoch of the run."""
+        self._folder = folder
         self._joiner = joiner
         self._warn = warn
         self._segments: dict[int, Path] = {}
         self._marked = -1
+        delivery.guests.append(self._written)
 
-    def written(self) -> list[tuple[int, str, int]]:
-        """The attempt, the name and the size of each of its segments."""
+    def _written(self) -> Written:
         paths = list(self._segments.items())
         return [(attempt, path.name, frames.fresh_size(path)) for attempt, path in paths if path.exists()]
 
@@ -54,10 +58,10 @@ class Guest:
 
     def _open(self, attempt: int) -> Writer | None:
         try:
-            writer = self.folder.join_attempt(attempt, self._warn)
+            writer = self._folder.join_attempt(attempt, self._warn)
         except OSError as error:
             self._warn(
-                f"This process cannot write to {self.folder.path} ({error.strerror}), and what it logs is lost."
+                f"This process cannot write to {self._folder.path} ({error.strerror}), and what it logs is lost."
             )
             return None
         if self.writer:
@@ -68,7 +72,7 @@ class Guest:
     def _mark_place(self, writer: Writer, attempt: int, step: int) -> None:
         """Say how far the owner's segment has come. Times cannot order the two, since a clock can step back."""
         with contextlib.suppress(OSError):
-            size = frames.fresh_size(self.folder.own_segment(attempt))
+            size = frames.fresh_size(self._folder.own_segment(attempt))
             if not writer.path.exists():  # The owner has put back a folder that was removed.
                 writer.restore()
             if size != self._marked:

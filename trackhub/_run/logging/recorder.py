@@ -19,6 +19,7 @@ from trackhub._journal.replay import RunSoFar
 from trackhub._journal.roles import Joiner
 from trackhub._journal.status import at_end
 from trackhub._journal.writer import Writer
+from trackhub._run.ending.leaving import delivery_of_copies
 from trackhub._run.logging.clock import Clock
 from trackhub._run.logging.guest import MOVES, Guest, Leader, follow
 from trackhub._run.logging.local_plugins import LocalPlugins
@@ -53,7 +54,6 @@ class Recorder:
         """Set in a process that has joined, and in its copies. They write nothing that is the owner's to say."""
         self.guest: Guest | None = None
         """Set once a process other than the owner has written."""
-        self.on_guest: Callable[[Guest], object] = lambda _: None
         self.so_far = RunSoFar()
         """The params and the summary, those of earlier attempts included."""
         self.after_restoring: Callable[[], object] | None = None
@@ -231,8 +231,9 @@ class Recorder:
     def _begin_as_guest(self) -> Guest | None:
         self._leave_recording_to_rank_zero()
         if self.folder:
-            self.guest = Guest(self.folder, self.joiner, self._warn)
-            self.on_guest(self.guest)
+            self.guest = Guest(
+                self.folder, self.joiner, delivery_of_copies(self.folder, self._warn), self._warn
+            )
         return self.guest
 
     def _keep_up(self) -> None:

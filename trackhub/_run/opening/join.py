@@ -26,9 +26,11 @@ from trackhub._reading.lookup import find_run, settings_for_reading
 from trackhub._reading.outline import Outline, outline_of
 from trackhub._run.context.console import console
 from trackhub._run.context.run_context import traceback_of
+from trackhub._run.ending.closing import deliver_as_guest
 from trackhub._run.ending.exit import open_runs
 from trackhub._run.logging.clock import Clock
 from trackhub._run.logging.guest import Guest, Leader
+from trackhub._run.opening.copies import Handover
 from trackhub._run.opening.resume import History
 from trackhub._run.parts import Parts, Setup
 from trackhub._run.run import Run
@@ -66,7 +68,7 @@ def join(run: str | os.PathLike[str], *, role: str, dir: str | os.PathLike[str] 
     if settings.disabled:
         now = time.time()
         identity = Identity(id=reference, project="default", name=reference, created=now, started=now)
-        return Run(Parts.of_guest(identity, _setup(settings, None), History(), None, 0, Joiner(role, 0)))
+        return Run(Handover(identity, _setup(settings, None), History(), None, 0, Joiner(role, 0)).parts())
     folder = find_run(settings.dir, reference)
     folder.refuse_links()
     outline = outline_of(folder)
@@ -76,8 +78,8 @@ def join(run: str | os.PathLike[str], *, role: str, dir: str | os.PathLike[str] 
     except OSError as error:
         raise SetupError(f"Cannot write to {folder.path} ({describe(error)}).") from error
     history = _history(outline, folder.own_segment(attempt).name, attempt)
-    parts = Parts.of_guest(outline.identity, _setup(settings, folder), history, folder, attempt, joiner)
-    return _Joined(parts, folder, joiner, lease, with_console=settings.console)
+    handover = Handover(outline.identity, _setup(settings, folder), history, folder, attempt, joiner)
+    return _Joined(handover.parts(), folder, joiner, lease, with_console=settings.console)
 
 
 class _Joined(Run):
@@ -91,9 +93,7 @@ class _Joined(Run):
         self._console = ConsoleWriter(roles.folder_of(folder, joiner.role), joiner.number, is_sent=False)
         if with_console:
             console.add(self._console)
-        guest = parts.recorder.guest = Guest(folder, joiner, parts.warn)
-        parts.guest_delivery = GuestDelivery(folder, parts.warn)
-        parts.guest_delivery.guests.append(guest.written)
+        parts.recorder.guest = Guest(folder, joiner, GuestDelivery(folder, parts.warn), parts.warn)
         parts.recorder.emit(Kind.JOINED, msgspec.to_builtins(joiner))
         open_runs.add(id(self), self._finish)
 
@@ -121,7 +121,7 @@ class _Joined(Run):
             recorder.emit(Kind.JOINED, msgspec.to_builtins(left))
             console.remove(self._console)
             recorder.close(status)
-            self._outcome = parts.deliver_as_guest(waits_for_owner=True)
+            self._outcome = deliver_as_guest(parts, waits_for_owner=True)
         return self._outcome
 
 
