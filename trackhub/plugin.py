@@ -4,7 +4,7 @@ from trackhub._base.disk import require_room
 from trackhub._base.errors import AccessDenied, NoRoom, RecordRejected, RunRefused, SetupError
 from trackhub._base.files import copy, digest, writable_folder, write_atomically
 from trackhub._base.locks import locked
-from trackhub._contract.axes import axis_of
+from trackhub._contract.axes import AxisValues, axis_of
 from trackhub._contract.data import Artifact, Destination, Media, ReadBack, RecordId, Row, Status
 from trackhub._contract.hooks import background
 from trackhub._contract.info import RunInfo, TrackerRun
@@ -20,6 +20,7 @@ __all__ = [
     "AccessDenied",
     "Artifact",
     "Attempts",
+    "AxisValues",
     "Destination",
     "Media",
     "NameMap",

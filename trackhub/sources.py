@@ -23,6 +23,7 @@ from trackhub._contract.data import Status
 from trackhub._run.opening.which_run import starts_over
 
 __all__ = [
+    "Axes",
     "Capture",
     "Console",
     "Damage",
@@ -65,6 +66,12 @@ class Summary(Struct, frozen=True):
     """Final numbers and strings, laid over the earlier ones."""
 
     values: Mapping[str, Any]
+
+
+class Axes(Struct, frozen=True):
+    """Patterns and their axes, as for `run.define_axis()`, laid over the earlier ones."""
+
+    values: Mapping[str, str]
 
 
 class File(Struct, frozen=True, kw_only=True):
@@ -124,7 +131,7 @@ class Damage(Struct, frozen=True):
     message: str
 
 
-Item = Values | Params | Summary | File | Restart | End | Console | Provenance | LeftOut | Damage
+Item = Values | Params | Summary | Axes | File | Restart | End | Console | Provenance | LeftOut | Damage
 
 
 class FoundRun(Struct, frozen=True, kw_only=True):

@@ -14,7 +14,7 @@ from trackhub._capture.state import Origin
 from trackhub._contract.data import Status
 from trackhub._importing.names import file_name
 from trackhub._journal.status import status_after
-from trackhub.sources import Damage, End, File, Item, LeftOut, Params, Restart, StepWas, Summary, Values
+from trackhub.sources import Axes, Damage, End, File, Item, LeftOut, Params, Restart, StepWas, Summary, Values
 
 
 class Stream:
@@ -58,7 +58,7 @@ class Stream:
         captured, shared = self.captured, self._shared
         if shared.is_muted or not shared.is_on:
             return
-        if captured.postponed is not None and isinstance(item, (Params, Summary)):
+        if captured.postponed is not None and isinstance(item, (Params, Summary, Axes)):
             captured.postponed.append(partial(self.add, item))
         elif isinstance(item, Values):
             self.log(item.values, item.step, item.time)
@@ -71,6 +71,9 @@ class Stream:
                 captured.placed()
                 captured.open().log_summary(item.values)
                 self.count("summary value", len(item.values))
+        elif isinstance(item, Axes):
+            for pattern, axis in item.values.items():
+                captured.open().define_axis(pattern, axis)
         elif isinstance(item, File):
             self._add_file(item)
         elif isinstance(item, Restart):

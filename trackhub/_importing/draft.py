@@ -24,6 +24,7 @@ from trackhub._values import codec
 from trackhub._values.params import plain, plain_params
 from trackhub._values.scalars import Normaliser, whole_number
 from trackhub.sources import (
+    Axes,
     Console,
     Damage,
     End,
@@ -80,6 +81,7 @@ class Draft:
         self.stretches: list[Stretch] = []
         self.params: dict[str, Any] = {}
         self.summary: dict[str, Any] = {}
+        self.axes: dict[str, str] = {}
         self.files: list[File] = []
         self.output = Output(scratch / "output")
         self.provenance: Provenance | None = None
@@ -190,6 +192,8 @@ class Draft:
                 self._take_values(
                     self.last_step, self.stretches[-1].last_time or self.run.created or 0, media
                 )
+        elif isinstance(item, Axes):
+            self.axes |= plain(dict(item.values))
         elif isinstance(item, File):
             if isinstance(item.content, bytes):
                 path = self.scratch / os.urandom(8).hex() / file_name(item.name)

@@ -260,6 +260,8 @@ class _Addition:
             self.diff = found.diff and mask_text(text_of(found.diff)[:MOST_DIFF_BYTES])
             packages = tuple(mask_text(text_of(each)) for each in found.packages)
             yield Kind.PROVENANCE, msgspec.to_builtins(Provenance(packages, True if self.diff else None))
+        if axes := changed(self._held.so_far.axes, self._draft.axes):
+            yield Kind.AXES, axes
         # Only once, so that a later import leaves what `trackhub edit` has written since.
         if self._draft.run.note and self._is_first:
             note = mask_text(text_of(self._draft.run.note))

@@ -98,6 +98,14 @@ class DVCLiveTracker:
         self._run.folder.add_media(media)
 
     @hookimpl
+    def on_table(self, path: Path) -> None:
+        self._run.folder.add_table(path)
+
+    @hookimpl
+    def on_axes(self, axes: Mapping[str, str]) -> None:
+        self._run.folder.add_axes(axes)
+
+    @hookimpl
     @background
     def on_artifact(self, artifact: Artifact) -> None:
         self._run.folder.add_artifact(artifact)

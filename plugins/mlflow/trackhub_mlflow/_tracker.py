@@ -111,7 +111,11 @@ class MLflowTracker:
 
     @_hook
     def on_scalars(self, rows: Sequence[Row]) -> None:
-        self._writers.metrics.add(rows)
+        self._writers.metrics.add(self._writers.axes.filled(rows))
+
+    @_hook
+    def on_axes(self, axes: Mapping[str, str]) -> None:
+        self._writers.axes.define(axes)
 
     @_hook
     def on_summary(self, summary: Mapping[str, float | str], step: int, time: float) -> None:
@@ -121,6 +125,11 @@ class MLflowTracker:
     @background
     def on_media(self, media: Media) -> None:
         self._writers.media.log(media)
+
+    @_hook
+    @background
+    def on_table(self, path: Path) -> None:
+        self._writers.media.log_whole_table(path)
 
     @_hook
     @background

@@ -24,6 +24,7 @@ from trackhub.plugin import (
 from trackhub_tensorboard._destination import destination
 from trackhub_tensorboard._store.artifacts import fetch_artifact, remove_checkpoints, store_artifact
 from trackhub_tensorboard._store.folders import run_folder
+from trackhub_tensorboard._store.tables import store_table
 
 if TYPE_CHECKING:
     from trackhub_tensorboard._store.writer import Writer
@@ -86,6 +87,11 @@ class TensorBoardTracker:
     def on_artifact(self, run: RunInfo, artifact: Artifact) -> None:
         # Apart from the writer, since a copy can outlast `on_close`.
         store_artifact(run, run_folder(self._root, run), artifact)
+
+    @hookimpl
+    @background
+    def on_table(self, run: RunInfo, path: Path) -> None:
+        store_table(run_folder(self._root, run), path)
 
     @hookimpl
     def on_summary(self, summary: Mapping[str, float | str], time: float) -> None:

@@ -124,6 +124,20 @@ class WandbTracker:
 
     @hookimpl
     @background
+    def on_table(self, run: TrackerRun, path: Path) -> None:
+        if self._uploads:
+            self._uploads.file(f"tables/{path.name}", path.read_bytes())
+        elif self._writer:
+            self._writer.table(path)
+        run.state["tables"] = sorted({*run.state.get("tables", ()), path.name})
+
+    @hookimpl
+    def on_axes(self, axes: Mapping[str, str]) -> None:
+        if self._writer:
+            self._writer.axes(axes)
+
+    @hookimpl
+    @background
     def on_artifact(self, artifact: Artifact) -> None:
         if self._uploads:
             self._uploads.artifact(artifact)

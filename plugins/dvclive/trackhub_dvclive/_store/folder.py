@@ -20,9 +20,11 @@ from trackhub.plugin import (
     error_message,
     flatten,
     rank_version,
+    write_atomically,
 )
 from trackhub_dvclive._store import about, dvcyaml, former, ledger, repository
 from trackhub_dvclive._store.artifacts import ArtifactWriter, warn_if_renamed
+from trackhub_dvclive._store.axes import AxisPlots
 from trackhub_dvclive._store.git import RepositoryError
 from trackhub_dvclive._store.ledger import Ledger, Version
 from trackhub_dvclive._store.media import MediaWriter, render
@@ -59,6 +61,7 @@ class RunFolder:
             self._series = SeriesWriter(self._ledger)
             former.defuse_headers(self._ledger)
             self._media = MediaWriter(self._ledger)
+            self._axis_plots = AxisPlots(self._ledger)
             # An edit is no attempt at training, so the one before it stays the newest.
             is_edit = run.edit_only and not self.is_new
             if run.started > self._contents["attempt"] and not is_edit:
@@ -108,6 +111,17 @@ class RunFolder:
                     self._media.add(media, files, stem)
             if self._media.is_full:
                 self.flush()
+
+    def add_axes(self, axes: Mapping[str, str]) -> None:
+        self._contents["axes"] = self._attempts.merge(self._contents.get("axes", {}), axes)
+
+    def add_table(self, path: Path) -> None:
+        with self._writing():
+            # The ledger names a file before it exists, so that a crash leaves none that it does not know.
+            self._contents["tables"] = sorted({*self._contents.get("tables", ()), f"tables/{path.name}"})
+            self._ledger.commit()
+            (self.path / "tables").mkdir(exist_ok=True)
+            write_atomically(self.path / "tables" / path.name, path.read_bytes())
 
     def add_artifact(self, artifact: Artifact) -> None:
         """This runs beside the other hooks, and holds their lock only to rename files and write the ledger."""
@@ -219,6 +233,7 @@ class RunFolder:
         with self._writing():
             points = self._series.write(self._run)
             pictures = self._media.write()
+            self._axis_plots.write(everything=prune)
             if self._live:
                 contents["plots"].update(self._live.take_plots())
                 contents["native"] = sorted({*contents["native"], *self._live.take_files()})

@@ -58,6 +58,8 @@ class Version(_VersionAdditions):
 class _ContentsAdditions(TypedDict, total=False):
     about: dict[str, float]  # for each text, when the attempt that wrote it started
     edits: list[float]  # when each attempt of `trackhub edit` started
+    axes: dict[str, str]  # by pattern
+    tables: list[str]  # the files of growing tables
 
 
 class Contents(_ContentsAdditions):
@@ -233,7 +235,7 @@ def run_files(folder: Path) -> list[str]:
             paths += (path for pattern in patterns for path in folder.glob(f"plots/{pattern}"))
     else:
         paths += (folder / name for name in (FILE, "run.yaml", *contents["plots"], *contents["native"]))
-        paths += (folder / name for name in contents.get("about", ()))
+        paths += (folder / name for name in (*contents.get("about", ()), *contents.get("tables", ())))
         paths += (folder / f"plots/metrics/{each['stored']}.tsv" for each in contents["series"].values())
         paths += (path for each in contents["media"].values() for path in media_files(folder, each["stored"]))
         for version in contents["artifacts"]:

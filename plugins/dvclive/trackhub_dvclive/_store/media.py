@@ -189,7 +189,7 @@ class MediaWriter:
 
 def _curve_plot(curve: dict[str, Any]) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     points = [{"x": x, "y": y} for x, y in zip(curve["x"], curve["y"], strict=True)]
-    labels = {name: _inert(curve[name]) for name in ("x_label", "y_label")}
+    labels = {name: inert(curve[name]) for name in ("x_label", "y_label")}
     # The default template smooths, which rounds off the corners of a ROC curve.
     return points, {"x": "x", "y": "y", "template": "simple", **labels}
 
@@ -202,7 +202,7 @@ def _cells(matrix: ConfusionMatrix) -> list[tuple[int, int, float]]:
 
 def _confusion_plot(matrix: dict[str, Any]) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     """DVC's template counts a point per sample, and shows each true class's shares. Scaling a class keeps those."""
-    labels, cells = list(map(_inert, matrix["labels"])), matrix["cells"]
+    labels, cells = list(map(inert, matrix["labels"])), matrix["cells"]
     totals = [0.0] * len(labels)
     for true, _, count in cells:
         totals[true] += count
@@ -224,6 +224,6 @@ def _path(stem: str, suffix: str) -> str:
     return f"{'plots/images' if suffix in _PICTURES else 'media'}/{stem}.{suffix}"
 
 
-def _inert(label: str) -> str:
+def inert(label: str) -> str:
     """DVC puts labels into a <script> unescaped. A space of no width keeps them from closing it."""
     return re.sub(r"<(?=[/!]|DVC_)", "<\u200b", label)

@@ -37,6 +37,8 @@ def read_back(folder: Path) -> ReadBack | None:
         ],
         artifacts={key: each[-1] for key, each in digests.items() if each[-1]},
         versions={name: list(filter(None, each)) for (name, slot), each in digests.items() if not slot},
+        axes=contents.get("axes", {}),
+        tables={path.name: digest(path) for path in folder.glob("tables/*.csv")},
         limits=frozenset({"no-old-files", "no-old-models"}),
         name=contents["run"].get("name"),
         tags=contents["run"].get("tags", ()),

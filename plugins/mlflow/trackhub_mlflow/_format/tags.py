@@ -31,7 +31,7 @@ TAG_LENGTH = "trackhub.tag_length"
 TAKES_COLONS = "trackhub.takes_colons"
 
 # The entries of `NOTES`. A key follows those that end in a colon.
-CLAIM, LABEL, PAIR = "claim:", "label:", "pair:"
+CLAIM, LABEL, PAIR, AXIS = "claim:", "label:", "pair:", "axis:"
 NAME_HASH, NOTE_WRITER, RETIMED, HAS_GAPS = "name", "noted", "retimed", "has_gaps"
 
 _HIDDEN = "mlflow."

@@ -12,12 +12,14 @@ import json
 import math
 import posixpath
 import re
+import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 import trackhub
-from trackhub.plugin import Media, NameMap, as_csv, as_image, as_table
+from trackhub.plugin import Media, NameMap, as_csv, as_image, as_table, digest
 from trackhub_mlflow._format import decoder, names, tags
 from trackhub_mlflow._store.files import Files
 from trackhub_mlflow._store.run import StoredRun
@@ -46,6 +48,18 @@ def stored(files: Files) -> Iterator[Stored]:
         for found in filter(None, map(_FILE.fullmatch, paths)):
             if found[4] != "png" or found[0].removesuffix(".png") + _PREVIEW in paths:
                 yield Stored(found[1].replace("~", "/"), int(found[2]), int(found[3]))
+
+
+def table_digests(files: Files) -> dict[str, str]:
+    """Of the growing tables."""
+    with tempfile.TemporaryDirectory() as scratch:
+        return {
+            posixpath.basename(path): digest(
+                files.fetch(path, entry, Path(scratch, posixpath.basename(path)))
+            )
+            for path, entry in files.entries("tables").items()
+            if path.endswith(".csv") and not entry.is_folder
+        }
 
 
 def note_outdated(run: StoredRun, step: int, time: float) -> None:
@@ -88,6 +102,9 @@ class MediaFiles:
         elif isinstance(value, trackhub.Text):
             self._put(value.text.encode(), self._path("text", media, "txt"))
             self._run.set_tags({tags.HAS_MEDIA: "true"})
+
+    def log_whole_table(self, path: Path) -> None:
+        self._run.files.put_files({f"tables/{path.name}": path}, share=False, replacing=True)
 
     def _name(self, media: Media) -> str:
         return self._key(media.name).replace("/", "~")

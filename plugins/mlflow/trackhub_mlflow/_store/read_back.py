@@ -18,7 +18,7 @@ from trackhub.plugin import NameMap, ReadBack, RunInfo, Status, digest, flatten,
 from trackhub_mlflow._destination import Settings
 from trackhub_mlflow._format import earlier, names, pointers, tags, uris
 from trackhub_mlflow._format.pointers import Pointer
-from trackhub_mlflow._store import artifacts, description, keys, logs, media, overflow, params, summary
+from trackhub_mlflow._store import artifacts, axes, description, keys, logs, media, overflow, params, summary
 from trackhub_mlflow._store.files import Entry, Files
 from trackhub_mlflow._store.opening import Store
 
@@ -50,6 +50,7 @@ def read_back(settings: Settings, info: RunInfo) -> ReadBack | None:
         status=None if joined else status if status in get_args(Status) else "running",
         summary=reader.summary(),
         media=reader.media(),
+        **reader.axes_and_tables(),
         artifacts=reader.artifacts,
         versions=reader.versions(),
         limits=frozenset(limits),
@@ -78,7 +79,7 @@ class _Reader:
         return {
             self._name("series", key): [(point.step, point.value) for point in history(key)]
             for key in self.run.data.metrics
-            if not self._is_summary(key)
+            if not (self._is_summary(key) or self._name("series", key).startswith(axes.PREFIX))
         }
 
     def _is_summary(self, key: str) -> bool:
@@ -119,6 +120,10 @@ class _Reader:
             for key, value in (self.run.data.metrics | self._in_full(texts, summary.FOLDER)).items()
             if self._is_summary(key)
         }
+
+    def axes_and_tables(self) -> dict[str, Any]:
+        tables = media.table_digests(self._files) if names.TABLES in self._tags else {}
+        return {"axes": axes.stored(self._tags), "tables": tables}
 
     def media(self) -> list[tuple[str, int]]:
         try:

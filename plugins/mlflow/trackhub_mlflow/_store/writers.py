@@ -9,6 +9,7 @@ from trackhub.plugin import Status, TrackerRun
 from trackhub_mlflow._destination import Settings
 from trackhub_mlflow._store import logged_models, logs, media
 from trackhub_mlflow._store.artifacts import Artifacts
+from trackhub_mlflow._store.axes import Axes
 from trackhub_mlflow._store.metrics import Metrics
 from trackhub_mlflow._store.opening import Store
 from trackhub_mlflow._store.params import Params
@@ -26,6 +27,7 @@ class Writers:
             StoredRun(self.store, info, self.run.latest) for _ in range(3)
         )
         self.metrics = Metrics(self.run)
+        self.axes = Axes(self.run)
         self.summary = Summary(self.run)
         self.params = Params(self.run)
         self.texts = logs.Texts(self.run, for_console)

@@ -11,6 +11,7 @@ from trackhub_tensorboard._store.artifacts import artifact_digests
 from trackhub_tensorboard._store.event_file import EventFile
 from trackhub_tensorboard._store.ledger import Ledger
 from trackhub_tensorboard._store.media import is_whole
+from trackhub_tensorboard._store.tables import table_digests
 
 
 def read_back(folder: Path) -> ReadBack | None:
@@ -43,6 +44,7 @@ def read_back(folder: Path) -> ReadBack | None:
         status=ledger.status,
         summary=_summary(ledger, numbers, note),
         media=media,
+        tables=table_digests(folder),
         artifacts={key: each[-1] for key, each in digests.items() if each[-1]},
         versions={name: list(filter(None, each)) for (name, slot), each in digests.items() if not slot},
         limits=frozenset({"float32", "last-per-step"}),

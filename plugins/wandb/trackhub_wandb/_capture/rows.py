@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from trackhub.sources import LeftOut, StepWas, Stream, Summary, Values
+from trackhub.sources import Axes, LeftOut, StepWas, Stream, Summary, Values
 from trackhub_wandb._capture.values import NUMBERS, Converter
 from trackhub_wandb._format.steps import Definitions, Steps
 from trackhub_wandb._format.values import STRINGS, is_same, time_of
@@ -38,6 +38,7 @@ class Rows:
         self._steps = Steps()
         self._asked = Definitions()
         self._is_defined = False
+        self._axes: dict[str, str] = {}
         self._row: dict[str, Any] = {}  # the numbers of the open row
         self._row_axes: set[str] = set()  # the declared axes of those
         self._unawaited: set[str] = set()  # the axes that no value waits for
@@ -194,4 +195,7 @@ class Rows:
                 elif axis in self._row_axes:
                     self._stream.log({axis: last}, self._steps.step(axis, self._row, self.step))
             self._row_axes.clear()
+            if (axes := self._steps.axes()) != self._axes:
+                self._axes = axes
+                self._stream.add(Axes(axes))
         self._row = {}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import sys
 import time
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ class Converter:
         self._own_kind = wandb.data_types.WBValue
         self._rich = RichValues(Path(), Path.is_file)
         self._figure: Any = None
+        self._rows_taken: dict[int, int] = {}  # of each incremental table
         self._casts: dict[type, Callable[[Any], Any]] = {kind: kind for kind in NUMBERS}
 
     def numbers(self, data: Mapping[str, Any]) -> dict[str, Any] | None:
@@ -100,8 +102,15 @@ class Converter:
         if isinstance(value, self._wandb.Histogram):
             return value.to_json()
         if isinstance(value, self._wandb.Table):
-            rows = [[self._cell(each) for each in row] for row in value.data]
-            return {"_type": "table", "columns": value.columns, "data": rows}
+            kind, start = "table", 0
+            if getattr(value, "log_mode", None) == "INCREMENTAL":
+                # A table cannot be hashed, so its count is kept under its id for as long as it lives.
+                if id(value) not in self._rows_taken:
+                    weakref.finalize(value, self._rows_taken.pop, id(value), None)
+                kind, start = "incremental-table-file", self._rows_taken.get(id(value), 0)
+                self._rows_taken[id(value)] = len(value.data)
+            rows = [[self._cell(each) for each in row] for row in value.data[start:]]
+            return {"_type": kind, "columns": value.columns, "data": rows}
         return _sdk.media_facts(value)
 
 

@@ -11,6 +11,8 @@ STEP = "trainer/global_step"
 EPOCH = "trainer/epoch"
 OWN = "_trackhub"
 """In a row: which records it completes. In the config and in artifact metadata: what trackhub adds."""
+FILLED = "_trackhub_filled"
+"""In a row: the axes whose values it only repeats."""
 LEDGER = "_trackhub_ledger"
 RECEIPT = "_trackhub_receipt"
 """In the summary, as is the ledger."""
@@ -19,7 +21,7 @@ RECEIPT = "_trackhub_receipt"
 REQUIREMENTS = "requirements.txt"
 DIFF = "diff.patch"
 
-RESERVED = frozenset({STEP, EPOCH, OWN, LEDGER, RECEIPT, "_step", "_timestamp", "_runtime", "_wandb"})
+RESERVED = frozenset({STEP, EPOCH, OWN, FILLED, LEDGER, RECEIPT, "_step", "_timestamp", "_runtime", "_wandb"})
 
 
 def given_project(project: str | None) -> str | None:

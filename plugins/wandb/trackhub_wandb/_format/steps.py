@@ -78,6 +78,20 @@ class Steps:
             self._declared[name] = self._definitions.get(name)
         return self._declared[name]
 
+    def axes(self) -> dict[str, str]:
+        """The declared axis of each series whose steps are also those of the axis' own series.
+
+        For the other series with a declared axis, the steps are its values already.
+        """
+        shared = {
+            axis
+            for axis in self.latest.keys() - _COLUMNS
+            if self._declared.get(axis) == axis or (axis in self._fractional_axes and axis in self.plain)
+        }
+        return {
+            name: axis for name, axis in self._declared.items() if axis and axis in shared and name != axis
+        }
+
     def step(self, name: str, row: Mapping[str, Any], own: int) -> int:
         """`own` is the row's `_step`."""
         if name in self.plain:

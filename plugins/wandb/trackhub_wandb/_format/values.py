@@ -145,7 +145,7 @@ class RichValues:
 
     def _table(self, name: str, value: dict[str, Any], step: int, time: float) -> Iterator[Item]:
         # The file in the run's folder has only a word in place of each image.
-        address = str(value.get("artifact_path"))
+        address, append = str(value.get("artifact_path")), value["_type"] == "incremental-table-file"
         if "data" not in value:
             value = read_json(self.in_artifacts.get(address) or self._path(value["path"]))
         artifact = "/".join(address.split("/")[:3])
@@ -159,7 +159,7 @@ class RichValues:
                     row[column], lost = f"[{cell['_type']}]", lost + 1
         if lost:
             yield LeftOut("rich values in tables, other than images", lost)
-        yield Values(step, time, {name: Table(rows, columns=value["columns"])})
+        yield Values(step, time, {name: Table(rows, columns=value["columns"], append=append)})
 
     def _played(self, value: dict[str, Any]) -> Audio | Video | None:
         """None also for a file that is too large or of a format that trackhub does not know."""

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from trackhub.sources import Console, Damage, End, File, Item, LeftOut, Params, Summary, Values
+from trackhub.sources import Axes, Console, Damage, End, File, Item, LeftOut, Params, Summary, Values
 from trackhub_wandb._format.fold import RunContents
 from trackhub_wandb._format.names import is_plain_path
 from trackhub_wandb._format.steps import Steps, whole
@@ -99,6 +99,8 @@ class Decoder:
             elif not (name in self._latest and is_same(self._latest[name], value)):
                 summary[name] = value
         yield Summary(summary)
+        if axes := self._placer.steps.axes():
+            yield Axes(axes)
         if contents.notes:
             yield File(name="notes.md", content=contents.notes.encode())
         yield End(contents.status or "killed", self._time or None)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,7 +11,15 @@ from typing import Any, TypeVar
 from trackhub.plugin import NameMap, ReadBack, RunInfo, digest, flatten
 from trackhub_wandb._destination import Target
 from trackhub_wandb._format.fold import RunContents, run_files
-from trackhub_wandb._format.names import OWN, REQUIREMENTS, RESERVED, STEP, media_file_name, repair_key
+from trackhub_wandb._format.names import (
+    FILLED,
+    OWN,
+    REQUIREMENTS,
+    RESERVED,
+    STEP,
+    media_file_name,
+    repair_key,
+)
 from trackhub_wandb._store import labels as _labels
 from trackhub_wandb._store.config import as_logged
 from trackhub_wandb._store.ledger import Held, Labels
@@ -64,9 +74,15 @@ def _online(run: RunInfo, target: Target) -> ReadBack | None:
         media=media,
         artifacts=artifacts,
         versions=versions,
+        tables=unless_refused(lambda: _online_tables(run, store)),
         limits=_LIMITS,
         **_account(run, target, held, *texts),
     )
+
+
+def _online_tables(run: RunInfo, store: OnlineStore) -> dict[str, str]:
+    texts = {name: store.text(f"tables/{name}") for name in run.state.get("tables", ())}
+    return {name: hashlib.sha256(text.encode()).hexdigest() for name, text in texts.items()}
 
 
 def _offline(run: RunInfo, target: Target) -> ReadBack | None:
@@ -93,6 +109,7 @@ def _offline(run: RunInfo, target: Target) -> ReadBack | None:
         media=[(name, step) for name, step, cell in cells if "path" not in cell or has_file(files, cell)],
         artifacts=artifacts,
         versions=versions,
+        tables={path.name: digest(path) for file in files for path in file.parent.glob("files/tables/*.csv")},
         limits=_LIMITS if is_uploaded else _LIMITS | {"outbox"},
         **_account(run, target, held, contents.console, requirements),
     )
@@ -106,11 +123,12 @@ def _status(shown: Any, held: Held) -> Any:
 def _account(
     run: RunInfo, target: Target, held: Held, console: str | None, requirements: str | None
 ) -> dict[str, Any]:
-    """Return the fields that tell about the run. In a joined run, all but the traceback are the user's."""
-    error, labels = {"error": (held.config.get(OWN) or {}).get("error") or ""}, held.labels
+    """Return the fields that tell about the run. In a joined run, all but the traceback and the axes are the user's."""
+    own, labels = held.config.get(OWN) or {}, held.labels
+    ours = {"error": own.get("error") or "", "axes": json.loads(own.get("axes") or "{}")}
     if target.joined:
-        return error
-    return error | {
+        return ours
+    return ours | {
         # WANDB_NAME and WANDB_NOTES stand in for the run's own.
         "name": run.name if labels.name == target.name and "edit" not in run.state else labels.name,
         "tags": _labels.as_logged(run, target, labels.tags),
@@ -128,8 +146,9 @@ def _rows(
     series: dict[str, list[tuple[int, float]]] = {}
     cells: list[tuple[str, int, Mapping[str, Any]]] = []
     for row in rows:
+        filled = json.loads(row.get(FILLED) or "[]")
         for key, value in row.items() if OWN in row else ():
-            if key in RESERVED:
+            if key in RESERVED or key in filled:
                 continue
             step = int(row[STEP])
             if isinstance(value, dict):

@@ -11,8 +11,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from trackhub.plugin import Media, NameMap, Row, TextFiles
-from trackhub_wandb._format.names import DIFF, EPOCH, REQUIREMENTS, STEP, repair_key
+from trackhub.plugin import AxisValues, Media, NameMap, Row, TextFiles
+from trackhub_wandb._format.names import DIFF, EPOCH, FILLED, REQUIREMENTS, STEP, repair_key
 from trackhub_wandb._sdk import runs
 from trackhub_wandb._store import labels as _labels
 from trackhub_wandb._store.media import pack, write_file
@@ -41,6 +41,9 @@ class Writer:
         self._names = NameMap(self._run, repair_key, max_bytes=1000)
         self._unchanged: set[str] = set()  # the series whose names W&B takes as they are
         self._fed: dict[str, int] = {}  # the newest position that this instance was given, by lane
+        self._axes = AxisValues(self._run.state)
+        self._known_axes: set[str] = set()  # those that have had a value
+        self._drawn_against: dict[str, str | None] = {}  # by series, as last declared
 
     @_writes
     def describe_trainer(self) -> None:
@@ -68,12 +71,27 @@ class Writer:
     def rows(self, rows: Sequence[Row]) -> None:
         session = self.session
         for row in rows:
-            values = row.values
+            values, axes = row.values, self._axes.follow(row)
+            if not self._known_axes.issuperset(axes):
+                self._known_axes.update(axes)
+                self._redeclare()
             if not (self._unchanged.issuperset(values) and session.defined.issuperset(values)):
                 values = {self._series(name): value for name, value in values.items()}
             self._fed[row.id.source] = row.id.position
             if not session.receipts.holds(row):
-                self._log(row, values)
+                # The SDK would repeat them too, but then `verify` could not tell them from logged points.
+                filled = {self._names(axis): axes[axis] for axis in axes if axis not in row.values}
+                self._log(row, {**values, **filled, FILLED: json.dumps([*filled])} if filled else values)
+
+    @_writes
+    def axes(self, axes: Mapping[str, str]) -> None:
+        self._axes.define(axes)
+        self.session.config.note(axes=json.dumps(axes))
+        self._redeclare()
+
+    @_writes
+    def table(self, path: Path) -> None:
+        self._add_file(f"tables/{path.name}", path.read_bytes())
 
     @_writes
     def media(self, media: Media) -> str | None:
@@ -92,7 +110,7 @@ class Writer:
                 native.log_artifact(packed.table)
         name = self._names(media.name)
         if packed.chart is None:
-            self._series(media.name)
+            self._series(media.name, is_scalar=False)
         else:
             if name not in session.defined:
                 packed.chart.set_key(name)
@@ -172,11 +190,21 @@ class Writer:
         write_file(path := Path(folder, name), data)
         self.session.native.save(str(path), base_path=folder, policy="end")
 
-    def _series(self, name: str) -> str:
+    def _redeclare(self) -> None:
+        for name, axis in list(self._drawn_against.items()):
+            if axis != self._axes.axis_of(name):
+                self.session.defined.discard(self._names(name))
+                self._series(name)
+
+    def _series(self, name: str, *, is_scalar: bool = True) -> str:
         stored = self._names(name)
         if stored not in self.session.defined:
             # By name, since a wildcard would move the user's own charts in a joined run.
-            self.session.native.define_metric(stored, step_metric=STEP)
+            axis = self._axes.axis_of(name) if is_scalar else None
+            if is_scalar:
+                self._drawn_against[name] = axis
+            along = self._names(axis) if axis else STEP
+            self.session.native.define_metric(stored, step_metric=along, step_sync=not axis)
             self.session.defined.add(stored)
         if stored == name:
             self._unchanged.add(name)
