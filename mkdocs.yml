@@ -73,6 +73,7 @@ nav:
       - docs/trainers/ray.md
       - docs/trainers/torchrun.md
       - docs/trainers/transformers.md
+      - docs/trainers/trl.md
       - docs/trainers/ultralytics.md
   - Reference:
       - docs/reference/trackhub.md

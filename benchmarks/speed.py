@@ -28,6 +28,7 @@ PARTS = (
     "listing",
     "comparing",
     "fork",
+    "tables",
     "importing",
     "scale",
 )

@@ -11,14 +11,18 @@ from trackhub._base.public import public
 from trackhub._contract.data import Row
 
 
+def closest_pattern(name: str, axes: Mapping[str, str]) -> str | None:
+    matching = [each for each in axes if re.fullmatch(".*".join(map(re.escape, each.split("*"))), name, re.S)]
+    return max(matching, key=lambda each: (each == name, len(each.replace("*", "")), each), default=None)
+
+
 @public("trackhub.plugin")
 def axis_of(name: str, axes: Mapping[str, str]) -> str | None:
     """Return the axis of the series `name`, or None for the step. `axes` is what `on_axes` gets.
 
     The series' own name decides before a pattern, and a longer pattern before a shorter one.
     """
-    matching = [each for each in axes if re.fullmatch(".*".join(map(re.escape, each.split("*"))), name, re.S)]
-    closest = max(matching, key=lambda each: (each == name, len(each.replace("*", "")), each), default=None)
+    closest = closest_pattern(name, axes)
     return None if closest is None or axes[closest] in (name, "step") else axes[closest]
 
 

@@ -7,7 +7,9 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from trackhub._contract.axes import closest_pattern
 from trackhub._contract.info import RunInfo
+from trackhub._journal.records import Kind
 from trackhub._run.logging.checkpoints import Mode
 from trackhub._run.logging.clock import Clock
 from trackhub._run.logging.file_log import StrPath
@@ -59,6 +61,12 @@ class Controls:
     def latest(self) -> Mapping[str, float]:
         """The last value of each scalar."""
         return self._parts.timeline.latest
+
+    def suggest_axis(self, name: str, axis: str) -> None:
+        """Define a series' axis, unless a pattern has done so."""
+        recorder = self._parts.recorder
+        if not closest_pattern(name, recorder.so_far.axes):
+            recorder.emit(Kind.AXES, {name: axis})
 
     @property
     def clock(self) -> Clock:

@@ -301,3 +301,5 @@ def _have_init_trackers_call_start() -> None:
 
 if not hasattr(GeneralTracker, "start"):
     _have_init_trackers_call_start()
+if hasattr(accelerate.tracking, "register_tracker_class"):
+    accelerate.tracking.register_tracker_class(TrackhubTracker)

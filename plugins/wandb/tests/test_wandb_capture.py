@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from capturing import DISABLED, KILLED, SEVERAL, captured, journals, last_line, only_journal
+from cli_support import cli
 from wandb_store import offline_runs
 from wandb_stub import Stub
 from wandb_support import environment, pointing_at
@@ -255,3 +256,23 @@ def test_wandb_gets_a_second_copy_only_in_another_place(options):
     (own,) = offline_runs().values()
     assert [set(row) - {"_step", "_runtime", "_timestamp"} for row in own.rows] == [{"loss"}]
     assert [each.series("loss") for each in offline_runs("copy").values()] == ([[(0, 1)]] if options else [])
+
+
+def test_axes_and_incremental_tables_are_captured_and_imported():
+    captured(
+        """
+        import wandb
+        run = wandb.init(project="p", name="grown")
+        run.define_metric("train/*", step_metric="hours")
+        table = wandb.Table(columns=["text"], log_mode="INCREMENTAL")
+        for hours, texts in [(0.5, "ab"), (1.5, "c")]:
+            for text in texts:
+                table.add_data(text)
+            run.log({"train/loss": 1 / hours, "hours": hours, "said": table})
+        run.finish()
+        """
+    )
+    cli("import", "wandb", "--dir", "imported")
+    for (run,) in (journals(), journals("imported")):
+        assert run.axes == {"train/loss": "hours"}
+        assert [each.value.rows for each in run.media] == [[[0, "a"], [0, "b"]], [[1, "c"]]]

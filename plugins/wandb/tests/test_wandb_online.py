@@ -172,3 +172,13 @@ def test_an_online_run_of_the_user_is_joined(stub):
         assert stub.runs[users.id].state == "running"
     assert list(stub.runs) == [users.id]
     assert stub.runs[users.id].series("loss") == points(3)
+
+
+def test_an_axis_and_a_growing_table(stub):
+    with trackhub.start("demo", trackers=INLINE) as run:
+        run.define_axis("loss", "tokens")
+        run.step({"loss": 2.0, "tokens": 10, "said": trackhub.Table({"text": ["a"]}, append=True)})
+        run.step({"loss": 1.0, "said": trackhub.Table({"text": ["b"]}, append=True)})
+    assert stub.runs[run.id].series("tokens") == [(1, 10), (2, 10)]
+    assert stub.runs[run.id].files["tables/said.csv"] == b"step,text\r\n1,a\r\n2,b\r\n"
+    command("verify", run.dir, env=environment())

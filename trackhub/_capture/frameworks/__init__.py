@@ -8,6 +8,7 @@ from types import ModuleType
 from trackhub.sources import Capture
 
 MODULES = {
+    "accelerate": "accelerate",
     "keras": "keras",
     "lightning.pytorch.trainer.trainer": "lightning",
     "pytorch_lightning.trainer.trainer": "lightning",

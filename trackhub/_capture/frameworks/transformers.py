@@ -77,6 +77,8 @@ class AttachedCallback(TrackhubCallback):
         logs = logs or {}
         if self._training:
             self._shared.claim([*logs, *values_of(logs), *(f"train/{key}" for key in logs)])
+            if getattr(args, "log_completions", False):
+                self._shared.claim(["completions"])
             if {"wandb", "tensorboard"} & set(args.report_to or ()) and not are_final_figures(logs):
                 logs = {_as_in_own_tracker(key): value for key, value in logs.items()}
         super().on_log(args, state, control, logs, **objects)

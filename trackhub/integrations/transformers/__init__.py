@@ -19,10 +19,12 @@ from trackhub.integrations._shared.tracking import RunOrProject, Tracking, takes
 with needs(__name__, "transformers"):
     import transformers
     from transformers import TrainerCallback
+    from transformers.integrations.integration_utils import INTEGRATION_TO_CALLBACK
 
     from trackhub.integrations.transformers import _reports as reports
     from trackhub.integrations.transformers._models import Models
     from trackhub.integrations.transformers._state import LiveState
+    from trackhub.integrations.transformers._trl import Completions, Tokens
 
 __all__ = ["TrackhubCallback"]
 
@@ -32,7 +34,7 @@ _STEPS_PER_AGREEMENT = 10
 
 
 class TrackhubCallback(PicklesPlainly, TrainerCallback):
-    """Pass it in `Trainer(callbacks=[...])`, on every rank.
+    """Pass it in `Trainer(callbacks=[...])`, on every rank. `report_to="trackhub"` makes one without arguments.
 
     Args:
         run: A `Run`, which is left open, or the project of a run that the callback starts and ends.
@@ -63,6 +65,17 @@ class TrackhubCallback(PicklesPlainly, TrainerCallback):
         return self._tracking.run
 
     @TRANSFORMERS.guarded
+    def on_init_end(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
+        lost = 'report_to="trackhub" beside a TrackhubCallback gives two runs'
+        if "trackhub" in (args.report_to or ()) and (
+            found := TRANSFORMERS.caller("call_event", "self", "event", lost=lost)
+        ):
+            # The callback that `report_to` has made comes first, and gives way to the user's own.
+            handler = found["self"]
+            if sum(isinstance(each, TrackhubCallback) for each in handler.callbacks) > 1:
+                handler.callbacks = [each for each in handler.callbacks if each is not self]
+
+    @TRANSFORMERS.guarded
     def on_train_begin(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
         tracking, checkpoints = self._tracking, self._checkpoints
         if self._trial:
@@ -84,6 +97,11 @@ class TrackhubCallback(PicklesPlainly, TrainerCallback):
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
         if self._training:
             self._training.begin_epoch()
+
+    @TRANSFORMERS.guarded
+    def on_step_begin(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
+        if self._training:
+            self._training.collect_completions()
 
     @TRANSFORMERS.guarded
     def on_step_end(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
@@ -125,6 +143,7 @@ class TrackhubCallback(PicklesPlainly, TrainerCallback):
     @TRANSFORMERS.guarded
     def on_save(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
         if self._training:
+            self._training.collect_completions()
             self._training.models.saved()
 
     @TRANSFORMERS.guarded
@@ -156,6 +175,9 @@ class TrackhubCallback(PicklesPlainly, TrainerCallback):
         return run
 
 
+INTEGRATION_TO_CALLBACK["trackhub"] = TrackhubCallback
+
+
 class _Training:
     """One call of `Trainer.train()`.
 
@@ -179,6 +201,8 @@ class _Training:
         self._trainer = _calling_trainer()
         self._first_step = self._counted_step = self._epoch_began_at = state.global_step
         self._saved = LiveState()
+        self._tokens = Tokens(self.run, self._trainer if state.global_step else None)
+        self._completions = Completions(self.run, args)
         self._evaluations_due = 0
         self._epoch_is_ending = self._is_over = False
         self.run.extras.update(model=model, trainer=self._trainer)
@@ -208,6 +232,9 @@ class _Training:
         # A callback that comes before this one may evaluate or log at the end of a step.
         if self._state.global_step != self._counted_step:
             self._count_step()
+        self.collect_completions()
+        is_evaluation = any(str(key).startswith("eval_") for key in logs)
+        self._completions.expect(self._state.global_step, is_evaluation=is_evaluation)
         values = reports.values_of(logs)
         if reports.are_final_figures(logs):
             self._is_over = True
@@ -224,6 +251,7 @@ class _Training:
             self.run.log_summary({"start": values})
         else:
             self.latest |= values
+            self._tokens.count(values)
             self.run.log(values)
             # Some scripts log on one rank only, so the other ranks may not be here to agree on a stop.
             self._hand_back(control, all_ranks=False)
@@ -241,7 +269,12 @@ class _Training:
             self._evaluations_due -= 1
         self._hand_back(control, all_ranks=True)
 
+    @TRANSFORMERS.guarded
+    def collect_completions(self) -> None:
+        self._completions.collect()
+
     def end(self, scores: Mapping[str, Any]) -> None:
+        self.collect_completions()
         self._saved.refresh()
         self._saved.source = None
         with TRANSFORMERS.guard(self._tracking, lost="the last scores may be missing from the summary"):

@@ -135,13 +135,16 @@ class OnlineStore:
         return "".join(edge["node"]["line"].removesuffix("\n") + "\n" for edge in edges)
 
     def text(self, name: str) -> str:
+        return self.content(name).decode(errors="replace")
+
+    def content(self, name: str) -> bytes:
         """Return one of the run's files, or nothing."""
         edges = self._of_run(_FILES, {"files": [name], "n": 1}, "files").get("edges")
         if not edges or not edges[0]["node"]["sizeBytes"]:
-            return ""
+            return b""
         with tempfile.TemporaryDirectory() as scratch:
             self.download(edges[0]["node"], Path(scratch, "file"))
-            return Path(scratch, "file").read_text("utf-8", "replace")
+            return Path(scratch, "file").read_bytes()
 
     def files_of(self, version: Version) -> Iterator[Mapping[str, Any]]:
         page: dict[str, Any] = {"hasNextPage": True, "endCursor": None}

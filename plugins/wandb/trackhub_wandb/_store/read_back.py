@@ -81,8 +81,8 @@ def _online(run: RunInfo, target: Target) -> ReadBack | None:
 
 
 def _online_tables(run: RunInfo, store: OnlineStore) -> dict[str, str]:
-    texts = {name: store.text(f"tables/{name}") for name in run.state.get("tables", ())}
-    return {name: hashlib.sha256(text.encode()).hexdigest() for name, text in texts.items()}
+    names = run.state.get("tables", ())
+    return {name: hashlib.sha256(store.content(f"tables/{name}")).hexdigest() for name in names}
 
 
 def _offline(run: RunInfo, target: Target) -> ReadBack | None:

@@ -146,7 +146,7 @@ class Session:
         """`wandb sync` leaves a run with the summary and the x axes of its last folder alone."""
         assert isinstance(self.store, OfflineStore)
         for name, axis in self.store.axes.items():
-            self.native.define_metric(name, step_metric=axis, step_sync=axis == STEP)
+            self.native.define_metric(name, step_metric=axis, step_sync=False)
         self.native.summary.update(
             {
                 key: value

@@ -204,7 +204,7 @@ class Writer:
             if is_scalar:
                 self._drawn_against[name] = axis
             along = self._names(axis) if axis else STEP
-            self.session.native.define_metric(stored, step_metric=along, step_sync=not axis)
+            self.session.native.define_metric(stored, step_metric=along, step_sync=False)
             self.session.defined.add(stored)
         if stored == name:
             self._unchanged.add(name)
