@@ -13,7 +13,7 @@ import trackhub
 
 @pytest.mark.slow
 def test_an_axis_and_a_growing_table_in_every_tracker():
-    with start(trackers=STORES) as run:
+    with start(trackers=list(STORES)) as run:
         run.define_axis("*/loss", "tokens")
         for step in range(1, 6):
             # At even steps, the axis has no value of its own.
