@@ -59,6 +59,7 @@ nav:
       - MLflow: plugins/mlflow/README.md
       - TensorBoard: plugins/tensorboard/README.md
       - Weights & Biases: plugins/wandb/README.md
+      - Webhook: plugins/webhook/README.md
   - Frameworks:
       - docs/trainers.md
       - docs/trainers/accelerate.md

@@ -16,6 +16,7 @@ ROOT = Path(__file__).absolute().parents[1]
 # Each is the module of that name with an underscore before it, which has a `measure(report)`.
 PARTS = (
     "calls",
+    "device",
     "adapters",
     "console",
     "capture",

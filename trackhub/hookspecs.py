@@ -165,6 +165,20 @@ def on_rewind(run: RunInfo, step: int, time: float, checkpoints: Sequence[tuple[
 
 
 @_hookspec
+def on_alert(run: RunInfo, text: str, step: int, time: float) -> None:
+    """Fires for each `run.alert()`, with secrets masked and at most 2,000 characters."""
+
+
+@_hookspec
+def on_silence(run: RunInfo, seconds: float) -> None:
+    """For trackers in a worker: fires about once a second while the trainer lives and the tracker is up to date.
+
+    `seconds` have passed since the trainer or a copy of its run last logged. Joined processes do not count.
+    `on_flush` follows only if there were new records.
+    """
+
+
+@_hookspec
 def on_error(run: RunInfo, traceback: str, step: int, time: float) -> None:
     """Fires before `on_run_end` of an attempt that an exception ended, with secrets masked and at most 20 kB."""
 

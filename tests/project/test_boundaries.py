@@ -43,7 +43,7 @@ def import_graph():
     }
 
 
-@pytest.mark.parametrize("tracker", sorted(SDKS))
+@pytest.mark.parametrize("tracker", [*sorted(SDKS), "webhook"])
 def test_a_bundled_plugin_uses_only_the_public_interface(tracker):
     used = {
         name
@@ -88,7 +88,7 @@ def test_the_public_surface_changes_only_on_purpose():
             *("epochs", "step", "pretrain_routine_end", "train_start", "epoch_start", "epoch_end", "finish"),
             *("log", "log_params", "log_summary", "log_artifact", "log_checkpoint", "request_stop"),
             "define_axis",
-            *("child", "state_dict", "flush", "wait", "native"),
+            *("alert", "child", "state_dict", "flush", "wait", "native"),
         }
 
 

@@ -68,7 +68,9 @@ def test_it_installs_and_runs_outside_the_checkout(clone, source):
         f"{build(clone)}[all]" if source == "wheel" else f"trackhub-ml[all] @ git+file://localhost{clone}"
     )
     listed = json.loads(subprocess.check_output([bin / "trackhub", "plugins", "--json"]))
-    assert {each["name"]: each["state"] for each in listed} == dict.fromkeys(TRACKERS, "ready")
+    assert {each["name"]: each["state"] for each in listed} == dict.fromkeys(TRACKERS, "ready") | {
+        "webhook": "unset"
+    }
     name = write_script("""
         assert trackhub.__file__.startswith(sys.prefix)
         assert os.path.exists(os.path.join(trackhub.__path__[0], "py.typed"))
@@ -94,6 +96,15 @@ def test_a_plugin_builds_alone_and_is_in_step_with_the_root(clone, tracker):
     alone = shutil.copytree(clone / "plugins" / tracker, "alone")
     with zipfile.ZipFile(build(f"./{alone}")) as wheel:
         assert {f"trackhub_{tracker}/__init__.py", f"trackhub_{tracker}/py.typed"} <= set(wheel.namelist())
+
+
+def test_the_webhook_builds_alone_and_needs_only_the_core(clone):
+    root, own = manifest(ROOT), manifest(ROOT / "plugins/webhook")
+    assert own["dependencies"] == ["trackhub-ml"]
+    assert own["entry-points"] == {"trackhub": {"webhook": root["entry-points"]["trackhub"]["webhook"]}}
+    assert (own["version"], own["requires-python"]) == (root["version"], root["requires-python"])
+    with zipfile.ZipFile(build(f"./{shutil.copytree(clone / 'plugins/webhook', 'alone')}")) as wheel:
+        assert "trackhub_webhook/py.typed" in wheel.namelist()
 
 
 def versions(requirements, operator):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PLUGINS = ["dvclive", "mlflow", "tensorboard", "wandb"]
+PLUGINS = ["dvclive", "mlflow", "tensorboard", "wandb", "webhook"]
 ROOMS = {"__init__", "_tracker", "_destination", "_sdk", "_format", "_store", "_importing", "_capture"}
 # Modules whose names have no underscore, although their makers promise nothing about them.
 INTERNAL_MODULES = re.compile(

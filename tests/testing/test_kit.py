@@ -294,6 +294,7 @@ def test_the_recorder_has_every_hook_that_a_callback_gets():
         "on_fetch",
         "on_provenance",
         "on_read_back",
+        "on_silence",
         "on_table",
     }
 

@@ -82,6 +82,7 @@ def _head(screen: Screen, run: Listed, most: int) -> list[Text]:
         f" ({facts['id']})  ",
         screen.state(facts["status"]),
         f" at step {facts['step']}, after {facts['elapsed']}",
+        f", silent for {facts['silent for']}" if facts["silent for"] else "",
     )
     provenance = run.outline.provenance(run.folder)
     code = [f"commit {facts['commit']}"] if facts["commit"] else []
@@ -103,6 +104,8 @@ def _head(screen: Screen, run: Listed, most: int) -> list[Text]:
     lines = [title, *_labelled("Note", _note(screen, facts["note"], most))]
     for label, items in parts.items():
         lines += _labelled(label, _flowed(screen, [item for item in items if item], most))
+    alerts = [screen.cut(screen.text(each), _room(screen)) for each in _run_facts.alerts(run)[-most - 1 :]]
+    lines += _labelled("Alerts", alerts)
     lines += _labelled("Trackers", _run_facts.tracker_lines(screen, run))
     failed = [(name, role.errors[-1]) for name, role in _run_facts.roles(run).items() if role.errors]
     for name, error in failed[:most]:

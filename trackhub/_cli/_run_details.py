@@ -45,6 +45,7 @@ def _print_one(screen: Screen, run: Listed, names: Sequence[str]) -> None:
     facts["journal"] = str(run.folder.path)
     _print_pairs(screen, {key: fact for key, fact in facts.items() if fact and key != "note"})
     _print_text(screen, "Note", run.outline.note)
+    _print_text(screen, "Alerts", "\n".join(_run_facts.alerts(run)))
     _print_text(screen, "Error", run.outline.error)
     _print_text(screen, "Joined", "\n".join(_run_facts.joined(run)))
     for name, role in _run_facts.roles(run).items():

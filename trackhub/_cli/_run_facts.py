@@ -10,7 +10,7 @@ from typing import Any
 from rich.text import Text
 
 from trackhub._base.errors import SetupError
-from trackhub._cli._run_table import delivery_word
+from trackhub._cli._run_table import delivery_word, silence
 from trackhub._cli._screen import Column, Screen, amount, counted, date, number
 from trackhub._journal.folder import RunFolder
 from trackhub._journal.freed import freed
@@ -32,6 +32,7 @@ def details_as_json(run: Listed) -> dict[str, Any]:
         },
         "artifacts": files(run),
         "media": media(run),
+        "alerts": [{"text": each.text, "step": each.step, "time": each.time} for each in run.outline.alerts],
     }
 
 
@@ -43,6 +44,7 @@ def facts(run: Listed) -> dict[str, str]:
     found = {
         "id": identity.id,
         "status": outline.status,
+        "silent for": silence(run),
         "project": identity.project,
         "group": identity.group,
         "tags": ", ".join(identity.tags),
@@ -67,6 +69,12 @@ def joined(run: Listed) -> list[str]:
     counts = {name: Counter(role.statuses) for name, role in roles(run).items()}
     return [
         f"{name} ({', '.join(f'{n} {word}' for word, n in each.items())})" for name, each in counts.items()
+    ]
+
+
+def alerts(run: Listed) -> list[str]:
+    return [
+        f"{date(each.time)}, step {each.step:,}: {' '.join(each.text.split())}" for each in run.outline.alerts
     ]
 
 

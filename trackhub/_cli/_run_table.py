@@ -14,6 +14,7 @@ from trackhub._reading.groups import Group
 from trackhub._reading.listing import Listed, as_text
 
 _LONGEST_PARAM = 40
+_SHORTEST_SILENCE = 5
 # The order in which columns give way on a narrow screen.
 _SPARE = (
     "param 3", "group", "started", "metric 2", "param 2", "metric 1", "project", "param 1", "step", "param 0",
@@ -65,7 +66,7 @@ def print_runs(screen: Screen, runs: Sequence[Listed], shown: Selection) -> list
         "name": screen.column("NAME", [each.name for each in identities], least=12),
         "project": screen.column("PROJECT", [each.project for each in identities]),
         "group": screen.column("GROUP", [each.group or "" for each in identities]),
-        "status": screen.column("STATUS", [screen.state(run.outline.status) for run in runs]),
+        "status": screen.column("STATUS", [status_text(screen, run) for run in runs]),
         "started": screen.column("STARTED", [date(each.created) for each in identities]),
     }
     for position, name in enumerate(shown.params):
@@ -93,6 +94,21 @@ def print_runs(screen: Screen, runs: Sequence[Listed], shown: Selection) -> list
     columns["trackers"] = columns["trackers"]._replace(least=16)
     screen.table(list(columns.values()))
     return [name for position, name in enumerate(shown.params) if f"param {position}" in columns]
+
+
+def silence(run: Listed) -> str:
+    """Empty for a run that has ended, or that is between two steps."""
+    seconds = int(run.silence or 0)
+    if seconds < _SHORTEST_SILENCE:
+        return ""
+    if seconds < 120:
+        return f"{seconds} s"
+    return f"{seconds // 60} min" if seconds < 7200 else f"{seconds // 3600} h"
+
+
+def status_text(screen: Screen, run: Listed) -> Text:
+    note = f", silent for {silence(run)}" if silence(run) else ""
+    return Text.assemble(screen.state(run.outline.status), note)
 
 
 def brief(value: object) -> str:

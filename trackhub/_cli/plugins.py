@@ -14,11 +14,17 @@ from trackhub._cli._options import Json
 if TYPE_CHECKING:
     from trackhub._setup.discovery import Plugin
 
-_STATES = {"ready": "ready", "missing": "SDK missing", "outdated": "SDK too old", "broken": "broken"}
+_STATES = {
+    "ready": "ready",
+    "unset": "not set up",
+    "missing": "SDK missing",
+    "outdated": "SDK too old",
+    "broken": "broken",
+}
 
 
 def plugins(as_json: Json = False) -> None:
-    """List the installed plugins: ready, SDK missing or too old, or broken and why."""
+    """List the installed plugins: ready, not set up, SDK missing or too old, or broken and why."""
     from trackhub._setup.discovery import Installed
 
     found = [_with_hooks_checked(plugin) for plugin in Installed().all()]
@@ -28,7 +34,8 @@ def plugins(as_json: Json = False) -> None:
         return
     width = max((len(plugin.name) for plugin in found), default=0)
     for plugin in found:
-        line = f"{plugin.name:{width}}  {plugin.kind:8}  {_STATES[plugin.state]:11}  {plugin.problem or ''}"
+        note = f"Set {plugin.cls.discovered_by}." if plugin.state == "unset" else plugin.problem or ""
+        line = f"{plugin.name:{width}}  {plugin.kind:8}  {_STATES[plugin.state]:11}  {note}"
         print(printable(line.rstrip()))
 
 

@@ -128,6 +128,16 @@ class TrackerRun(RunInfo):
         raise NotImplementedError
 
     @property
+    def keeps_status(self) -> bool:
+        """Whether this attempt has only added to the run, so that it ends with the status that it found."""
+        raise NotImplementedError
+
+    @property
+    def links(self) -> Mapping[str, str]:
+        """The link of each tracker that stores the run, or the command that shows it, or else its location."""
+        raise NotImplementedError
+
+    @property
     def is_awaited(self) -> bool:
         """Whether somebody is waiting for this delivery, as `run.wait()`, `finish()` and `trackhub sync` do."""
         raise NotImplementedError

@@ -26,6 +26,7 @@ from trackhub._delivery.uploads import Uploads
 from trackhub._journal.folder import RunFolder
 from trackhub._journal.order import start_of_prelude
 from trackhub._journal.replay import Phase
+from trackhub._journal.silence import silence_of
 from trackhub._setup.discovery import Installed, Plugin
 from trackhub._setup.targets import Target, saved_targets
 
@@ -83,7 +84,7 @@ class Delivery:
         """Whether only uploads are left, and a later attempt's delivery waits to take them over."""
         return bool(self._current and self._current.is_ending and not self._current.unacknowledged) and any(
             each.name == self._target.name and each.last_attempt > self._target.last_attempt
-            for each in saved_targets(self._folder, lambda _: None)
+            for each in saved_targets(self._folder, lambda _: None, with_notifiers=True)
         )
 
     def hurry(self) -> None:
@@ -238,6 +239,8 @@ class Delivery:
             return True
         if not over:
             self._offer_console(current)
+            if not more and current.instance.has("on_silence"):
+                current.instance.call("on_silence", seconds=silence_of(self._folder, current.number))
         elif more and current.phase is AttemptPhase.FOLLOWING:
             self._send_status_ahead(current)
         self._uploads.holds_work = over and not current.is_ending

@@ -26,7 +26,7 @@ from trackhub._journal.records import Edit, Record
 from trackhub._journal.replay import Version, media_in
 from trackhub._journal.snapshots import StoredFile, pinned
 from trackhub._journal.tables import GrowingTable
-from trackhub._setup.targets import Target
+from trackhub._setup.targets import Target, saved_targets
 
 # The slowest upload that still counts as one in flight.
 _BYTES_PER_SECOND = 250_000
@@ -63,6 +63,15 @@ class _Run(TrackerRun):
     @property
     def files_freed(self) -> bool:
         return bool(freed(self._folder))
+
+    @property
+    def keeps_status(self) -> bool:
+        return self._folder.prior_outcome(self._attempt) is not None
+
+    @property
+    def links(self) -> Mapping[str, str]:
+        targets = saved_targets(self._folder, lambda _: None)
+        return {each.name: Cursor.load(self._folder, each).link or each.location for each in targets}
 
     @property
     def is_awaited(self) -> bool:

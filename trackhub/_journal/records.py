@@ -32,6 +32,7 @@ class Kind(str, enum.Enum):
     CHILD = "child"
     AFTER = "after"
     JOINED = "joined"
+    ALERT = "alert"
     ERROR = "error"
     PROVENANCE = "provenance"
     EDIT = "edit"

@@ -175,6 +175,8 @@ class Replay:
         elif kind is Kind.CHECKPOINT:
             self._attempt.file_records += 1
             self._take_checkpoint(body)
+        elif kind is Kind.ALERT:
+            self._call("on_alert", text=str(body.get("text", "")), step=record.step, time=record.time)
         elif kind is Kind.ERROR:
             traceback = str(body.get("traceback", ""))
             self._call("on_error", traceback=traceback, step=record.step, time=record.time)

@@ -20,6 +20,7 @@ from trackhub._contract.names import flatten
 from trackhub._delivery.cursor import stored_state
 from trackhub._delivery.state import DeliveryState
 from trackhub._journal.folder import RunFolder
+from trackhub._journal.silence import silence_of
 from trackhub._reading.lookup import runs_in
 from trackhub._reading.outline import Outline, outline_of
 from trackhub._setup.targets import saved_targets
@@ -46,6 +47,11 @@ class Listed(msgspec.Struct, dict=True):
     @cached_property
     def params(self) -> dict[str, Any]:
         return flatten(self.outline.so_far.params)
+
+    @cached_property
+    def silence(self) -> float | None:
+        """For how many seconds a live run has logged nothing."""
+        return silence_of(self.folder, self.outline.attempt) if self.outline.status == "running" else None
 
     def value(self, metric: str) -> float | str | None:
         """A summary value, a series' last value, or with "min:" or "max:" in front its lowest or highest."""
@@ -78,6 +84,7 @@ class Listed(msgspec.Struct, dict=True):
             "forked_from": outline.forked_from,
             "created": identity.created,
             "updated": outline.last_time,
+            "silent_for": self.silence,
             "step": outline.step,
             "dir": str(self.folder.path),
             "params": outline.so_far.params,

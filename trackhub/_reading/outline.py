@@ -29,7 +29,8 @@ from trackhub._reading.series import Chunk, Sketch, chunks
 CACHE = "outline.cache"
 GROWING_TABLE = "growing_table"
 # Increase this with any change to `Outline`, so that older caches are rebuilt.
-_CACHE_FORMAT = 7
+_CACHE_FORMAT = 8
+_MOST_ALERTS = 100
 _WORTH_CACHING_BYTES = 8_000
 _WORTH_ANNOUNCING_BYTES = 30_000_000
 _STEP, _AFTER = Kind.STEP, Kind.AFTER
@@ -52,6 +53,12 @@ class LoggedFile(msgspec.Struct, frozen=True):
     @property
     def label(self) -> str:
         return label(self.key)
+
+
+class Alert(msgspec.Struct, frozen=True):
+    text: str
+    step: int
+    time: float
 
 
 class LoggedValue(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -81,6 +88,8 @@ class Outline(msgspec.Struct, kw_only=True):
     note: str | None = None
     error: str | None = None
     """The traceback of the exception that the run ended with, unless it has gone on since."""
+    alerts: list[Alert] = []
+    """The newest hundred, oldest first."""
     so_far: RunSoFar = msgspec.field(default_factory=RunSoFar)
     sketches: dict[str, Sketch] = {}
     """Of each series, without the points that a rewind put out of date."""
@@ -308,6 +317,9 @@ class _Reader:
                 outline.joiners[key] = joiner
         elif record.kind is Kind.CHECKPOINT:
             outline.rankings[str(record.body.get("name"))] = record
+        elif record.kind is Kind.ALERT:
+            outline.alerts.append(Alert(str(record.body.get("text", "")), record.step, record.time))
+            del outline.alerts[:-_MOST_ALERTS]
         elif record.kind is Kind.PROVENANCE:
             outline.provenances.append((outline.attempt, id))
         elif record.kind is Kind.EDIT and (edit := record.parsed(Edit)) and edit.note is not None:

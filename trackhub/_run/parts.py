@@ -10,8 +10,10 @@ from typing import Any
 import msgspec
 
 from trackhub._base.messages import WarnOnce
+from trackhub._base.secrets import mask_text
 from trackhub._contract.data import Status
 from trackhub._contract.info import Identity
+from trackhub._journal.records import Kind
 from trackhub._journal.replay import RunSoFar
 from trackhub._run.context.run_context import RunContext
 from trackhub._run.ending.stop import Stop
@@ -24,6 +26,8 @@ from trackhub._run.other_ranks.peers import Peers
 from trackhub._setup.targets import Choice
 from trackhub._workers.process import Context
 from trackhub._workers.trackers import Trackers
+
+_LONGEST_ALERT = 2000
 
 
 class Setup(msgspec.Struct, frozen=True, kw_only=True):
@@ -43,9 +47,11 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     send_console: bool | None = None
 
     def portable(self) -> Setup:
-        """Without the environment, whose secrets do not belong in a pickle, and without inline trackers' objects."""
+        """Without the environment and the notifiers, which have secrets, and without inline trackers' objects."""
         return msgspec.structs.replace(
-            self, context=None, trackers=[each for each in self.trackers if not each.inline]
+            self,
+            context=None,
+            trackers=[each for each in self.trackers if not (each.inline or each.notifies)],
         )
 
 
@@ -79,6 +85,14 @@ class Parts:
         self.open_children: list[Callable[[Status], object]] = []
         """The `finish` of each."""
         self._saved_identity: tuple[Identity | None, Any] = None, None
+
+    def alert(self, text: str) -> None:
+        text = mask_text(text)
+        if len(text) > _LONGEST_ALERT:
+            text = f"{text[: _LONGEST_ALERT - 3]}..."
+        if self.setup.rank:
+            self.warn(f"Only rank 0 records an alert. Rank {self.setup.rank} says: {text}", key="alert")
+        self.recorder.emit(Kind.ALERT, {"text": text})
 
     def state_dict(self, epoch_done: bool) -> dict[str, Any]:
         self.rankings.refresh()

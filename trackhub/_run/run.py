@@ -216,6 +216,10 @@ class Run(RunInfo):
         """Have the series that match `pattern`, where `*` is anything, drawn against the series `axis`."""
         axes.define_axis(self._recorder, pattern, axis)
 
+    def alert(self, text: str) -> None:
+        """Record a message for a person. `trackhub show` has it, and the tracker `webhook` posts it."""
+        self._parts.alert(text_of(text))
+
     def log_artifact(
         self,
         path: StrPath,

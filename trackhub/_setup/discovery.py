@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib.util
 import inspect
+import os
 import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 class Plugin(Struct, frozen=True, kw_only=True):
     name: str
     entry_point: Any = None
-    state: Literal["ready", "missing", "outdated", "broken"]
+    state: Literal["ready", "unset", "missing", "outdated", "broken"]
     problem: str | None = None
     kind: str = "tracker"
     requires: tuple[str, ...] = ()
@@ -92,12 +93,14 @@ class Installed:
                 raise SetupError(f'its kind is {kind!r}, not "tracker" or "callback"')
             missing = [module for module in requires if not _is_installed(module)]
             too_old = _too_old(getattr(cls, "min_versions", {}))
+            variable = getattr(cls, "discovered_by", None)
+            is_unset = bool(variable and not os.environ.get(variable, "").strip())
         except (Exception, SystemExit) as error:
             return Plugin(name=name, entry_point=entry_point, state="broken", problem=describe(error))
         return Plugin(
             name=name,
             entry_point=entry_point,
-            state="missing" if missing else "outdated" if too_old else "ready",
+            state="missing" if missing else "outdated" if too_old else "unset" if is_unset else "ready",
             problem=_how_to_install(entry_point, missing[0].partition(".")[0]) if missing else too_old,
             kind=kind,
             requires=requires,

@@ -13,7 +13,7 @@ import msgspec
 from trackhub._base.errors import SetupError
 from trackhub._base.files import write_atomically
 from trackhub._base.messages import describe
-from trackhub._base.secrets import MASK, mask_location
+from trackhub._base.secrets import MASK, mask_location, remember
 from trackhub._contract.data import Destination
 from trackhub._contract.info import Identity, RunInfo
 from trackhub._journal.folder import RunFolder
@@ -31,6 +31,8 @@ class Choice(msgspec.Struct, frozen=True, kw_only=True):
     options: dict[str, Any] = {}
     named: bool = True
     inline: bool = False
+    notifies: bool = False
+    """It tells people of a live run and stores nothing. Nobody waits for it, and its options are secrets."""
 
     @classmethod
     def of(cls, name: str, options: Mapping[str, Any], *, named: bool = True) -> Choice:
@@ -76,7 +78,8 @@ class Target(msgspec.Struct, frozen=True, kw_only=True):
         return (self.folder_in(run) / "target.json").exists()
 
     def save(self, run: RunFolder) -> None:
-        choice = msgspec.structs.replace(self.choice, options=plain_options(self.choice.options))
+        options = {} if self.choice.notifies else plain_options(self.choice.options)
+        choice = msgspec.structs.replace(self.choice, options=options)
         masked = msgspec.structs.replace(
             self.as_stored(), choice=choice, resolved=plain_options(self.resolved)
         )
@@ -94,7 +97,13 @@ def configure(
     inherited: dict[str, Any] | None = None,
 ) -> Target:
     """Ask a tracker where the run will go. Raises `SetupError`."""
-    hooks = installed.get(choice.plugin).build(choice.options | (inherited or {}))
+    plugin = installed.get(choice.plugin)
+    if getattr(plugin.cls, "notifies", False):
+        choice = msgspec.structs.replace(choice, notifies=True)
+        for value in choice.options.values():
+            if isinstance(value, str) and "://" in value:
+                remember(value)
+    hooks = plugin.build(choice.options | (inherited or {}))
     run = RunInfo(identity, folder.path, {}, lambda message: warn(f"{choice.name}: {message}"))
     try:
         destination = hooks.call("on_configure", run=run, named=choice.named) or Destination(location="")
@@ -128,14 +137,18 @@ def _for_worker(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
         ) from None
 
 
-def saved_targets(run: RunFolder, warn: Callable[[str], None]) -> list[Target]:
+def saved_targets(
+    run: RunFolder, warn: Callable[[str], None], *, with_notifiers: bool = False
+) -> list[Target]:
+    """The trackers that hold the run. A notifier has nothing to sync, verify or fetch."""
     targets = []
     for path in sorted(run.path.glob("trackers/*/target.json")):
         try:
             target = msgspec.json.decode(path.read_bytes(), type=Target)
             if target.name != path.parent.name or not _NAME.fullmatch(target.name):
                 raise ValueError("it names another tracker")
-            targets.append(target.as_stored())
+            if with_notifiers or not target.choice.notifies:
+                targets.append(target.as_stored())
         except (OSError, ValueError, msgspec.DecodeError) as error:
             warn(f"{path} cannot be read ({error}). Name the tracker again, with --to {path.parent.name}.")
     return targets

@@ -35,6 +35,7 @@ HOOK_DEADLINE = 120.0
 _IDLE_SECONDS = 120.0
 _STARTUP_SECONDS = 60.0
 _NICENESS = 10
+_LAST_NOTICE_SECONDS = 2.0
 _keys = itertools.count()
 
 
@@ -221,6 +222,13 @@ class Pool:
 
     def shut_down(self) -> None:
         """See the idle workers out. Those with work left, as after Ctrl-C in `finish()`, go on alone."""
+        # A container or a scheduler ends the workers with this process, so a notifier gets a moment to tell of the end.
+        deadline = time.monotonic() + _LAST_NOTICE_SECONDS
+        while time.monotonic() < deadline and any(
+            each.choice.notifies and each.handles for each in self._workers
+        ):
+            time.sleep(0.01)
+            self.poll()
         with self.lock:
             self._retire(lambda _: True)
             for worker in self._workers:

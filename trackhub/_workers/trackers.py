@@ -37,13 +37,18 @@ class Trackers:
             else WorkerHandle(folder, target, warn_once, context, timeout, for_trainer=True)
             for target in targets
         ]
+        # A notifier's worker carries on by itself, so that a chat server holds up no `finish()`.
+        self._notifiers = [
+            each for each in self._handles if each.target.choice.notifies and not each.target.inline
+        ]
+        self._handles = [each for each in self._handles if each not in self._notifiers]
         self._inline = [handle for handle in self._handles if isinstance(handle, InlineHandle)]
         self._children: list[Handle] = []
         self._ended = False
         self.need_each_call = bool(self._inline) or strict
 
     def add(self, folder: RunFolder, target: Target, warn_once: WarnOnce, context: Context) -> None:
-        self._handles.append(
+        (self._notifiers if target.choice.notifies else self._handles).append(
             WorkerHandle(folder, target, warn_once, context, self._timeout, for_trainer=True)
         )
 
@@ -94,13 +99,15 @@ class Trackers:
     def hand_over(self, parent: Trackers) -> dict[str, DeliveryState]:
         """End a child run without waiting: its parent's `finish()` does that."""
         self._ended = True
-        for handle in self._handles:
+        for handle in self._handles + self._notifiers:
             handle.nudge()
         parent._children += [each for each in self._handles + self._children if not each.progress.done]
         return {handle.target.name: handle.state(None) for handle in self._handles}
 
     def finish(self) -> dict[str, DeliveryState]:
         self._ended = True
+        for handle in self._notifiers:
+            handle.nudge()
         handles = self._handles + self._children
         if interrupted := [each for each in handles if isinstance(each, InlineHandle) and each.is_in_hook]:
             # An SDK cannot be called in the middle of its own call.

@@ -9,6 +9,7 @@ import gc
 import io
 import os
 import queue
+import select
 import signal
 import sys
 import threading
@@ -66,6 +67,8 @@ class _Trainer:
     def __init__(self, inbox: int, outbox: int, deadline: float, pid: int) -> None:
         self.gone = False
         self._outbox = outbox
+        self._has_room = select.poll()
+        self._has_room.register(outbox, select.POLLOUT)
         self.deadline = deadline
         self._sending = threading.Lock()
         self._messages: queue.SimpleQueue[ToWorker | None] = queue.SimpleQueue()
@@ -113,6 +116,9 @@ class _Trainer:
 
     def send(self, message: FromWorker) -> None:
         with self._sending, contextlib.suppress(BrokenPipeError):
+            # A trainer that hangs reads nothing, and signs of life must not fill the pipe and stop this process too.
+            if isinstance(message, (Alive, Waited)) and not self._has_room.poll(0):
+                return
             unsent = memoryview(line(message))
             while unsent:  # A signal can cut a long write short.
                 unsent = unsent[os.write(self._outbox, unsent) :]

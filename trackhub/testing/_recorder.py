@@ -101,6 +101,10 @@ class Recorder:
         self._keep("on_rewind", step=step, time=time, checkpoints=checkpoints)
 
     @hookimpl
+    def on_alert(self, text: str, step: int, time: float) -> None:
+        self._keep("on_alert", text=text, step=step, time=time)
+
+    @hookimpl
     def on_error(self, traceback: str, step: int, time: float) -> None:
         self._keep("on_error", traceback=traceback, step=step, time=time)
 

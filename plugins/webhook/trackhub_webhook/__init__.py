@@ -1,0 +1,5 @@
+"""The webhook tracker for trackhub."""
+
+from trackhub_webhook._tracker import WebhookTracker
+
+__all__ = ["WebhookTracker"]

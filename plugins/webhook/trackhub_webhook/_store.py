@@ -1,0 +1,102 @@
+"""Posting a run's events, in order and once each."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import hashlib
+import json
+import time
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from trackhub.plugin import TrackerRun
+from trackhub_webhook._format import Event, payload
+
+ANSWER_SECONDS = 10.0
+_LONGEST_PAUSE = 60.0
+_MOST_WAITING_ALERTS = 20
+
+
+class Outbox:
+    """Waiting events are in `run.state`. A server that is down therefore never holds up the cursor."""
+
+    def __init__(self, run: TrackerRun, url: str) -> None:
+        self.waiting: list[Event] = run.state.setdefault("waiting", [])
+        self._run = run
+        self._url = url
+        # Written right after each post, since the state is saved only later, and can be lost with the worker.
+        self._receipts = run.dir / "trackers" / "webhook.posted"
+        self._posted: set[str] = set()
+        with contextlib.suppress(OSError):
+            self._posted = set(self._receipts.read_text(encoding="ascii", errors="replace").split())
+        self._pause = self._next_try = 0.0
+
+    def add(self, event: Event) -> None:
+        if self._receipt(event) in self._posted or any(each["key"] == event["key"] for each in self.waiting):
+            return
+        repeating = ("alert", "nan")
+        if event["event"] in repeating and len(self.waiting) >= _MOST_WAITING_ALERTS:
+            self._run.warn("Alerts come faster than they can be posted, so some are only in the journal.")
+        else:
+            self.waiting.append(event)
+
+    def send(self) -> None:
+        """Return after about one answer's time at most, since the worker has other runs too."""
+        until = time.monotonic() + ANSWER_SECONDS
+        while self.waiting and self._next_try <= time.monotonic() < until:
+            receipt = self._receipt(self.waiting[0])
+            if receipt not in self._posted:
+                if not self._post(payload(self._run, self.waiting[0])):
+                    return
+                self._posted.add(receipt)
+                with contextlib.suppress(OSError), self._receipts.open("a", encoding="ascii") as file:
+                    file.write(f"{receipt}\n")
+            del self.waiting[0]
+            self._pause = 0.0
+
+    def _receipt(self, event: Event) -> str:
+        return hashlib.sha256(f"{event['key']} {self._url}".encode(errors="replace")).hexdigest()[:16]
+
+    def _post(self, body: dict[str, Any]) -> bool:
+        """Return False if the event is to be tried again. The warnings leave out all that could quote the URL."""
+        # The trainer imports this module too, and has no use for these.
+        from http.client import HTTPException
+        from urllib.error import HTTPError, URLError
+
+        try:
+            _post_json(self._url, body)
+        except HTTPError as error:
+            error.close()
+            if error.code in (408, 429) or error.code >= 500:
+                return self._try_later(f"HTTP {error.code}", error.headers.get("Retry-After", ""))
+            self._run.warn(f"The server refuses messages (HTTP {error.code}). Check the URL.")
+        except TimeoutError:  # The request went out whole, so a second one would probably show twice.
+            self._run.warn(f"The server did not answer in {ANSWER_SECONDS:g} s, so a message may be missing.")
+        except (OSError, HTTPException, ValueError) as error:
+            return self._try_later(type(error.reason if isinstance(error, URLError) else error).__name__)
+        return True
+
+    def _try_later(self, cause: str, asked: str = "") -> bool:
+        self._pause = min(max(2 * self._pause, int(asked) if asked.isdecimal() else 1), _LONGEST_PAUSE)
+        self._next_try = time.monotonic() + self._pause
+        self._run.warn(f"A message cannot be posted ({cause}). It is tried again.")
+        return False
+
+
+def _post_json(url: str, body: dict[str, Any]) -> None:
+    from urllib import request
+
+    class NoRedirects(request.HTTPRedirectHandler):
+        """A redirect would become a GET without the message, and pass for a success."""
+
+        def redirect_request(self, *_: Any, **__: Any) -> None:
+            return None
+
+    parts = urlsplit(url)
+    user, _, host = parts.netloc.rpartition("@")
+    headers = {"Content-Type": "application/json", "User-Agent": "trackhub"}
+    if user:
+        headers["Authorization"] = f"Basic {base64.b64encode(unquote(user).encode()).decode()}"
+    post = request.Request(parts._replace(netloc=host).geturl(), json.dumps(body).encode(), headers)
+    request.build_opener(NoRedirects).open(post, timeout=ANSWER_SECONDS).close()
