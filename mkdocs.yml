@@ -51,6 +51,7 @@ nav:
       - docs/reliability.md
       - docs/recipes.md
       - docs/post-training.md
+      - docs/shipping.md
       - docs/troubleshooting.md
       - docs/plugins.md
   - Trackers:

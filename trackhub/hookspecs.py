@@ -29,7 +29,7 @@ from typing import Any
 
 import pluggy
 
-from trackhub._contract.data import Artifact, Destination, Media, ReadBack, Row, Status
+from trackhub._contract.data import Artifact, Destination, Input, Media, ReadBack, Row, Status
 from trackhub._contract.info import RunInfo
 
 _hookspec = pluggy.HookspecMarker("trackhub")
@@ -147,6 +147,14 @@ def on_artifact(run: RunInfo, artifact: Artifact) -> None:
 
     Each new best checkpoint arrives during training, unless a better one has replaced it by then. The
     last and the runners-up arrive just before the attempt ends, however it ends.
+    """
+
+
+@_hookspec
+def on_input(run: RunInfo, input: Input) -> None:
+    """Fires for each `use_artifact()`, once its digest is known, or without one if the attempt is cut short.
+
+    A resumed run gives its inputs again. Keep one entry for each name and digest.
     """
 
 
@@ -276,4 +284,14 @@ def on_fetch(run: RunInfo, name: str, slot: str | None, path: Path) -> bool | No
 
     Write the newest version of that artifact or checkpoint slot, a file or a folder, to `path` and return True.
     `path` does not exist yet, and its parent does. trackhub checks the digest.
+    """
+
+
+@_hookspec
+def on_promote(run: RunInfo, artifact: Artifact, model: str, alias: str | None) -> str | None:
+    """Fires for `trackhub promote`, on a tracker instance that is never opened and has been given the whole run.
+
+    Make the tracker's own copy of `artifact` a version of the registered `model`, unless it is one already, and
+    point `alias` at it. `artifact.path` is only the file's name, since the snapshot may have been freed.
+    Return how the user refers to the version, or None if there is no registry. If you raise, leave nothing behind.
     """

@@ -5,7 +5,7 @@ from trackhub._base.errors import AccessDenied, NoRoom, RecordRejected, RunRefus
 from trackhub._base.files import copy, digest, writable_folder, write_atomically
 from trackhub._base.locks import locked
 from trackhub._contract.axes import AxisValues, axis_of
-from trackhub._contract.data import Artifact, Destination, Media, ReadBack, RecordId, Row, Status
+from trackhub._contract.data import Artifact, Destination, Input, Media, ReadBack, RecordId, Row, Status
 from trackhub._contract.hooks import background
 from trackhub._contract.info import RunInfo, TrackerRun
 from trackhub._contract.names import NameMap, flatten, merge, safe_name
@@ -22,6 +22,7 @@ __all__ = [
     "Attempts",
     "AxisValues",
     "Destination",
+    "Input",
     "Media",
     "NameMap",
     "NoRoom",

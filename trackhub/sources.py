@@ -19,7 +19,7 @@ import pluggy
 from msgspec import Struct
 
 from trackhub._base.yaml_files import read_yaml
-from trackhub._contract.data import Status
+from trackhub._contract.data import Input, Status
 from trackhub._run.opening.which_run import starts_over
 
 __all__ = [
@@ -131,7 +131,9 @@ class Damage(Struct, frozen=True):
     message: str
 
 
-Item = Values | Params | Summary | Axes | File | Restart | End | Console | Provenance | LeftOut | Damage
+Item = (
+    Values | Params | Summary | Axes | File | Input | Restart | End | Console | Provenance | LeftOut | Damage
+)
 
 
 class FoundRun(Struct, frozen=True, kw_only=True):

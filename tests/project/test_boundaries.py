@@ -87,8 +87,8 @@ def test_the_public_surface_changes_only_on_purpose():
             *("dir", "state", "warn", "extras", "rank", "global_step", "epoch", "stop_requested"),
             *("epochs", "step", "pretrain_routine_end", "train_start", "epoch_start", "epoch_end", "finish"),
             *("log", "log_params", "log_summary", "log_artifact", "log_checkpoint", "request_stop"),
-            "define_axis",
             *("alert", "child", "state_dict", "flush", "wait", "native"),
+            *("define_axis", "use_artifact"),
         }
 
 

@@ -292,6 +292,7 @@ def test_the_recorder_has_every_hook_that_a_callback_gets():
         "on_deferred",
         "on_early_status",
         "on_fetch",
+        "on_promote",
         "on_provenance",
         "on_read_back",
         "on_silence",

@@ -150,6 +150,16 @@ def digest(path: Path) -> str:
     return result.hexdigest()
 
 
+def sample(path: Path) -> str:
+    """Hash the end of the largest file alone. What differs in this differs in its `digest()` too."""
+    members = files_below(path) if path.is_dir() else [path]
+    if not (largest := max(members, key=lambda file: file.stat().st_size, default=None)):
+        return ""
+    with largest.open("rb") as reader:
+        reader.seek(max(largest.stat().st_size - (1 << 18), 0))
+        return hashlib.sha256(reader.read()).hexdigest()[:16]
+
+
 @public("trackhub.plugin")
 def write_atomically(path: Path, data: bytes) -> None:
     """Replace a file, so that a reader, a crash or a power cut finds either the old content or the new."""

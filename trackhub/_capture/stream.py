@@ -11,10 +11,22 @@ from typing import Any
 
 from trackhub._capture.captured_run import CapturedRun, Ending
 from trackhub._capture.state import Origin
-from trackhub._contract.data import Status
+from trackhub._contract.data import Input, Status
 from trackhub._importing.names import file_name
 from trackhub._journal.status import status_after
-from trackhub.sources import Axes, Damage, End, File, Item, LeftOut, Params, Restart, StepWas, Summary, Values
+from trackhub.sources import (
+    Axes,
+    Damage,
+    End,
+    File,
+    Item,
+    LeftOut,
+    Params,
+    Restart,
+    StepWas,
+    Summary,
+    Values,
+)
 
 
 class Stream:
@@ -76,6 +88,9 @@ class Stream:
                 captured.open().define_axis(pattern, axis)
         elif isinstance(item, File):
             self._add_file(item)
+        elif isinstance(item, Input):
+            captured.placed().add_input(item)
+            self.count("input", 1)
         elif isinstance(item, Restart):
             # A mere writer cannot speak for what an adapter, another SDK or another process has logged.
             if not (captured.has_adapter or captured.host) and (

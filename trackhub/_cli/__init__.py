@@ -17,6 +17,7 @@ from trackhub._cli.import_ import import_
 from trackhub._cli.logs import logs
 from trackhub._cli.new_plugin import new_plugin
 from trackhub._cli.plugins import plugins
+from trackhub._cli.promote import promote
 from trackhub._cli.report import report
 from trackhub._cli.run import RUN_SETTINGS, run
 from trackhub._cli.runs import runs
@@ -32,7 +33,21 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command(context_settings=RUN_SETTINGS)(run)
-for command in (runs, show, report, export, logs, fetch, edit, sync, verify, clean, plugins, new_plugin):
+for command in (
+    runs,
+    show,
+    report,
+    export,
+    logs,
+    fetch,
+    promote,
+    edit,
+    sync,
+    verify,
+    clean,
+    plugins,
+    new_plugin,
+):
     app.command()(command)
 app.command("import")(import_)
 

@@ -98,6 +98,7 @@ def _head(screen: Screen, run: Listed, most: int) -> list[Text]:
         "Code": code,
         "Params": [f"{name}={params[name]}" for name in params_by_interest(run)],
         "Summary": [f"{name}={summary[name]}" for name in dict.fromkeys([*scores[:2], *words, *scores])],
+        "Inputs": [f"{each['name']} ({_run_facts.described(each)})" for each in _run_facts.inputs(run)],
         "Files": _files(run),
         "Media": _media(run),
     }

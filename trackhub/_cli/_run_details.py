@@ -28,6 +28,10 @@ def print_details(screen: Screen, runs: Sequence[Listed], names: Sequence[str], 
     _chart.print_charts(screen, _chart.charts(runs, [name for name in names if name != axis], axis))
     for run in runs:
         whose = f" of {run.outline.identity.name} ({run.folder.path.name})" if len(runs) > 1 else ""
+        inputs = (
+            f"{each['name']}  {each['uri']} ({_run_facts.described(each)})" for each in _run_facts.inputs(run)
+        )
+        _print_text(screen, f"Inputs{whose}", "\n".join(inputs))
         _print_files(screen, run, f"Artifacts{whose}")
         _print_media(screen, run, f"Rich values{whose}")
         screen.heading(f"Trackers{whose}")

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
 from rich.text import Text
 
 from trackhub._base.errors import SetupError
@@ -14,6 +15,8 @@ from trackhub._cli._run_table import delivery_word, silence
 from trackhub._cli._screen import Column, Screen, amount, counted, date, number
 from trackhub._journal.folder import RunFolder
 from trackhub._journal.freed import freed
+from trackhub._maintenance.wanted import reference
+from trackhub._reading.lineage import producers
 from trackhub._reading.listing import Listed
 from trackhub._reading.recorded_run import RecordedRun
 from trackhub._reading.roles import RecordedRole, by_role
@@ -30,6 +33,7 @@ def details_as_json(run: Listed) -> dict[str, Any]:
         "roles": {
             name: {"statuses": each.statuses, "errors": each.errors} for name, each in roles(run).items()
         },
+        "inputs": inputs(run),
         "artifacts": files(run),
         "media": media(run),
         "alerts": [{"text": each.text, "step": each.step, "time": each.time} for each in run.outline.alerts],
@@ -147,6 +151,25 @@ def files(run: Listed) -> list[dict[str, Any]]:
             "cleaned": not here and logged.file.token in cleaned,
         })  # fmt: skip
     return found
+
+
+def inputs(run: Listed) -> list[dict[str, Any]]:
+    """Each with the run that logged those bytes, if that is here."""
+    origins = {
+        digest: {"id": other.identity.id, "name": other.identity.name, "artifact": reference(logged)}
+        for digest, (other, logged) in producers(run.folder, run.outline).items()
+    }
+    return [
+        {**msgspec.to_builtins(each), "logged_by": origins.get(each.digest or "")}
+        for each in run.outline.inputs
+    ]
+
+
+def described(input: dict[str, Any]) -> str:
+    origin = input["logged_by"]
+    words = [input["type"], (input["digest"] or "")[:12]]
+    words += [f"{origin['artifact']} of {origin['name']} {origin['id']}"] if origin else []
+    return ", ".join(filter(None, words))
 
 
 def media(run: Listed) -> list[dict[str, Any]]:

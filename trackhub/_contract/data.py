@@ -78,6 +78,19 @@ class Artifact(Struct, frozen=True, kw_only=True):
 
 
 @public("trackhub.plugin")
+class Input(Struct, frozen=True, kw_only=True):
+    """Data or a model that the run has read. trackhub holds no copy of it."""
+
+    name: str
+    type: str
+    """"dataset" by default, "model" for a parent model, or the user's word."""
+    uri: str
+    """An absolute path or a URI, with secrets masked. Do not open it: it may be another machine's."""
+    digest: str | None = None
+    """The `digest()` of a path, or what the user gave. None if there is neither."""
+
+
+@public("trackhub.plugin")
 class Destination(Struct, frozen=True, kw_only=True):
     """Where a tracker will put a run."""
 
@@ -127,3 +140,5 @@ class ReadBack(Struct, frozen=True, kw_only=True):
     """As `on_axes` last gave them."""
     tables: Mapping[str, str] | None = None
     """The `digest()` of each file that `on_table` gave, by the file's name."""
+    inputs: Sequence[tuple[str, str | None]] | None = None
+    """The (name, digest) of each input."""

@@ -12,13 +12,14 @@ from typing import Any, BinaryIO
 import msgspec
 
 from trackhub._base.messages import WarnOnce
-from trackhub._contract.data import Status
+from trackhub._contract.data import Input, Status
 from trackhub._contract.names import merge
 from trackhub._importing.names import file_name
 from trackhub._importing.output import Output
 from trackhub._importing.search import explain
 from trackhub._journal import frames
 from trackhub._journal.frames import framed
+from trackhub._journal.inputs import plain_input
 from trackhub._journal.records import Kind, Record
 from trackhub._values import codec
 from trackhub._values.params import plain, plain_params
@@ -83,6 +84,7 @@ class Draft:
         self.summary: dict[str, Any] = {}
         self.axes: dict[str, str] = {}
         self.files: list[File] = []
+        self.inputs: list[Input] = []
         self.output = Output(scratch / "output")
         self.provenance: Provenance | None = None
         self.left_out: Counter[str] = Counter()
@@ -107,7 +109,7 @@ class Draft:
 
     @property
     def is_empty(self) -> bool:
-        return not (self.scalars or self.media or self.params or self.summary or self.files)
+        return not (self.scalars or self.media or self.params or self.summary or self.files or self.inputs)
 
     def records(self) -> Iterator[Record]:
         for stretch in self.stretches:
@@ -201,6 +203,8 @@ class Draft:
                 path.write_bytes(item.content)
                 item = msgspec.structs.replace(item, content=path)
             self.files.append(item)
+        elif isinstance(item, Input):
+            self.inputs.append(plain_input(item.name, item.type, item.uri, item.digest))
         elif isinstance(item, Restart):
             self._file.close()
             time = item.time if is_time(item.time) else self.stretches[-1].last_time

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from trackhub._base.secrets import MASK
-from trackhub._contract.data import Status
+from trackhub._contract.data import Input, Status
 from trackhub._contract.names import flatten
 from trackhub._journal.folder import RunFolder
 from trackhub._journal.records import Kind, Record
@@ -31,6 +31,7 @@ class Held:
         self.so_far = RunSoFar()
         self.media: Counter[str] = Counter()
         self.files: set[tuple[str, str]] = set()
+        self.inputs: set[Input | None] = set()
         self.restarts = self.output = 0
         self.has_provenance = False
         self.has_all = False
@@ -74,6 +75,8 @@ class Held:
                 self.media[body["name"]] += 1
             elif kind is Kind.ARTIFACT:
                 self.files.add((body["name"], body.get(STAMP, "")))
+            elif kind is Kind.INPUT:
+                self.inputs.add(record.parsed(Input))
             elif kind is Kind.REWIND:
                 self.restarts += 1
             elif kind is Kind.END:

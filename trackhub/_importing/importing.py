@@ -262,6 +262,9 @@ class _Addition:
             yield Kind.PROVENANCE, msgspec.to_builtins(Provenance(packages, True if self.diff else None))
         if axes := changed(self._held.so_far.axes, self._draft.axes):
             yield Kind.AXES, axes
+        for input in dict.fromkeys(self._draft.inputs):
+            if input not in self._held.inputs:
+                yield Kind.INPUT, msgspec.to_builtins(input)
         # Only once, so that a later import leaves what `trackhub edit` has written since.
         if self._draft.run.note and self._is_first:
             note = mask_text(text_of(self._draft.run.note))

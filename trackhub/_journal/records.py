@@ -27,6 +27,7 @@ class Kind(str, enum.Enum):
     MEDIA = "media"
     ARTIFACT = "artifact"
     CHECKPOINT = "checkpoint"
+    INPUT = "input"
     TRAINS = "trains"
     REWIND = "rewind"
     CHILD = "child"

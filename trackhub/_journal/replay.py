@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import msgspec
 
-from trackhub._contract.data import Artifact, Media, RecordId, Row, Status
+from trackhub._contract.data import Artifact, Input, Media, RecordId, Row, Status
 from trackhub._contract.names import merge
 from trackhub._journal.records import Edit, Kind, Provenance, Record
 from trackhub._journal.snapshots import StoredFile
@@ -71,6 +71,8 @@ class AttemptSoFar(msgspec.Struct):
     epoch_metrics: dict[str, Any] = {}
     checkpoints_held: dict[str, dict[str, StoredFile]] = {}
     file_records: int = 0
+    inputs_held: list[Input] = []
+    """Those whose digest is still to come."""
     edit: Edit | None = None
     """The newest, without its note."""
 
@@ -177,6 +179,8 @@ class Replay:
             self._take_checkpoint(body)
         elif kind is Kind.ALERT:
             self._call("on_alert", text=str(body.get("text", "")), step=record.step, time=record.time)
+        elif kind is Kind.INPUT and (input := record.parsed(Input)):
+            self._take_input(input, is_hashing=bool(body.get("hashing")))
         elif kind is Kind.ERROR:
             traceback = str(body.get("traceback", ""))
             self._call("on_error", traceback=traceback, step=record.step, time=record.time)
@@ -202,6 +206,8 @@ class Replay:
             self.finish_training()
         self._send_held_checkpoints()
         self._send_tables(lambda size: size.logged > size.sent)
+        for input in list(self._attempt.inputs_held):
+            self._take_input(input, is_hashing=False)
 
     def end(self, status: Status, time: float, *, uploading: bool = False) -> None:
         self.wind_up(status)
@@ -270,6 +276,13 @@ class Replay:
                 size.sent = size.logged
                 if self._receiver.has("on_table"):
                     self._receiver.take_table(name)
+
+    def _take_input(self, input: Input, *, is_hashing: bool) -> None:
+        bare = msgspec.structs.replace(input, digest=None)
+        others = [each for each in self._attempt.inputs_held if each != bare]
+        self._attempt.inputs_held = [*others, bare] if is_hashing else others
+        if not is_hashing:
+            self._call("on_input", input=input)
 
     def _take_checkpoint(self, body: Mapping[str, Any]) -> None:
         if slots := self._parse(body.get("slots"), dict[str, StoredFile]):

@@ -6,12 +6,22 @@ from typing import Literal, NamedTuple
 
 Part = Literal[
     "run", "series", "params", "summary", "media", "status", "artifacts", "versions",
-    "name", "tags", "note", "error", "console", "packages", "axes", "tables",
+    "name", "tags", "note", "error", "console", "packages", "axes", "tables", "inputs",
 ]  # fmt: skip
 """Apart from "run", each is a field of `ReadBack`."""
 
 PARTS: tuple[Part, ...] = ("series", "params", "summary", "media", "status", "artifacts", "versions")
-OPTIONAL_PARTS: tuple[Part, ...] = ("name", "tags", "note", "error", "console", "packages", "axes", "tables")
+OPTIONAL_PARTS: tuple[Part, ...] = (
+    "name",
+    "tags",
+    "note",
+    "error",
+    "console",
+    "packages",
+    "axes",
+    "tables",
+    "inputs",
+)
 """A tracker that cannot tell about these still matches."""
 ELSEWHERE = "may come from an attempt whose journal is on another machine"
 

@@ -1,4 +1,4 @@
-"""Calling `on_read_back` and `on_fetch`. That happens in a worker, since an SDK may hang, print or exit."""
+"""Calling `on_read_back`, `on_fetch` and `on_promote`. In a worker, since an SDK may hang, print or exit."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Readers(contextlib.AbstractContextManager["Readers"]):
             # Its own deadline matters only if this process is killed.
             self._workers[plugin] = WorkerProcess(plugin, Context.current(), deadline=self._timeout + 10)
         worker, deadline = self._workers[plugin], time.monotonic() + self._timeout
-        worker.send(Ask(msgspec.msgpack.encode(question)))
+        worker.send(Ask(msgspec.msgpack.encode(question, enc_hook=str)))
         status = None
         while status is None and time.monotonic() < deadline:
             worker.wait_for_news(0.1)

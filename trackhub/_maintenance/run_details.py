@@ -33,6 +33,7 @@ class RunDetails:
             "axes": outline.so_far.axes,
             # During a run, trackers get a growing table whole only now and then.
             "tables": outline.status != "running" and _table_digests(folder, outline),
+            "inputs": [(each.name, each.digest) for each in outline.inputs],
         }
         self.logged = {part: value for part, value in parts.items() if value}
         # Before an edit, a tracker's own variables may name and tag the run.
@@ -68,6 +69,12 @@ def _difference(part: Part, logged: Any, held: Any) -> str | None:
     if part in ("axes", "tables"):
         differing = [key for key in logged if held.get(key) != logged[key]]
         return f"{differing[0]!r} is not as in the journal" if differing else None
+    if part == "inputs":
+        # A tracker can have more: those of another machine's attempts, or of the user's own calls to its SDK.
+        absent = [
+            f"{name!r} with the digest {digest}" for name, digest in logged if (name, digest) not in held
+        ]
+        return f"it lacks {absent[0]}" if absent else None
     if part in ("tags", "packages"):
         if lacking := sorted(set(logged) - set(held)):
             return f"it lacks {lacking[0]!r}" + (f" and {len(lacking) - 1} more" if lacking[1:] else "")

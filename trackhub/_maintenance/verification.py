@@ -18,7 +18,7 @@ from trackhub._reading.outline import outline_of
 from trackhub._setup.discovery import Installed
 from trackhub._setup.settings import Settings
 from trackhub._setup.targets import Target, saved_targets
-from trackhub._workers.questions import Answer, Fetch, Question
+from trackhub._workers.questions import Answer, Fetch, Promote, Question
 
 
 class Verdict(msgspec.Struct):
@@ -68,17 +68,18 @@ class Verifier:
         return verdicts if verdicts[0].findings else verdicts[1:]
 
     def ask(
-        self, folder: RunFolder, target: Target, expected: Expected, fetch: Fetch | None = None
+        self, folder: RunFolder, target: Target, expected: Expected, task: Fetch | Promote | None = None
     ) -> Answer:
         try:
             here = self._sync.set_up(folder, target, store=False)
             hooks = self._installed.get(here.choice.plugin).build(here.options)
         except SetupError as error:
             return Answer(error=str(error))
-        if not hooks.has(hook := "on_fetch" if fetch else "on_read_back"):
+        hook = "on_promote" if isinstance(task, Promote) else "on_fetch" if task else "on_read_back"
+        if not hooks.has(hook):
             return Answer(error=f"its plugin has no {hook} hook")
         state = Cursor.load(folder, here).state or _renamed(Cursor.load(folder, target).state)
-        question = Question(os.fsencode(folder.path), here, expected.outline.identity, state, fetch)
+        question = Question(os.fsencode(folder.path), here, expected.outline.identity, state, task)
         return self._readers.ask(question)
 
     def _verdict(self, folder: RunFolder, target: Target, expected: Expected) -> Verdict:

@@ -28,6 +28,12 @@ def default_file(outline: Outline) -> LoggedFile:
     raise SetupError(f"{outline.identity.name} has no checkpoint or model.{others}")
 
 
+def newest_export(outline: Outline) -> LoggedFile | None:
+    """The model that `log_model()` logged last."""
+    files = list(outline.files.values())
+    return _first(files, [lambda each: "exported_with" in each.file.metadata], "The run has several models")
+
+
 def named(outline: Outline, name: str) -> LoggedFile | list[LoggedValue] | str:
     """A file, or a rich value, or all those of a gallery, or the name of a growing table.
 

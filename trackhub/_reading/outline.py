@@ -14,7 +14,7 @@ import msgspec
 from trackhub._base.errors import SetupError
 from trackhub._base.files import without_fsync, write_atomically
 from trackhub._contract.axes import axis_of
-from trackhub._contract.data import Media, RecordId, Status
+from trackhub._contract.data import Input, Media, RecordId, Status
 from trackhub._contract.info import Identity
 from trackhub._contract.names import flatten
 from trackhub._journal.diff import kept_diff
@@ -29,7 +29,7 @@ from trackhub._reading.series import Chunk, Sketch, chunks
 CACHE = "outline.cache"
 GROWING_TABLE = "growing_table"
 # Increase this with any change to `Outline`, so that older caches are rebuilt.
-_CACHE_FORMAT = 8
+_CACHE_FORMAT = 9
 _MOST_ALERTS = 100
 _WORTH_CACHING_BYTES = 8_000
 _WORTH_ANNOUNCING_BYTES = 30_000_000
@@ -95,6 +95,9 @@ class Outline(msgspec.Struct, kw_only=True):
     """Of each series, without the points that a rewind put out of date."""
     files: dict[str, LoggedFile] = {}
     """Oldest first: every artifact, and the newest checkpoint in each slot."""
+    inputs: list[Input] = []
+    input_samples: dict[str, str] = {}
+    """By an input's digest, its `files.sample()`."""
     media: list[LoggedValue] = []
     """Oldest first, without those that a rewind put out of date."""
     rankings: dict[str, Record] = {}
@@ -320,6 +323,8 @@ class _Reader:
         elif record.kind is Kind.ALERT:
             outline.alerts.append(Alert(str(record.body.get("text", "")), record.step, record.time))
             del outline.alerts[:-_MOST_ALERTS]
+        elif record.kind is Kind.INPUT and "sample" in record.body:
+            outline.input_samples[str(record.body.get("digest"))] = str(record.body["sample"])
         elif record.kind is Kind.PROVENANCE:
             outline.provenances.append((outline.attempt, id))
         elif record.kind is Kind.EDIT and (edit := record.parsed(Edit)) and edit.note is not None:
@@ -356,13 +361,14 @@ class _Reader:
     # What the replay calls
 
     def has(self, hook: str) -> bool:
-        return hook == "on_artifact"
+        return hook in ("on_artifact", "on_input")
 
     def call(self, hook: str, **arguments: Any) -> None:
-        """Only files are asked for."""
+        if hook == "on_input" and arguments["input"] not in self.outline.inputs:
+            self.outline.inputs.append(arguments["input"])
 
     def take_media(self, id: RecordId, record: Record) -> None:
-        """Only files are asked for."""
+        """Only files and inputs are asked for."""
 
     def take_table(self, name: str) -> None:
         """Only files are asked for."""

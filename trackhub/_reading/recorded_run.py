@@ -13,7 +13,7 @@ import msgspec
 
 from trackhub._base.messages import suggest, warn
 from trackhub._base.public import public
-from trackhub._contract.data import Artifact, Media, Status
+from trackhub._contract.data import Artifact, Input, Media, Status
 from trackhub._journal.console import console_of
 from trackhub._journal.folder import RunFolder
 from trackhub._reading.roles import RecordedRole, by_role
@@ -199,6 +199,11 @@ class RecordedRun:
             taken |= {(file.name, alias) for alias in file.aliases}
             artifacts.append(file.as_artifact(logged.id, file.path_in(self.dir), logged.slot, logged.order))
         return tuple(reversed(artifacts))
+
+    @property
+    def inputs(self) -> Sequence[Input]:
+        """What `use_artifact()` has recorded, each once."""
+        return tuple(self._outline.inputs)
 
     @cached_property
     def media(self) -> Sequence[Media]:

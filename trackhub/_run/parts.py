@@ -18,6 +18,7 @@ from trackhub._journal.replay import RunSoFar
 from trackhub._run.context.run_context import RunContext
 from trackhub._run.ending.stop import Stop
 from trackhub._run.logging.file_log import FileLog
+from trackhub._run.logging.input_log import InputLog
 from trackhub._run.logging.recorder import Recorder
 from trackhub._run.logging.shared_rankings import SharedRankings
 from trackhub._run.logging.timeline import Timeline
@@ -70,6 +71,7 @@ class Parts:
         self.timeline = Timeline(recorder, history, self.rankings, warn)
         self.files = FileLog(recorder, self.dir, self.rankings, self.timeline, warn)
         self.stop = Stop(self.timeline, is_recorded=not recorder.joiner)
+        self.inputs = InputLog(recorder, warn)
         self.context = RunContext(recorder)
         self.peers = Peers(setup.rank, setup.timeout, recorder, self.timeline, self.context, warn)
         recorder.so_far = RunSoFar(history.so_far.params, history.so_far.summary)

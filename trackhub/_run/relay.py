@@ -10,6 +10,8 @@ import msgspec
 
 from trackhub._base.messages import say
 from trackhub._base.secrets import mask_text
+from trackhub._contract.data import Input
+from trackhub._journal.inputs import plain_input
 from trackhub._journal.records import Edit, Kind
 from trackhub._run.announcing import say_end
 from trackhub._run.logging.clock import Clock
@@ -69,6 +71,9 @@ class Relay:
         self._parts.files.artifact(
             path, text_of(name), text_of(type), aliases, plain, True, whole_number(step)
         )
+
+    def add_input(self, input: Input) -> None:
+        self._parts.inputs.add(plain_input(input.name, input.type, input.uri, input.digest))
 
     def replace_file(self, path: Path, name: str, type: str, step: Any) -> None:
         self._parts.files.replace(path, text_of(name), text_of(type), whole_number(step))

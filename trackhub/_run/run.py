@@ -160,6 +160,8 @@ class Run(RunInfo):
     def _finish(self, status: Status) -> dict[str, DeliveryState]:
         recorder = self._recorder
         if not recorder.is_owner:
+            if status == "finished":
+                self._parts.inputs.wait()
             return closing.deliver_as_guest(self._parts, waits_for_owner=False)
         if recorder.plugins and recorder.plugins.is_calling and not signals.in_signal_handler():
             raise RuntimeError("A callback cannot finish its run. Call run.request_stop().")
@@ -239,6 +241,20 @@ class Run(RunInfo):
         self._parts.files.artifact(
             path, name, text_of(type), aliases, plain_params(metadata, self._warn), copy
         )
+
+    def use_artifact(
+        self,
+        path_or_uri: StrPath,
+        *,
+        name: str | None = None,
+        type: str = "dataset",
+        digest: str | None = None,
+    ) -> None:
+        """Record that the run reads this data or model. Nothing is copied, and a URI is not opened.
+
+        Without `digest`, a path is hashed: a folder or a large file in the background, which `finish()` waits for.
+        """
+        self._parts.inputs.use(path_or_uri, name, type, digest)
 
     def log_checkpoint(
         self,
@@ -346,6 +362,7 @@ class Run(RunInfo):
         if status == "finished":
             self._timeline.epoch_end(None)
             axes.warn_of_missing_axes(self._recorder, self._timeline.latest, self._warn)
+            self._parts.inputs.wait()
             # Before the end is in the journal, so that what callbacks log here still reaches the trackers.
             if self._recorder.plugins:
                 self._parts.peers.settle()

@@ -1,4 +1,4 @@
-"""What `verify`, `clean` and `fetch` ask of a tracker, and how its worker answers."""
+"""What `verify`, `clean`, `fetch` and `promote` ask of a tracker, and how its worker answers."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ from typing import Any
 import msgspec
 
 from trackhub._base.messages import describe
-from trackhub._contract.data import ReadBack
+from trackhub._contract.data import Artifact, ReadBack
 from trackhub._contract.info import Identity, RunInfo
 from trackhub._setup.discovery import Installed
 from trackhub._setup.targets import Target
 from trackhub._values.params import text_of
 
 
-class Fetch(msgspec.Struct):
+class Fetch(msgspec.Struct, tag=True):
     """Which file a tracker is to write, and where."""
 
     name: str
@@ -25,13 +25,21 @@ class Fetch(msgspec.Struct):
     path: bytes
 
 
+class Promote(msgspec.Struct, tag=True):
+    """The arguments of `on_promote`."""
+
+    artifact: Artifact
+    model: str
+    alias: str | None
+
+
 class Question(msgspec.Struct):
     folder: bytes
     target: Target
     identity: Identity
     state: dict[str, Any]
-    fetch: Fetch | None = None
-    """In place of reading the run back. The answer's `has_run` then tells whether the file was there."""
+    task: Fetch | Promote | None = None
+    """In place of reading the run back. After a fetch, the answer's `has_run` tells whether the file was there."""
 
 
 class Answer(msgspec.Struct, kw_only=True):
@@ -56,6 +64,9 @@ class Answer(msgspec.Struct, kw_only=True):
     packages: list[str] | None = None
     axes: dict[str, str] | None = None
     tables: dict[str, str] | None = None
+    inputs: list[tuple[str, str | None]] | None = None
+    promoted: str | None = None
+    """What `on_promote` returned."""
 
     def part(self, part: str) -> Any:
         """That field of the `ReadBack`. `error` is taken here, for the failure to ask."""
@@ -65,7 +76,9 @@ class Answer(msgspec.Struct, kw_only=True):
 def answer(question: bytes) -> bytes:
     """Both are MessagePack, since JSON holds neither NaN nor every path."""
     try:
-        result = _answer(msgspec.msgpack.decode(question, type=Question))
+        result = _answer(
+            msgspec.msgpack.decode(question, type=Question, dec_hook=lambda kind, path: kind(path))
+        )
         encoded = msgspec.msgpack.encode(result, enc_hook=str)
         msgspec.msgpack.decode(encoded, type=Answer)  # A plugin may have returned the wrong types.
     except (Exception, SystemExit) as error:
@@ -78,7 +91,9 @@ def _answer(question: Question) -> Answer:
     plugin.preload()
     run = RunInfo(question.identity, Path(os.fsdecode(question.folder)), question.state, lambda _: None)
     hooks = plugin.build(question.target.options)
-    if fetch := question.fetch:
+    if isinstance(task := question.task, Promote):
+        return Answer(promoted=hooks.call("on_promote", run=run, **msgspec.structs.asdict(task)))
+    if fetch := task:
         path = Path(os.fsdecode(fetch.path))
         return Answer(
             has_run=bool(hooks.call("on_fetch", run=run, name=fetch.name, slot=fetch.slot, path=path))
@@ -100,6 +115,7 @@ def packed(held: ReadBack | None) -> Answer:
         packages=None if held.packages is None else list(held.packages),
         axes=None if held.axes is None else dict(held.axes),
         tables=None if held.tables is None else dict(held.tables),
+        inputs=None if held.inputs is None else list(held.inputs),
     )
     if held.series is not None:
         answer.series = {

@@ -282,6 +282,22 @@ class TrackerConformance:
         _bench.edit(run, Edit("after", ("kept", "added")))
         _bench.check(run, "name", "tags", "note", "status", "series")
 
+    def test_inputs(self, _bench: Bench) -> None:
+        """A file, a folder and a URI, all delivered twice. None of them is an artifact."""
+        _bench.needs("on_input")
+        _bench.faults.acknowledgements_lost = True
+        with _bench.start() as run:
+            run.use_artifact(file := _file("data/train.csv", "1,2"))
+            run.use_artifact(file.parent, name="odd <name>/é")
+            run.use_artifact("s3://bucket/base", type="model")
+            _bench.crash(run)
+        back = _bench.held(run)
+        logged = [("base", None), ("odd <name>/é", digest(file.parent)), ("train.csv", digest(file))]
+        if back.inputs is not None and sorted(back.inputs, key=lambda each: each[0]) != logged:
+            pytest.fail(f"on_read_back reports the inputs {back.inputs}, and the run has {logged}.", False)
+        if back.artifacts or back.media:
+            pytest.fail("on_read_back reports an artifact or a rich value, and none was logged.", False)
+
     def test_fetching(self, _bench: Bench) -> None:
         _bench.needs("on_fetch")
         with _bench.start() as run:

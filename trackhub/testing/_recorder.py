@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from trackhub import hookimpl
 from trackhub._base.public import public
-from trackhub.plugin import Artifact, Media, Row, Status
+from trackhub.plugin import Artifact, Input, Media, Row, Status
 
 
 @public("trackhub.testing")
@@ -87,6 +87,10 @@ class Recorder:
     @hookimpl
     def on_artifact(self, artifact: Artifact) -> None:
         self._keep("on_artifact", artifact=artifact)
+
+    @hookimpl
+    def on_input(self, input: Input) -> None:
+        self._keep("on_input", input=input)
 
     @hookimpl
     def on_summary(self, summary: Mapping[str, float | str], step: int, time: float) -> None:

@@ -11,6 +11,7 @@ from trackhub import hookimpl
 from trackhub.plugin import (
     Artifact,
     Destination,
+    Input,
     Media,
     ReadBack,
     Row,
@@ -111,6 +112,10 @@ class DVCLiveTracker:
         self._run.folder.add_artifact(artifact)
 
     @hookimpl
+    def on_input(self, input: Input) -> None:
+        self._run.folder.add_input(input)
+
+    @hookimpl
     def on_summary(self, summary: Mapping[str, float | str]) -> None:
         self._run.folder.add_summary(summary)
 
@@ -167,3 +172,10 @@ class DVCLiveTracker:
         from trackhub_dvclive._store.fetch import fetch
 
         return fetch(self._options.workspace(), run.id, name, slot, path)
+
+    @hookimpl
+    def on_promote(self, run: RunInfo, artifact: Artifact, model: str, alias: str | None) -> str | None:
+        from trackhub_dvclive._store.promotion import promote
+
+        root = self._options.workspace().root
+        return promote(root, run.id, artifact, model, alias) if root else None

@@ -14,7 +14,7 @@ import trackhub
 from trackhub._delivery.cursor import Cursor
 from trackhub._delivery.delivery import Delivery
 from trackhub._journal.folder import RunFolder
-from trackhub._maintenance import editing
+from trackhub._maintenance import editing, promoting
 from trackhub._maintenance.comparison import Expected
 from trackhub._reading.outline import outline_of
 from trackhub._setup.targets import saved_targets
@@ -132,6 +132,13 @@ def read_back(run):
 def fetch(run, name, slot, path):
     tracker, info = _unopened(run)
     return tracker.on_fetch(info, name, slot, path)
+
+
+def promote(run, name, model, alias):
+    logged = promoting.chosen(outline_of(RunFolder(run.dir)), name)
+    artifact = logged.file.as_artifact(logged.id, Path(logged.file.filename), logged.slot, logged.order)
+    tracker, info = _unopened(run)
+    return tracker.on_promote(info, artifact, model, alias)
 
 
 def _unopened(run):

@@ -150,8 +150,14 @@ def test_files_models_and_rich_values(script):
     assert [image.width for image in table.images.values()] == [3, 3]
 
 
+def test_a_dataset_is_an_input(script):
+    (dataset,) = script.runs["fluent"].inputs
+    (own,) = script.place.client.get_run(script.place.runs()[0].info.run_id).inputs.dataset_inputs
+    assert (dataset.name, dataset.digest) == (own.dataset.name, own.dataset.digest)
+
+
 def test_the_last_line_names_what_is_not_carried(script):
-    assert "datasets" in last_line(script.done) and "traces" in last_line(script.done)
+    assert "traces" in last_line(script.done)
 
 
 @pytest.mark.slow

@@ -16,13 +16,14 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from importing import identity, imported, media, report, snapshot, times
 from mlflow import MlflowClient
-from mlflow.entities import LoggedModelOutput, Metric
+from mlflow.entities import Dataset, DatasetInput, LoggedModelOutput, Metric
 from mlflow_servers import Server
 from mlflow_support import file, new_database
 from trackhub_mlflow._format import database, mlruns
 from trackhub_mlflow._format.decoder import Point
 
 import trackhub
+from trackhub.plugin import Input
 from trackhub.sources import Damage, End, FoundRun
 
 START = 1_600_000_000_000
@@ -46,6 +47,7 @@ def write(uri, artifacts=None):
     Path("model.pt").write_bytes(b"weights")
     client.log_model_artifact(model, "model.pt")
     client.log_outputs(id, [LoggedModelOutput(model, 0)])
+    client.log_inputs(id, [DatasetInput(Dataset("cats", "0123", "s3", '{"uri": "s3://sets/cats"}'), [])])
     client.set_terminated(id, "FINISHED", START + 5000)
     client.delete_run(client.create_run(experiment).info.run_id)
     client.create_run(experiment, tags={"trackhub.id": "ours"})
@@ -62,6 +64,7 @@ def check(source):
     assert run.note == "Why"
     assert run.series("val/loss") == [(0, 1), (10, 0.5), (20, 0.25)]
     assert times(run, "val/loss") == [START / 1000 + step for step in range(3)]
+    assert run.inputs == (Input(name="cats", type="dataset", uri="s3://sets/cats", digest="0123"),)
     assert math.isnan(run.series("bad")[0][1])
     assert [(name, step) for name, step, _ in media(run)] == [("sample", 10), ("scores", 20)]
     files = {each.name: each for each in run.artifacts}

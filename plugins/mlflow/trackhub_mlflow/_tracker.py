@@ -11,6 +11,7 @@ from trackhub import hookimpl
 from trackhub.plugin import (
     Artifact,
     Destination,
+    Input,
     Media,
     ReadBack,
     Row,
@@ -142,6 +143,12 @@ class MLflowTracker:
         self._writers.texts.console(text, since)
 
     @_hook
+    def on_input(self, input: Input) -> None:
+        from trackhub_mlflow._store import inputs
+
+        inputs.log(self._writers.run, input)
+
+    @_hook
     def on_error(self, traceback: str) -> None:
         self._writers.texts.error(traceback)
 
@@ -184,3 +191,9 @@ class MLflowTracker:
         from trackhub_mlflow._store.read_back import fetch
 
         return fetch(self._settings, run, name, slot, path)
+
+    @_hook
+    def on_promote(self, run: RunInfo, artifact: Artifact, model: str, alias: str | None) -> str:
+        from trackhub_mlflow._store.promotion import promote
+
+        return promote(self._settings, run, artifact, model, alias)

@@ -13,6 +13,7 @@ from trackhub import hookimpl
 from trackhub.plugin import (
     Artifact,
     Destination,
+    Input,
     Media,
     ReadBack,
     Row,
@@ -112,6 +113,10 @@ class TensorBoardTracker:
     @hookimpl
     def on_deferred(self, run: RunInfo, work: Mapping[str, Any]) -> None:
         remove_checkpoints(run_folder(self._root, run), **work)
+
+    @hookimpl
+    def on_input(self, input: Input) -> None:
+        self._writer.add(lambda batch: batch.overview.input(input))
 
     @hookimpl
     def on_error(self, traceback: str, time: float) -> None:

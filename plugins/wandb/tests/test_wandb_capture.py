@@ -276,3 +276,10 @@ def test_axes_and_incremental_tables_are_captured_and_imported():
     for (run,) in (journals(), journals("imported")):
         assert run.axes == {"train/loss": "hours"}
         assert [each.value.rows for each in run.media] == [[[0, "a"], [0, "b"]], [[1, "c"]]]
+
+
+def test_a_used_artifact_is_an_input():
+    source = "import wandb; run = wandb.init(); run.use_artifact('team/vision/base:v3', type='model'); run.finish()"
+    captured(source, env=environment(WANDB_MODE="disabled"), differs=DISABLED)
+    (used,) = only_journal().inputs
+    assert (used.name, used.type, used.uri) == ("base:v3", "model", "wandb:team/vision/base:v3")

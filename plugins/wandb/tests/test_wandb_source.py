@@ -284,3 +284,14 @@ def test_a_growing_file_is_followed_from_the_end_of_any_record():
     assert [entry.end for entry in whole] == ENDS
     for count, end in enumerate(ENDS, 1):
         assert list(_source_records.entries(path, end)) == whole[count:]
+
+
+def test_a_used_artifact_is_an_input_once():
+    write(row(0, loss=1), pb.Record(use_artifact={"id": "7", "type": "model", "name": "base:v3"}))
+    for _ in range(2):
+        cli("import", "src")
+    (run,) = trackhub.runs()
+    assert [(each.name, each.type, each.uri) for each in run.inputs] == [
+        ("base:v3", "model", "wandb:base:v3")
+    ]
+    assert len(list(run.dir.glob("journal/*.journal"))) == 1

@@ -81,6 +81,7 @@ class Stub:
     def __init__(self):
         self.runs = {}
         self.versions = []
+        self.collections = {}  # each linked version's aliases, by its number
         self.deleted = set()
         self.marked = set()
         self.fault = lambda operation: None
@@ -300,6 +301,12 @@ class Stub:
         fields = {"displayName": variables["name"], "tags": variables["tags"], "notes": variables["notes"]}
         self.runs[variables["id"]].fields.update({key: new for key, new in fields.items() if new is not None})
         return {"upsertBucket": {"bucket": {"id": variables["id"]}}}
+
+    def _TrackhubLink(self, variables):
+        link = variables["input"]
+        members = self.collections.setdefault(link["artifactPortfolioName"], {})
+        members[number := int(link["artifactID"])] = [each["alias"] for each in link["aliases"]]
+        return {"linkArtifact": {"versionIndex": list(members).index(number)}}
 
     def _TrackhubHistory(self, variables):
         rows = self.runs[variables["name"]].rows

@@ -11,6 +11,7 @@ from trackhub import hookimpl
 from trackhub.plugin import (
     Artifact,
     Destination,
+    Input,
     Media,
     ReadBack,
     Row,
@@ -153,6 +154,11 @@ class WandbTracker:
             self._writer.console(new, position)
 
     @hookimpl
+    def on_input(self, input: Input) -> None:
+        if self._writer:
+            self._writer.input(input)
+
+    @hookimpl
     def on_error(self, traceback: str) -> None:
         if self._writer:
             self._writer.error(traceback)
@@ -228,3 +234,10 @@ class WandbTracker:
 
         target = Target(**self._target).of(run)
         return target.mode != "disabled" and fetch(run, target, name, slot, path)
+
+    @hookimpl
+    def on_promote(self, run: RunInfo, artifact: Artifact, model: str, alias: str | None) -> str | None:
+        from trackhub_wandb._store.promotion import promote
+
+        target = Target(**self._target).of(run)
+        return promote(run, target, artifact, model, alias) if target.mode == "online" else None

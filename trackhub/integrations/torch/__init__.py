@@ -19,6 +19,8 @@ from trackhub.integrations.torch._reductions import Max, Mean, Min, Sum
 with needs(__name__, "torch"):
     import torch
 
+    from trackhub.integrations.torch._models import log_model
+
 __all__ = [
     "Histograms",
     "Max",
@@ -27,6 +29,7 @@ __all__ = [
     "Sum",
     "agreed_stop",
     "learning_rates",
+    "log_model",
     "mean_over_ranks",
     "parameter_counts",
 ]

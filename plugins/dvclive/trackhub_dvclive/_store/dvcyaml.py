@@ -65,6 +65,14 @@ def declare(dvcyaml: Path, folder: Path, entries: Entries, *, prune: bool) -> No
         write_atomically(dvcyaml.resolve(), (comments + after).encode(errors="surrogateescape"))
 
 
+def list_model(dvcyaml: Path, name: str, definition: dict[str, Any]) -> None:
+    text = dvcyaml.read_bytes().decode(errors="surrogateescape") if dvcyaml.exists() else ""
+    yaml = _yaml_like(text)
+    document = yaml.load(text) or {}
+    _section(document, "artifacts")[name] = definition
+    dvcyaml.write_bytes(_dump(yaml, document).encode(errors="surrogateescape"))
+
+
 def _yaml_like(text: str) -> YAML:
     """Return a reader and writer that keeps the file's comments, quotes and indentation."""
     yaml = YAML()

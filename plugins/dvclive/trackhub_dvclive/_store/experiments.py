@@ -113,7 +113,7 @@ def _save_here(
             tree = _working_tree(root, baseline, [*files, *_run_files(workspace, folder)])
             name = free_name(root, baseline, folder, name)
             text = f"{message or name}\n\n{_trailer(ledger.holder(folder))}\n".encode(errors="replace")
-            made = git(root, *_stand_in_author(root), "commit-tree", tree, "-p", baseline, given=text)
+            made = git(root, *stand_in_author(root), "commit-tree", tree, "-p", baseline, given=text)
             commit = made.decode().strip()
             git(root, "update-ref", _sdk.experiment_ref(baseline, name), commit)
         return commit, _push_if_asked(repo, _sdk.experiment_ref(baseline, name))
@@ -145,7 +145,7 @@ def _listed(files: Iterable[Path]) -> bytes:
     return b"".join(os.fsencode(file) + b"\0" for file in files)
 
 
-def _stand_in_author(root: Path) -> list[str]:
+def stand_in_author(root: Path) -> list[str]:
     """Git makes no commit without an author, and a container often has none."""
     with contextlib.suppress(RepositoryError):
         git(root, "var", "GIT_AUTHOR_IDENT")

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, cast
 from trackhub.plugin import (
     Artifact,
     Attempts,
+    Input,
     Media,
     Row,
     RunInfo,
@@ -149,6 +150,13 @@ class RunFolder:
         with self._writing():
             about.write(self._ledger, self._run, about.TEXTS.for_console(self._run, text, since))
 
+    def add_input(self, input: Input) -> None:
+        entry = {"name": input.name, "type": input.type, "uri": input.uri, "digest": input.digest}
+        with self._writing():
+            held = self._contents.get("inputs", [])
+            if not any((each["name"], each["digest"]) == (input.name, input.digest) for each in held):
+                self._contents["inputs"] = [*held, entry]
+
     def add_error(self, traceback: str) -> None:
         with self._writing():
             if not self._attempts.is_late:
@@ -241,7 +249,9 @@ class RunFolder:
 
             if self._has_changed("params", contents["params"]) and contents["params"]:
                 self._overview.add_params(contents["params"])
-            if self._has_changed("run", [contents["run"], contents["changed_params"]]):
+            if self._has_changed(
+                "run", [contents["run"], contents["changed_params"], contents.get("inputs")]
+            ):
                 self._overview.describe(contents)
             summary = self._overview.run_summary = _summary(contents)
             native = self._live.summary if self._live else {}

@@ -47,7 +47,7 @@ def edit_experiments(root: Path, run: TrackerRun, name: str, tags: Sequence[str]
             if about.edit(contents, run, name, tags, note):
                 files = {ledger.FILE: ledger.encoded(contents), "run.yaml": overview.run_yaml(contents)}
                 files |= {} if note is None else about.note_file(note)
-                tree = _tree_with(root, commit, {str(folder / file): data for file, data in files.items()})
+                tree = tree_with(root, commit, {str(folder / file): data for file, data in files.items()})
                 text = b"tree " + tree + b"\n" + text.partition(b"\n")[2]
                 git(root, "update-ref", ref, _store(root, "commit", text), commit)
                 break
@@ -71,7 +71,7 @@ def _search(root: Path, commits: list[str], run_id: str) -> Iterator[Saved]:
                 yield Saved(commit, PurePosixPath(path).parent, contents)
 
 
-def _tree_with(root: Path, commit: str, files: Mapping[str, bytes]) -> bytes:
+def tree_with(root: Path, commit: str, files: Mapping[str, bytes]) -> bytes:
     """Return the commit's tree with these files replaced, and the empty ones removed."""
     prefix = os.fsdecode(git(root, "rev-parse", "--show-prefix").rstrip(b"\n"))
     entries = (

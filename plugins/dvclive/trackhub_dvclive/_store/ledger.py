@@ -56,6 +56,7 @@ class Version(_VersionAdditions):
 
 
 class _ContentsAdditions(TypedDict, total=False):
+    inputs: list[dict[str, Any]]  # the fields of each `Input`
     about: dict[str, float]  # for each text, when the attempt that wrote it started
     edits: list[float]  # when each attempt of `trackhub edit` started
     axes: dict[str, str]  # by pattern

@@ -45,7 +45,12 @@ def read_params(folder: Path) -> dict[str, Any]:
 
 def run_yaml(contents: Contents) -> bytes:
     changed = {"changed_params": contents["changed_params"]} if contents["changed_params"] else {}
-    return _yaml({"run": {**contents["run"], **changed}})
+    # By name, so that `dvc exp show` and `dvc params diff` tell which input differs. Of two versions, the later.
+    inputs = {
+        each["name"]: {key: value for key, value in each.items() if value and key != "name"}
+        for each in contents.get("inputs", ())
+    }
+    return _yaml({"run": {**contents["run"], **changed}, **({"inputs": inputs} if inputs else {})})
 
 
 def _yaml(content: dict[str, Any]) -> bytes:

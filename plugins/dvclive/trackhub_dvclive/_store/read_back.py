@@ -42,6 +42,7 @@ def read_back(folder: Path) -> ReadBack | None:
         limits=frozenset({"no-old-files", "no-old-models"}),
         name=contents["run"].get("name"),
         tags=contents["run"].get("tags", ()),
+        inputs=[(each["name"], each["digest"]) for each in contents.get("inputs", ())],
         **about.read_back(folder),
     )
 

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from trackhub.sources import Capture, LeftOut
+from trackhub.sources import Capture
 from trackhub_mlflow import _sdk
 from trackhub_mlflow._capture.run import CapturedRun
 from trackhub_mlflow._destination import is_same_store
@@ -203,7 +203,8 @@ class Recorder:
 
     def log_inputs(self, _: None, client: Any, run_id: str, datasets: Any = None, models: Any = None) -> None:
         if datasets and (run := self._run(client, run_id)):
-            run.stream.add(LeftOut("datasets", len(datasets)))
+            for each in datasets:
+                run.stream.add(decoder.dataset(dict(each.dataset)))
 
     def log_outputs(self, _: None, client: Any, run_id: str, models: Any) -> None:
         if run := self._run(client, run_id):

@@ -156,8 +156,11 @@ class _Database:
                     str(model.get(key)) for key in ("name", "artifact_location", "model_id")
                 )
                 yield from self._folder(name, place, model_id)
-        if count := sum(1 for _ in self._rows("inputs", faults, destination_type="RUN", destination_id=id)):
-            yield LeftOut("links to datasets and input models", count)
+        for link in self._rows("inputs", faults, destination_type="RUN", destination_id=id):
+            for row in self._rows("datasets", faults, dataset_uuid=link.get("source_id")):
+                yield decoder.dataset({key.removeprefix("dataset_"): value for key, value in row.items()})
+        for _ in self._rows("inputs", faults, source_type="RUN_INPUT", source_id=id):
+            yield LeftOut(decoder.INPUT_MODELS)
         yield from faults
 
     def _folder(self, name: str, uri: str, id: str) -> Iterator[tuple[str, Folder] | LeftOut]:

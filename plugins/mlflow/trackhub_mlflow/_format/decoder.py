@@ -15,13 +15,14 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from trackhub import Audio, Image, Table, Video
-from trackhub.plugin import Status
+from trackhub.plugin import Input, Status
 from trackhub.sources import Damage, End, File, FoundRun, Item, LeftOut, Params, Values
 from trackhub_mlflow._format.names import ENVIRONMENT, ID, NAME, NOTE, PARENT, TABLES
 
 MOST_BYTES = 64_000_000
 DEEPEST = 50
 REGISTERED = "versions in the model registry"
+INPUT_MODELS = "links to input models"
 CELLS = "table_images/"
 _CLIPS = dict.fromkeys((".wav", ".mp3", ".flac", ".ogg", ".m4a"), Audio) | dict.fromkeys(
     (".gif", ".mp4", ".mov", ".webm", ".mkv", ".avi"), Video
@@ -160,6 +161,16 @@ def point(name: Any, milliseconds: Any, step: Any, value: Any) -> Point:
     if max(abs(result.milliseconds), abs(result.step)) >= 2**63:
         raise ValueError("a number is too large")
     return result
+
+
+def dataset(fields: Mapping[str, Any]) -> Input:
+    """`fields` are named as in MLflow's protocol. A dataset that was made in memory has no place of its own."""
+    name, place = str(fields.get("name")), None
+    with contextlib.suppress(ValueError, AttributeError):
+        source = json.loads(str(fields.get("source")))
+        place = next(filter(None, map(source.get, ("uri", "url", "path", "table_name"))), None)
+    uri = str(place or f"{fields.get('source_type')}:{name}")
+    return Input(name=name, type="dataset", uri=uri, digest=str(fields.get("digest") or "") or None)
 
 
 def params(stored: Mapping[str, str]) -> Params:

@@ -97,8 +97,15 @@ class _RunFolder:
             yield LeftOut(ELSEWHERE)
         for model in own.names("outputs"):
             yield self._model(model)
-        if datasets := own.names("inputs"):
-            yield LeftOut("links to datasets and input models", len(datasets))
+        for name in own.names("inputs"):
+            link = self._meta(self._folder / "inputs" / name)
+            dataset = self._folder.parent / "datasets" / str(link.get("source_id"))
+            if link.get("source_type") != "DATASET":
+                yield LeftOut(decoder.INPUT_MODELS)
+            elif self._inside(dataset) and (fields := self._meta(dataset)):
+                yield decoder.dataset(fields)
+            else:
+                yield LeftOut("datasets that are not in the source")
         yield from self._faults
 
     def _model(self, id: str) -> tuple[str, Folder] | LeftOut:

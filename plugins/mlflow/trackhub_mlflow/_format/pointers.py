@@ -21,6 +21,8 @@ class Pointer(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     slot: str | None = None
     is_folder: bool = False
     is_empty: bool = False
+    is_pristine: bool = False
+    """An MLflow model that was logged without any of the files that loading it leaves in its folder."""
     renamed_inside: bool = False
     step: int
     logged: list[int | float]

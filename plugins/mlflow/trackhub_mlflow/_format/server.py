@@ -100,8 +100,9 @@ class Server:
                 yield Damage(f"{self._origin}: a model of the run {id} cannot be read: {error}")
             else:
                 yield name, _RemoteFolder(self, model=model)
-        if count := sum(map(len, run.get("inputs", {}).values())):
-            yield LeftOut("links to datasets and input models", count)
+        inputs = run.get("inputs", {})
+        yield from (decoder.dataset(each["dataset"]) for each in inputs.get("dataset_inputs", ()))
+        yield from (LeftOut(decoder.INPUT_MODELS) for _ in inputs.get("model_inputs", ()))
 
 
 class _RemoteFolder:

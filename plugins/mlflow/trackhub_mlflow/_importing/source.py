@@ -40,7 +40,8 @@ class MLflowSource:
     ) -> Iterator[FoundRun | LeftOut | Damage]:
         given = set(names)
         has_id = mlruns.RUN_ID.fullmatch(folder.name)
-        if _MODEL_ID.fullmatch(folder.name) or (has_id and given == {"artifacts"}):
+        is_dataset = folder.parent.name == "datasets" and given == {"meta.yaml"}
+        if _MODEL_ID.fullmatch(folder.name) or (has_id and (is_dataset or given == {"artifacts"})):
             names.clear()  # They come with their run, and a trainer's log in them is no further run.
         elif given >= _IN_A_RUN or (has_id and ("meta.yaml" in given or given >= {"metrics", "params"})):
             names.clear()

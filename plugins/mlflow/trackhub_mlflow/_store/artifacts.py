@@ -71,6 +71,13 @@ class Artifacts:
                 if pointer.step > step and pointer.logged[0] < started:
                     self._run.delete_tag(tag)
 
+    def folder_of(self, artifact: Artifact) -> str | None:
+        """Return what the registry can point at. A plain file will not do, since its next version replaces it."""
+        for kind in ("checkpoints",) if artifact.slot not in _FILE_SLOTS else ("models", "versions"):
+            if entry := self._files.entry(path := self._version_path(kind, artifact)):
+                return path if entry.is_folder else posixpath.dirname(path)
+        return None
+
     def _log_in_place(self, artifact: Artifact) -> bool:
         """Return False if the store cannot replace what is there."""
         root = f"files/{self._file_name(artifact.name)}"
@@ -154,6 +161,8 @@ class Artifacts:
             slot=artifact.slot,
             is_folder=is_folder,
             is_empty=not files,
+            is_pristine=logged_models.is_mlflow_model(artifact)
+            and not any(map(logged_models.is_left_by_loading, files)),
             renamed_inside=any(self._file_name(part) != part for parts in inner for part in parts),
             step=artifact.step,
             logged=list(artifact.order),

@@ -14,7 +14,7 @@ from typing import Any
 
 from mlflow import entities
 
-from trackhub.plugin import Artifact, safe_name
+from trackhub.plugin import Artifact, RecordRejected, safe_name
 from trackhub_mlflow._format import names
 from trackhub_mlflow._store.errors import error_code, http_status, ignoring, is_denied, is_refusal
 from trackhub_mlflow._store.files import Files
@@ -29,6 +29,11 @@ def is_mlflow_model(artifact: Artifact) -> bool:
     return (artifact.path / "MLmodel").is_file()
 
 
+def is_left_by_loading(path: str) -> bool:
+    """MLflow loads from a local store in place, where Python and the registry then add files of their own."""
+    return "/__pycache__/" in path or path.endswith("/registered_model_meta")
+
+
 def add(run: StoredRun, artifact: Artifact, files: Mapping[str, Path]) -> None:
     """`files` has the local file for each path in the model's folder."""
     if not hasattr(run.client, "create_logged_model"):
@@ -41,7 +46,12 @@ def add(run: StoredRun, artifact: Artifact, files: Mapping[str, Path]) -> None:
         if not (is_unknown or is_denied(error) or is_refusal(error)):
             raise
         return
-    Files(model.artifact_location, run.store.uri).put_files(files, share=artifact.is_snapshot)
+    try:
+        Files(model.artifact_location, run.store.uri).put_files(files, share=artifact.is_snapshot)
+    except RecordRejected:
+        # Nothing will try again, and an entry without its files cannot be loaded.
+        run.client.delete_logged_model(model.model_id)
+        raise
     if model.status != "READY":
         run.client.finalize_logged_model(model.model_id, "READY")
     if model.model_id not in (output.model_id for output in _outputs(run)):

@@ -18,7 +18,19 @@ from trackhub.plugin import NameMap, ReadBack, RunInfo, Status, digest, flatten,
 from trackhub_mlflow._destination import Settings
 from trackhub_mlflow._format import earlier, names, pointers, tags, uris
 from trackhub_mlflow._format.pointers import Pointer
-from trackhub_mlflow._store import artifacts, axes, description, keys, logs, media, overflow, params, summary
+from trackhub_mlflow._store import (
+    artifacts,
+    axes,
+    description,
+    inputs,
+    keys,
+    logged_models,
+    logs,
+    media,
+    overflow,
+    params,
+    summary,
+)
 from trackhub_mlflow._store.files import Entry, Files
 from trackhub_mlflow._store.opening import Store
 
@@ -58,6 +70,7 @@ def read_back(settings: Settings, info: RunInfo) -> ReadBack | None:
         name=None if run.info.run_id == settings.run_id else name,
         tags=reader.labels(),
         note=reader.note(),
+        inputs=inputs.stored(run),
         **reader.texts(),
     )
 
@@ -141,7 +154,7 @@ class _Reader:
             if entry := self._entry(pointer):
                 names_are_lost = pointer.renamed_inside and not self._info.state.get("renamed")
                 found[pointer.name, pointer.slot] = (
-                    None if names_are_lost else self._digest(pointer.path, entry)
+                    None if names_are_lost else self._digest(pointer.path, entry, pointer.is_pristine)
                 )
         return found
 
@@ -164,13 +177,17 @@ class _Reader:
             name = originals.get(stored := posixpath.basename(folder)) or self._original(stored)
             for version in filter(artifacts.is_version, self._files.entries(folder)):
                 kept = (each for each in self._files.entries(version).items() if each[0] not in tagged)
-                found.setdefault(name, []).extend(self._digest(path, entry) for path, entry in kept)
+                for path, entry in kept:
+                    # An older version has no pointer to say whether such files were logged with it.
+                    inner = self._files.below(path) if entry.is_folder else ()
+                    guesses = {False, any(map(logged_models.is_left_by_loading, inner))}
+                    found.setdefault(name, []).extend(self._digest(path, entry, each) for each in guesses)
         return found
 
     def fetch(self, name: str, slot: str | None, target: Path) -> bool:
         for pointer in pointers.current(self._tags):
             if (pointer.name, pointer.slot) == (name, slot) and (entry := self._entry(pointer)):
-                self._download(pointer.path, entry, target)
+                self._download(pointer.path, entry, target, pointer.is_pristine)
                 return True
         return False
 
@@ -180,15 +197,17 @@ class _Reader:
             Entry(is_folder=True, size=None) if pointer.is_empty else None
         )
 
-    def _digest(self, path: str, entry: Entry) -> str:
+    def _digest(self, path: str, entry: Entry, is_pristine: bool) -> str:
         with tempfile.TemporaryDirectory(prefix="trackhub-") as scratch:
-            return digest(self._download(path, entry, Path(scratch, "stored")))
+            return digest(self._download(path, entry, Path(scratch, "stored"), is_pristine))
 
-    def _download(self, path: str, entry: Entry, target: Path) -> Path:
+    def _download(self, path: str, entry: Entry, target: Path, is_pristine: bool) -> Path:
         if not entry.is_folder:
             return self._files.fetch(path, entry, target)
         target.mkdir()
         for inner, file in self._files.below(path).items():
+            if is_pristine and logged_models.is_left_by_loading(inner):
+                continue
             parts = map(self._original, posixpath.relpath(inner, path).split("/"))
             # The state has come from disk, and must not lead out of the folder.
             self._files.fetch(

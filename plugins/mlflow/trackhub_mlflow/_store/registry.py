@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -66,6 +67,25 @@ class Registry:
             self._compete(version, str(pointer.slot))
 
     @translated(_PLACE)
+    def promote(self, folder: str, metadata: Mapping[str, Any], model: str, alias: str | None) -> str:
+        """Return the version's number. What was created is deleted again if a later step is refused."""
+        with contextlib.ExitStack() as undo:
+            if not (version := self._find(model, folder)):
+                with ignoring("RESOURCE_ALREADY_EXISTS"):
+                    self._client.create_registered_model(model)
+                    undo.callback(self._delete_if_empty, model)
+                version = self._create(model, folder, metadata)
+                undo.callback(self._client.delete_model_version, model, version.version)
+            if alias:
+                self._client.set_registered_model_alias(model, alias, version.version)
+            undo.pop_all()
+        return str(version.version)
+
+    def _delete_if_empty(self, model: str) -> None:
+        if not self._client.get_registered_model(model).latest_versions:
+            self._client.delete_registered_model(model)
+
+    @translated(_PLACE)
     def unregistered(self, folders: Collection[str]) -> list[str]:
         """Return the folders that no version needs, be it ours or one that the user registered."""
         if not folders or not services.can_register(self._uri):
@@ -127,11 +147,15 @@ class Registry:
         """Make the files a version, once, if the user asked for that."""
         if (model := self.model_name(pointer)) is None:
             return None
-        folder = pointer.folder
+        if version := self._find(model, pointer.folder):
+            return version
+        with ignoring("RESOURCE_ALREADY_EXISTS"):
+            self._client.create_registered_model(model)
+        return self._create(model, pointer.folder, metadata)
+
+    def _find(self, model: str, folder: str) -> ModelVersion | None:
         found = [each for each in self._of_run() if each.name == model and each.tags.get(_FOLDER) == folder]
-        return (
-            min(found, key=lambda each: int(each.version)) if found else self._create(model, folder, metadata)
-        )
+        return min(found, key=lambda each: int(each.version), default=None)
 
     def _of_run(self) -> Iterator[ModelVersion]:
         return self._search(f"run_id = '{self._run.id}'")
@@ -145,8 +169,6 @@ class Registry:
                 return
 
     def _create(self, model: str, folder: str, metadata: Mapping[str, Any]) -> ModelVersion:
-        with ignoring("RESOURCE_ALREADY_EXISTS"):
-            self._client.create_registered_model(model)
         tags = {
             safe_name(key, self._repair_tag): names.shortened(
                 value if isinstance(value, str) else json.dumps(value), names.OLD_TAG_LENGTH

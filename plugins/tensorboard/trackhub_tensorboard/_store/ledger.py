@@ -44,6 +44,8 @@ class Ledger:
     """The attempt's start, the time and the step of each."""
     attempts: list[dict[str, Any]] = field(default_factory=list)
     """Oldest first. They are kept apart, so that one that is synced late overwrites nothing newer."""
+    inputs: list[list[Any]] = field(default_factory=list)
+    """The name, digest, type and URI of each."""
     notes: int = 0
     announced: dict[str, str] = field(default_factory=dict)
     """A fingerprint of the hparams and of the status that were first written to the event file."""

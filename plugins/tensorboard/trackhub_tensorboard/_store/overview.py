@@ -13,7 +13,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.plugins.hparams import api_pb2, plugin_data_pb2
 
 from trackhub import Table
-from trackhub.plugin import Status, TrackerRun, as_markdown, flatten, merge, write_atomically
+from trackhub.plugin import Input, Status, TrackerRun, as_markdown, flatten, merge, write_atomically
 from trackhub_tensorboard._format.framing import framed
 from trackhub_tensorboard._store import documents
 from trackhub_tensorboard._store.event_file import version_event
@@ -86,6 +86,13 @@ class Overview:
                 self._attempt["note"] = note
             self._changed = True
             self._describe(time)
+
+    def input(self, input: Input) -> None:
+        rows = self._ledger.inputs
+        if not any(row[:2] == [input.name, input.digest] for row in rows):
+            rows.append([input.name, input.digest, input.type, input.uri])
+        page = as_markdown(Table(rows, columns=["name", "digest", "type", "uri"]))
+        self._show("inputs", page, self._run.started, {})
 
     def error(self, traceback: str, time: float) -> None:
         self._show("error", paragraph(traceback), time, documents.TEXTS.for_error(traceback))

@@ -51,6 +51,7 @@ def read_back(folder: Path) -> ReadBack | None:
         name=newest.get("name"),
         tags=newest.get("tags"),
         note=ledger.note,
+        inputs=[(name, digest) for name, digest, *_ in ledger.inputs],
         **documents.read_back(folder),
     )
 

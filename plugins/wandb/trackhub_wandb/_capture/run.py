@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from trackhub.plugin import Input
 from trackhub.sources import File, LeftOut, Params, Stream, Summary
 from trackhub_wandb._capture.rows import Rows
 from trackhub_wandb._capture.values import Converter
@@ -115,6 +116,9 @@ class Recording:
             if members:
                 facts = {"type": artifact.type, "aliases": aliases, "metadata": artifact.metadata}
                 self._stream.add(File(name=artifact.name, content=partial(assemble, members), **facts))
+
+    def use(self, input: Input) -> None:
+        self._stream.add(input)
 
     def save(self, glob_str: Any, base_path: Any = None, policy: object = None, glob: bool = True) -> None:
         if "://" in (given := os.fsdecode(glob_str)):

@@ -15,10 +15,10 @@ from trackhub.sources import Capture, Restart
 from trackhub_wandb import _destination
 from trackhub_wandb._capture.run import Recording, has_own_folder
 from trackhub_wandb._capture.values import Converter
-from trackhub_wandb._format.names import given_project, qualified_id
+from trackhub_wandb._format.names import given_project, qualified_id, used_artifact
 from trackhub_wandb._sdk import capture as _sdk
 
-_LEFT_OUT = ("alert", "link_artifact", "mark_preempting", "use_artifact", "write_logs")
+_LEFT_OUT = ("alert", "link_artifact", "mark_preempting", "write_logs")
 # In a run that is not disabled, these go through the calls that are wrapped or counted.
 _LEFT_OUT_WHEN_DISABLED = (
     "finish_artifact",
@@ -86,6 +86,7 @@ class Wrappers:
         methods: dict[str, Any] = {"define_metric": Recording.define, "save": Recording.save, **own}
         return {
             _sdk.FINISH: self._finished,
+            "use_artifact": self._used,
             **{name: self._for_run(method) for name, method in methods.items()},
             **{name: functools.partial(self._leave_out, f"calls of W&B's {name}()") for name in left_out},
         }
@@ -139,6 +140,24 @@ class Wrappers:
             recording.rows.log(data, step, commit)
         else:
             self._pass_over(run)
+
+    def _used(
+        self,
+        artifact: Any,
+        run: Any,
+        /,
+        artifact_or_name: Any,
+        type: str | None = None,
+        *_: object,
+        **__: object,
+    ) -> None:
+        if not (recording := self._recordings.get(id(run))):
+            self._pass_over(run)
+        elif run.disabled:  # It looks nothing up.
+            name = str(getattr(artifact_or_name, "name", artifact_or_name))
+            recording.use(used_artifact(name, type or getattr(artifact_or_name, "type", None)))
+        else:
+            recording.use(used_artifact(artifact.qualified_name, artifact.type, artifact.digest))
 
     def _pass_over(self, run: Any) -> None:
         if _sdk.is_from_another_process(run):

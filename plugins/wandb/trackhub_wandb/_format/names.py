@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import PurePosixPath
 
-from trackhub.plugin import safe_name
+from trackhub.plugin import Input, safe_name
 
 STEP = "trainer/global_step"
 EPOCH = "trainer/epoch"
@@ -65,3 +65,8 @@ def tag_name(name: str) -> str:
 def alias_name(name: str) -> str:
     # W&B keeps v0, v1... for its own version numbers.
     return safe_name(name, lambda text: re.sub(r"[/:]|(?<=^v)(?=\d+$)", "-", text), max_bytes=128)
+
+
+def used_artifact(path: str, type: str | None, digest: str | None = None) -> Input:
+    """`path` is the artifact's name and version, with or without its entity and project."""
+    return Input(name=path.rpartition("/")[2], type=type or "dataset", uri=f"wandb:{path}", digest=digest)

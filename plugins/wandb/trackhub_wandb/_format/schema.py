@@ -24,7 +24,7 @@ MESSAGES: dict[str, dict[str, tuple[int, str]]] = {
         "output_raw": (13, "Output"),
         "run": (17, "Run"),
         "exit": (18, "Exit"),
-        "use_artifact": (25, "Unread"),
+        "use_artifact": (25, "UsedArtifact"),
         "output_logger": (27, "LoggerOutput"),
     },
     "Unread": {},
@@ -79,6 +79,7 @@ MESSAGES: dict[str, dict[str, tuple[int, str]]] = {
         "manifest": (12, "Manifest"),
         "client_id": (15, "string"),
     },
+    "UsedArtifact": {"type": (2, "string"), "name": (3, "string")},
     "Manifest": {"contents": (4, "Member[]")},
     "Member": {"path": (1, "string"), "digest": (2, "string"), "local_path": (6, "string")},
 }

@@ -13,7 +13,7 @@ from typing import Any
 
 from trackhub.sources import Axes, Console, Damage, End, File, Item, LeftOut, Params, Summary, Values
 from trackhub_wandb._format.fold import RunContents
-from trackhub_wandb._format.names import is_plain_path
+from trackhub_wandb._format.names import is_plain_path, used_artifact
 from trackhub_wandb._format.steps import Steps, whole
 from trackhub_wandb._format.values import (
     FAULTS,
@@ -27,7 +27,7 @@ from trackhub_wandb._format.values import (
     time_of,
 )
 
-_LEFT_OUT = {"stats": "samples of system metrics", "alert": "alerts", "use_artifact": "uses of artifacts"}
+_LEFT_OUT = {"stats": "samples of system metrics", "alert": "alerts"}
 
 
 class Placer:
@@ -74,6 +74,8 @@ class Decoder:
         self._time = max(self._time, self._placer.time, contents.started, contents.ended)
         if placed:
             yield from self._row(placed, self._placer.time)
+        elif record.HasField("use_artifact"):
+            yield used_artifact(record.use_artifact.name, record.use_artifact.type)
         elif kind := _LEFT_OUT.get(record.WhichOneof("record_type")):
             yield LeftOut(kind)
         # These are taken out of the fold as they come, so that a long run needs no more memory than a short one.

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from trackhub.plugin import Attempts, TrackerRun, flatten
+from trackhub.plugin import Attempts, Input, TrackerRun, flatten
 from trackhub_wandb._format.names import OWN
 from trackhub_wandb._store.ledger import Held, encode
 
@@ -47,6 +47,14 @@ class Config:
         self._own = known | before if self._attempts.is_late else before | known
         # The SDK holds a change back for seconds, and with it the acknowledgement.
         if self._own != before:
+            self.send()
+
+    def add_input(self, input: Input) -> None:
+        """W&B's own `use_artifact()` raises offline, and takes only what is stored as an artifact."""
+        held = self._own.get("inputs", [])
+        if not any((each["name"], each.get("digest")) == (input.name, input.digest) for each in held):
+            entry = {"name": input.name, "type": input.type, "uri": input.uri, "digest": input.digest}
+            self._own = self._own | {"inputs": [*held, _storable(entry)]}
             self.send()
 
     def add(self, params: Mapping[str, Any]) -> None:

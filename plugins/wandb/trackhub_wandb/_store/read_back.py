@@ -123,9 +123,10 @@ def _status(shown: Any, held: Held) -> Any:
 def _account(
     run: RunInfo, target: Target, held: Held, console: str | None, requirements: str | None
 ) -> dict[str, Any]:
-    """Return the fields that tell about the run. In a joined run, all but the traceback and the axes are the user's."""
+    """Return what tells about the run. In a joined run, all but `ours` is the user's."""
     own, labels = held.config.get(OWN) or {}, held.labels
-    ours = {"error": own.get("error") or "", "axes": json.loads(own.get("axes") or "{}")}
+    inputs = [(each["name"], each.get("digest")) for each in own.get("inputs", ())]
+    ours = {"error": own.get("error") or "", "axes": json.loads(own.get("axes") or "{}"), "inputs": inputs}
     if target.joined:
         return ours
     return ours | {

@@ -42,16 +42,21 @@ def series_of(own: Mapping[str, Any]) -> str:
     return json.dumps([own["run"], own["name"], own["slot"]])
 
 
-def describe(run: RunInfo, artifact: Artifact) -> dict[str, Any]:
-    """Return what goes into the version's metadata. Its key is the same in every delivery and format."""
+def key_of(run: RunInfo, artifact: Artifact) -> str:
+    """The key is the same in every delivery and format."""
     series = f"{run.id}/{artifact.slot or ''}/{artifact.name if artifact.aliases else ''}"
     identity = f"{artifact.id.source} {series} {artifact.id.position}"
+    return hashlib.sha256(identity.encode()).hexdigest()[:16]
+
+
+def describe(run: RunInfo, artifact: Artifact) -> dict[str, Any]:
+    """Return what goes into the version's metadata."""
     return {
         "run": run.id,
         "name": artifact.name,
         "slot": artifact.slot,
         "step": artifact.step,
-        "key": hashlib.sha256(identity.encode()).hexdigest()[:16],
+        "key": key_of(run, artifact),
         "order": list(artifact.order),
         "digest": digest(artifact.path),
     }

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from trackhub.plugin import AxisValues, Media, NameMap, Row, TextFiles
+from trackhub.plugin import AxisValues, Input, Media, NameMap, Row, TextFiles
 from trackhub_wandb._format.names import DIFF, EPOCH, FILLED, REQUIREMENTS, STEP, repair_key
 from trackhub_wandb._sdk import runs
 from trackhub_wandb._store import labels as _labels
@@ -66,6 +66,10 @@ class Writer:
     @_writes
     def params(self, params: Mapping[str, Any]) -> None:
         self.session.config.add(params)
+
+    @_writes
+    def input(self, input: Input) -> None:
+        self.session.config.add_input(input)
 
     @_writes
     def rows(self, rows: Sequence[Row]) -> None:
