@@ -19,7 +19,6 @@ nox.options.error_on_missing_interpreters = True
 TESTS = Path("tests/trainers")
 EXTRAS = TESTS / "test_extras.py"
 WANDB_BETWEEN = "0.25.1"
-WANDB_TESTS = "plugins/wandb/tests/test_wandb_{}.py".format
 
 
 def python_3_10() -> str:
@@ -119,6 +118,23 @@ def flax_extra(session: nox.Session) -> None:
     test_with_extras(session)
 
 
+def test_older_wandb(session: nox.Session) -> None:
+    def run(marks: str, *names: str, release: str | None = None) -> None:
+        # In a folder of its own, so that the environment stays at the floor.
+        overlay = str(Path(session.virtualenv.location, f"wandb-{release}").absolute()) if release else None
+        if overlay:
+            session.install("--no-deps", "--target", overlay, f"wandb=={release}")
+        files = [f"plugins/wandb/tests/test_wandb_{name}.py" for name in names]
+        options = ["-q", "-n", "2", "--dist", "loadfile", "-m", marks]
+        session.run("python", "-m", "pytest", *options, *files, env={"PYTHONPATH": overlay})
+
+    for release in (None, WANDB_BETWEEN):
+        run("essential", "offline", "online", "recovery", "servers", "service", release=release)
+    # These tests' scripts log tables, for which 0.19.0 asks the hosted service even when it is offline.
+    for release in ("0.19.10", WANDB_BETWEEN):
+        run("not slow", "capture", "source", "steps", release=release)
+
+
 @nox.session(python=python_3_10(), default=False)
 @nox.parametrize("pins", ["dvclive-wandb", "mlflow-tensorboard"])
 def floors(session: nox.Session, pins: str) -> None:
@@ -132,23 +148,11 @@ def floors(session: nox.Session, pins: str) -> None:
     session.run("python", "-m", "pytest", "-q", *parallel, "-k", selected, *tests)
     session.install("scikit-learn")  # For the captured scripts.
     # Capture of TensorBoard wraps PyTorch's and TensorFlow's writers, which the floor does not pin.
-    capture = [f"plugins/{name}/tests/test_{name}_capture.py" for name in trackers if name != "tensorboard"]
+    captured = [name for name in trackers if name not in ("tensorboard", "wandb")]
+    capture = [f"plugins/{name}/tests/test_{name}_capture.py" for name in captured]
     session.run("python", "-m", "pytest", "-q", *parallel, "-m", "not slow", *capture)
     if "wandb" in trackers:
-        pytest = ["python", "-m", "pytest", "-q", "-n", "2", "--dist", "loadfile"]
-        delivery = [
-            "-m",
-            "essential",
-            *map(WANDB_TESTS, ["offline", "online", "recovery", "servers", "service"]),
-        ]
-        session.run(*pytest, *delivery)
-        session.run(*pytest, "-m", "not slow", *map(WANDB_TESTS, ["source", "steps"]))
-        # In a folder of its own, so that the environment stays at the floor.
-        overlay = Path(session.virtualenv.location, "between").absolute()
-        session.install("--no-deps", "--target", str(overlay), f"wandb=={WANDB_BETWEEN}")
-        session.env["PYTHONPATH"] = str(overlay)
-        session.run(*pytest, *delivery)
-        session.run(*pytest, "-m", "not slow", *map(WANDB_TESTS, ["capture", "source", "steps"]))
+        test_older_wandb(session)
 
 
 @nox.session(default=False)

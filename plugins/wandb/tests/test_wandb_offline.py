@@ -258,6 +258,8 @@ def test_the_users_run_is_joined_and_left_open():
                 run.step({"loss": value})
         assert wandb.run is users
         users.log({"after": 1})
+    # Older releases complete the file only after `finish()` has returned.
+    eventually(lambda: [each.exit_code for each in offline_runs().values()] == [0])
     (stored,) = offline_runs().values()
     assert (stored.header.display_name, list(stored.header.tags)) == ("mine", ["own", "new"])
     assert (stored.config["seed"], stored.config["lr"]) == (1, 0.1)
