@@ -188,7 +188,10 @@ def on_silence(run: RunInfo, seconds: float) -> None:
 
 @_hookspec
 def on_error(run: RunInfo, traceback: str, step: int, time: float) -> None:
-    """Fires before `on_run_end` of an attempt that an exception ended, with secrets masked and at most 20 kB."""
+    """Fires before `on_run_end` of an attempt that an exception ended, with secrets masked and at most 20 kB.
+
+    With several ranks, it fires again if a failure is reported that came before the last one.
+    """
 
 
 @_hookspec

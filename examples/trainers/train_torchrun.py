@@ -9,7 +9,7 @@ import torch.distributed as dist
 
 import trackhub
 from trackhub.callbacks import Limit, NanGuard
-from trackhub.integrations.torch import agreed_stop, learning_rates, mean_over_ranks
+from trackhub.integrations.torch import Mean, agreed_stop, learning_rates
 
 dist.init_process_group("gloo")
 torch.manual_seed(dist.get_rank())
@@ -24,7 +24,7 @@ with trackhub.start("regression", config=config, plugins=[NanGuard(), Limit(step
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
-        run.step({**mean_over_ranks({"train/loss": loss}), **learning_rates(optimizer)})
+        run.step({"train/loss": Mean(loss), **learning_rates(optimizer)})
         if step % 10 == 0 and agreed_stop(run):
             break
 dist.destroy_process_group()

@@ -23,7 +23,9 @@ from trackhub._run.other_ranks.messages import Message
 _MAILBOX_BYTES = 2**20
 _BACKLOG_BYTES = 2**26
 _BATCH_MESSAGES = 100
-_CONNECT_TIMEOUT = datetime.timedelta(seconds=10)
+# The store was there before, so a connection that takes longer means that it has gone.
+_CONNECT_TIMEOUT = datetime.timedelta(seconds=2)
+_ANSWER_TIMEOUT = datetime.timedelta(minutes=5)
 _IMPORTED_AT = time.time()
 
 
@@ -69,7 +71,9 @@ class Job(NamedTuple):
         """A connection of our own, since the group's is held for as long as one of its calls waits."""
         if not self.address:
             return default_store()
-        return sys.modules["torch.distributed"].TCPStore(*self.address, timeout=_CONNECT_TIMEOUT)
+        store = sys.modules["torch.distributed"].TCPStore(*self.address, timeout=_CONNECT_TIMEOUT)
+        store.set_timeout(_ANSWER_TIMEOUT)
+        return store
 
 
 def default_store() -> Any:

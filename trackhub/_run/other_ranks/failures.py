@@ -12,7 +12,7 @@ from trackhub._run.logging.recorder import Recorder
 from trackhub._run.other_ranks.messages import Failure
 
 _LAST_BYTES = 4000
-_EXCEPTION = re.compile(r"^[\w.]+(?:Error|Exception|Exit|Interrupt)\b.*", re.MULTILINE)
+_EXCEPTION = re.compile(r"^(?!Traceback )\S.*", re.MULTILINE)
 # gloo raises a plain RuntimeError, so only its text tells.
 _LOST_PEER = re.compile(r"^torch\.distributed\.Dist\w*Error|^RuntimeError: .*(?:gloo/transport|NCCL|by peer)")
 
@@ -60,6 +60,11 @@ class Failures:
         self._ranks: set[int] = set()
         self._explained: tuple[int, Failure] | None = None
 
+    @property
+    def is_explained(self) -> bool:
+        """Whether a rank has failed for a reason of its own."""
+        return bool(self.cause and not is_consequence(self.cause))
+
     def add(self, failure: Failure) -> None:
         if failure.rank not in self._ranks:
             self._ranks.add(failure.rank)
@@ -83,7 +88,8 @@ class Failures:
             # A rank may report its loss of another before that one has reported why it has gone.
             if not recorder.closed and (not self.cause or _order(failure) < _order(self.cause)):
                 self.cause, recorder.failure_counts = failure, True
-                text = f"Rank {failure.rank} failed first:\n{failure.traceback}"
+                what = "lost touch with another rank" if is_consequence(failure) else "failed first"
+                text = f"Rank {failure.rank} {what}:\n{failure.traceback}"
                 recorder.write(Kind.ERROR, {"traceback": text})
                 if recorder.folder:
                     recorder.folder.note_failure(recorder.attempt)

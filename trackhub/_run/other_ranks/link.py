@@ -46,6 +46,17 @@ class End(Protocol):
 
 class Link:
     def __init__(self) -> None:
+        self._reset()
+        self._inherited: list[object] = []
+
+    def leave_to_parent(self) -> None:
+        """After a fork. A process that has inherited a rank's group is not that rank."""
+        # Destroying the parent's store here would wait for a thread that was not forked.
+        self._inherited += [self.held_store, self._channel]
+        self._reset()
+        self._is_stopping = Job.find() is not None
+
+    def _reset(self) -> None:
         self.job: Job | None = None
         self.outbox: deque[Message] = deque(maxlen=_MOST_QUEUED)
         self.keeps_lines = True
@@ -81,7 +92,7 @@ class Link:
 
     def find_job(self) -> Job | None:
         """The last one that this process was in, since a script may destroy its group before its run ends."""
-        return self._note(Job.find())
+        return self._note(None if self._is_stopping else Job.find())
 
     def _note(self, found: Job | None) -> Job | None:
         self.job = found or self.job
@@ -92,8 +103,9 @@ class Link:
 
     def open(self, end: End) -> None:
         if not self._ends:
-            self.job = Job.find()
+            self.job = None if self._is_stopping else Job.find()
         self._ends[end.key] = end
+        self.find_job()
         self.watch()
         self._wake.set()
 
@@ -116,9 +128,9 @@ class Link:
     def wait(self, seconds: float, is_done: Callable[[], bool] = lambda: True) -> bool:
         """Wait for one whole turn of the thread, and then until `is_done()`. Return whether the link is working."""
         self.watch()
-        if not self._thread or self._is_stopping:
-            return False
         with self._turned:
+            if not self._thread or self._is_stopping:
+                return False
             first = self._turns + 2
             self._waiters += 1
             self._wake.set()
@@ -208,8 +220,12 @@ class Link:
                 end.after_turn()
 
     def _send(self, job: Job, news: list[Message]) -> None:
-        if news:
-            self._connect(job)
+        try:
+            if news:
+                self._connect(job)
+        finally:
+            if not self._channel:
+                self.outbox.extendleft(reversed(news))
         sender = self._channel
         if isinstance(sender, Sender) and (
             news or not (sender.is_received if self._waiters else sender.is_stored)
@@ -234,4 +250,4 @@ class Link:
 
 link = Link()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=link.__init__)  # type: ignore[misc]
+    os.register_at_fork(after_in_child=link.leave_to_parent)

@@ -11,7 +11,7 @@ from trackhub._run.context.run_context import RunContext
 from trackhub._run.logging.recorder import Recorder
 from trackhub._run.logging.timeline import Timeline
 from trackhub._run.other_ranks.channel import Job
-from trackhub._run.other_ranks.failures import Failures, failure_of, is_consequence
+from trackhub._run.other_ranks.failures import Failures, failure_of
 from trackhub._run.other_ranks.link import link
 from trackhub._run.other_ranks.messages import (
     NOT_HERE,
@@ -23,6 +23,7 @@ from trackhub._run.other_ranks.messages import (
     Share,
 )
 from trackhub._run.other_ranks.reducing import Reducer
+from trackhub._run.ranks import in_process_group
 from trackhub._values import reduced
 
 _GRACE_SECONDS = 2.0
@@ -70,7 +71,7 @@ class Peers:
     def is_shared(self) -> bool:
         if self.job:
             return not self._is_over
-        if link.job and not self._recorder.is_owner:
+        if not self._recorder.is_owner and in_process_group():
             self._warn("A copy of a run reduces nothing over the ranks. Call trackhub.start() on each rank.")
         return False
 
@@ -109,7 +110,9 @@ class Peers:
         finally:
             self._is_over = True
             self._close()
-        return "failed" if self.failures.cause else status
+        # After Ctrl-C or a preemption, the ranks lose each other too.
+        has_failed = self.failures.is_explained if status == "killed" else self.failures.cause
+        return "failed" if has_failed else status
 
     # What the link's thread calls
 
@@ -150,25 +153,24 @@ class Peers:
             link.flush()
 
     def _end_rank_zero(self, status: Status, error: BaseException | None) -> None:
-        failures, began = self.failures, time.monotonic()
-        if status == "failed" and self._recorder.final_status(status) == status:
+        failures, mine, grace_ends = self.failures, self._count(), time.monotonic() + _GRACE_SECONDS
+
+        def has_all(reducer: Reducer) -> bool:
+            if reducer.waits_for(RUN_IS_OVER):
+                return False
+            # Some scripts finish the run on rank 0 alone, while the others wait at a barrier.
+            is_level = not reducer.has_values or reducer.have_all_reached(mine)
+            return reducer.have_all_reached(RUN_IS_OVER) or (is_level and time.monotonic() > grace_ends)
+
+        if status == "finished":
+            self._wait_while_ranks_move(has_all)
+        else:
             own = failure_of(error, 0)
             link.wait(_GRACE_SECONDS)
-            failures.add(own)
-            if failures.cause and is_consequence(failures.cause):
-                link.wait(_GRACE_SECONDS, lambda: not (failures.cause and is_consequence(failures.cause)))
-        elif status == "finished":
-            self._wait_while_ranks_move(
-                lambda reducer: (
-                    not reducer.waits_for(RUN_IS_OVER)
-                    and (
-                        reducer.are_ranks_done
-                        or (not reducer.has_values and time.monotonic() > began + _GRACE_SECONDS)
-                    )
-                )
-            )
-        else:
-            link.wait(_GRACE_SECONDS)
+            if status == "failed" and self._recorder.final_status(status) == status:
+                failures.add(own)
+                if not failures.is_explained:
+                    link.wait(_GRACE_SECONDS, lambda: failures.is_explained)
         if self._reducer and self._reducer.waits_for(RUN_IS_OVER):
             self._gives_up = True
             link.wait(_GRACE_SECONDS)

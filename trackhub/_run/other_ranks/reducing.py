@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from trackhub._base.messages import WarnOnce
-from trackhub._run.other_ranks.messages import NOT_HERE, RUN_IS_OVER, Share
+from trackhub._run.other_ranks.messages import NOT_HERE, Share
 
 # How many times the run's `timeout` a rank may stand still, as for a long validation, if it has been heard from.
 _PATIENCE = 10
@@ -49,11 +49,10 @@ class Reducer:
         steps = list(self._steps.values())
         return any(step.progress <= progress and (name is None or name in step.points) for step in steps)
 
-    @property
-    def are_ranks_done(self) -> bool:
-        """Of those that have been heard from, and are still waited for."""
+    def have_all_reached(self, progress: int) -> bool:
+        """Of the ranks that have been heard from, and are still waited for."""
         counts = dict(self._progress).items()
-        return all(count in (RUN_IS_OVER, NOT_HERE) or rank in self._given_up for rank, count in counts)
+        return all(count >= progress or count == NOT_HERE or rank in self._given_up for rank, count in counts)
 
     def add(self, rank: int, share: Share) -> None:
         self.has_values = True

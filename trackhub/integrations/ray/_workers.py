@@ -85,32 +85,30 @@ def tracked(train: Callable[..., Any], sender: Sender) -> Callable[..., Any]:
 
     @functools.wraps(train)
     def train_tracked(*arguments: Any) -> Any:
-        _enter(sender)
-        console.add(last_lines := LastLines())
-        try:
-            return train(*arguments)
-        except Exception as error:
-            console.flush()
-            sender.fail(failure_of(error, _rank or 0, last_lines=str(last_lines)))
-            raise
-        finally:
-            console.remove(last_lines)
-            _leave()
+        # Ray pickles this function with all that it names, so the work is in one that is found by its name.
+        return _train(train, arguments, sender)
 
     return train_tracked
 
 
-def _enter(sender: Sender) -> None:
+def _train(train: Callable[..., Any], arguments: tuple[Any, ...], sender: Sender) -> Any:
     global _sender, _rank
-    _sender, _rank = sender, ray.train.get_context().get_world_rank()
-    if _rank == 0:
+    rank = ray.train.get_context().get_world_rank()
+    _sender, _rank = sender, rank
+    if rank == 0:
         sender.start()
-
-
-def _leave() -> None:
-    if _rank == 0:
-        # One sender's calls are served in order, so the answer means that every step has arrived.
-        _sender.stop_requested()
+    console.add(last_lines := LastLines())
+    try:
+        return train(*arguments)
+    except Exception as error:
+        console.flush()
+        sender.fail(failure_of(error, rank, last_lines=str(last_lines)))
+        raise
+    finally:
+        console.remove(last_lines)
+        if rank == 0:
+            # One sender's calls are served in order, so the answer means that every step has arrived.
+            sender.stop_requested()
 
 
 class ReportRelay(ray.train.UserCallback):
