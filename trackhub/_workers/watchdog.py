@@ -13,7 +13,7 @@ from trackhub._workers.cores import seconds_waited
 
 class Watchdog:
     def __init__(
-        self, on_waited: Callable[[float], None], clock: Callable[[], float] = time.monotonic
+        self, on_waited: Callable[[float], object], clock: Callable[[], float] = time.monotonic
     ) -> None:
         self.waited = 0.0
         """For how many seconds this process has waited for a core."""

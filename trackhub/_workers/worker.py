@@ -76,7 +76,7 @@ class _Trainer:
         self._hurried_until = 0.0
         self._serving: int | None = None
         self._is_hurried = threading.Event()
-        self.watchdog = Watchdog(lambda seconds: self.send(Waited(seconds)))
+        self.watchdog = Watchdog(lambda seconds: self.offer(Waited(seconds)))
         threading.Thread(target=self._listen, args=(inbox,), daemon=True).start()
         threading.Thread(target=self.watchdog.watch, args=(min(deadline / 4, 2),), daemon=True).start()
 
@@ -114,11 +114,16 @@ class _Trainer:
             self.gone = True
         return messages
 
+    def offer(self, message: FromWorker) -> bool:
+        """Send unless the pipe is full. A trainer that hangs reads nothing, which must not stop this process."""
+        with self._sending:
+            has_room = bool(self._has_room.poll(0))
+        if has_room:
+            self.send(message)
+        return has_room
+
     def send(self, message: FromWorker) -> None:
         with self._sending, contextlib.suppress(BrokenPipeError):
-            # A trainer that hangs reads nothing, and signs of life must not fill the pipe and stop this process too.
-            if isinstance(message, (Alive, Waited)) and not self._has_room.poll(0):
-                return
             unsent = memoryview(line(message))
             while unsent:  # A signal can cut a long write short.
                 unsent = unsent[os.write(self._outbox, unsent) :]
@@ -126,7 +131,7 @@ class _Trainer:
     def allow(self, seconds: float, serving: int | None = None) -> None:
         self.watchdog.allow(self.deadline + seconds)
         self._serving = serving
-        self.send(Alive(serving, seconds))
+        self.offer(Alive(serving, seconds))
 
     def excuse_lock(self, waited: float) -> None:
         """Waiting for another job, such as the one that creates a tracker's database, is neither a hang nor a stall."""
@@ -153,7 +158,7 @@ class _Host:
             has_done_enough=self._pace.has_done_enough,
         )
         self._size, self._grew_at = 0, 0.0
-        self._reported = Progress()
+        self._reported, self._is_report_due = Progress(), False
         self._advanced_at = self._next_outline_at = time.monotonic()
         self._outlined = 0
 
@@ -190,8 +195,11 @@ class _Host:
         if advanced or not self._trainer.gone:
             self._advanced_at = time.monotonic()
         if progress != reported:
-            self._reported = msgspec.structs.replace(progress)
+            self._reported, self._is_report_due = msgspec.structs.replace(progress), True
+        if self._is_report_due and self.delivery.over:
             self._trainer.send(Report(self._request.key, progress))
+        elif self._is_report_due:
+            self._is_report_due = not self._trainer.offer(Report(self._request.key, progress))
         if not (more or gives_way or self.delivery.over):
             self._extend_outline(progress.acknowledged)
         return more

@@ -5,7 +5,6 @@ import math
 import os
 import pickle
 import queue
-import signal
 import subprocess
 import sys
 import threading
@@ -52,6 +51,7 @@ class Handler(BaseHTTPRequestHandler):
             self.server.posts.put(body)
         self.server.answers.wait(60)
         self.send_response(status)
+        self.send_header("Location", self.path)
         self.end_headers()
 
     def log_message(self, *_):
@@ -125,8 +125,7 @@ def test_a_wrong_option_is_refused(chat, options, message):
 
 
 def test_a_frozen_trainer_is_reported_and_then_its_kill(chat):
-    script = "import trackhub, os; trackhub.start().step({'loss': 1}, step=7); os.kill(os.getpid(), 19)"
-    script = script.replace("19", str(int(signal.SIGSTOP)))
+    script = "import trackhub, signal; trackhub.start().step(step=7); signal.raise_signal(signal.SIGSTOP)"
     variables = {
         "TRACKHUB_TRACKERS": "webhook",
         "TRACKHUB_WEBHOOK_URL": chat.url,
@@ -152,11 +151,13 @@ def test_finish_does_not_wait_for_a_server_that_does_not_answer(chat):
     assert chat.rest() == ["finished"]
 
 
-def test_events_wait_out_an_outage_in_order(chat, caplog):
-    chat.refusals = [503]
+def test_events_wait_out_an_outage_in_order_and_a_refused_one_is_dropped(chat, caplog):
+    chat.refusals = [302, 503]
     with start(chat, strict=True) as run:
+        run.alert("redirected")
         run.alert("first")
     assert chat.rest() == ["alert", "finished"]
+    assert "refuses messages (HTTP 302)" in caplog.text
     assert "cannot be posted (HTTP 503)" in caplog.text
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import functools
 import hashlib
 import json
 import time
@@ -24,6 +25,7 @@ class Outbox:
     def __init__(self, run: TrackerRun, url: str) -> None:
         self.waiting: list[Event] = run.state.setdefault("waiting", [])
         self._run = run
+        self._warn = functools.cache(run.warn)  # Each message once, however long an outage lasts.
         self._url = url
         # Written right after each post, since the state is saved only later, and can be lost with the worker.
         self._receipts = run.dir / "trackers" / "webhook.posted"
@@ -37,7 +39,7 @@ class Outbox:
             return
         repeating = ("alert", "nan")
         if event["event"] in repeating and len(self.waiting) >= _MOST_WAITING_ALERTS:
-            self._run.warn("Alerts come faster than they can be posted, so some are only in the journal.")
+            self._warn("Alerts come faster than they can be posted, so some are only in the journal.")
         else:
             self.waiting.append(event)
 
@@ -70,9 +72,9 @@ class Outbox:
             error.close()
             if error.code in (408, 429) or error.code >= 500:
                 return self._try_later(f"HTTP {error.code}", error.headers.get("Retry-After", ""))
-            self._run.warn(f"The server refuses messages (HTTP {error.code}). Check the URL.")
+            self._warn(f"The server refuses messages (HTTP {error.code}). Check the URL.")
         except TimeoutError:  # The request went out whole, so a second one would probably show twice.
-            self._run.warn(f"The server did not answer in {ANSWER_SECONDS:g} s, so a message may be missing.")
+            self._warn(f"The server did not answer in {ANSWER_SECONDS:g} s, so a message may be missing.")
         except (OSError, HTTPException, ValueError) as error:
             return self._try_later(type(error.reason if isinstance(error, URLError) else error).__name__)
         return True
@@ -80,7 +82,7 @@ class Outbox:
     def _try_later(self, cause: str, asked: str = "") -> bool:
         self._pause = min(max(2 * self._pause, int(asked) if asked.isdecimal() else 1), _LONGEST_PAUSE)
         self._next_try = time.monotonic() + self._pause
-        self._run.warn(f"A message cannot be posted ({cause}). It is tried again.")
+        self._warn(f"A message cannot be posted ({cause}). It is tried again.")
         return False
 
 

@@ -95,7 +95,7 @@ class WebhookTracker:
         if seconds >= self._stall and not run.parent and now - seconds > self._state.get("stalled_at", 0):
             self._state["stalled_at"] = now - seconds / 2  # Only a later silence begins after this.
             length = f"{seconds:,.0f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
-            headline = f"has stalled: it has logged nothing for {length}"
+            headline = f"has logged nothing for {length}, and has stalled"
             self._note(f"{now - seconds:.0f}", "stalled", headline, "", self._state["step"], now)
         if self._outbox:
             self._outbox.send()
