@@ -7,6 +7,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from _case import Case, peak_memory
 from _report import Report
@@ -45,21 +46,40 @@ def cost_of(*words: str) -> tuple[float, float]:
     return seconds, memory
 
 
+class Painted(NamedTuple):
+    page: Any
+    faults: list[object]
+    seconds: float
+    cpu_seconds: float
+
+
+def painted(browser: Any, path: Path) -> Painted:
+    from browser import open_report
+
+    def cpu_seconds() -> float:
+        processes = browser.new_browser_cdp_session().send("SystemInfo.getProcessInfo")["processInfo"]
+        return float(sum(process["cpuTime"] for process in processes))
+
+    began, used = time.perf_counter(), cpu_seconds()
+    page, faults = open_report(browser, path)
+    page.screenshot()
+    return Painted(page, faults, time.perf_counter() - began, cpu_seconds() - used)
+
+
 def measure(report: Report) -> None:
     import pyarrow.parquet
-    from browser import chromium, open_report, traces
+    from browser import chromium, traces
 
     record()
     page_file, points = Path("report.html").absolute(), Path("points.parquet").absolute()
     exported = [f"run-{number}" for number in range(EXPORTED_RUNS)]
     reporting = cost_of("report", "--out", str(page_file))
     exporting = cost_of("export", *exported, "--out", str(points))
+    cost_of("report", "run-0", "--out", os.path.abspath("one.html"))
     with chromium() as browser:
-        began = time.perf_counter()
-        page, faults = open_report(browser, page_file)
-        page.screenshot()
-        drawing = time.perf_counter() - began
-        lines = traces(page, NAMES[0])
+        # The first page also pays for the browser's start.
+        _, one, many = (painted(browser, path) for path in (Path("one.html"), Path("one.html"), page_file))
+        lines = traces(many.page, NAMES[0])
     values = [value for _, value in trackhub.read("run-0").series(NAMES[0])]
     extremes = min(values), max(values)
 
@@ -73,7 +93,11 @@ def measure(report: Report) -> None:
         sum((min(each["y"]), max(each["y"])) == extremes for each in lines),
         RUNS,
     )
-    report.at_most("Seconds until Chromium has painted the report", drawing, 5)
-    report.at_most("Errors and requests of the page", len(faults), 0)
+    report.table(
+        ("Chromium paints a report of", "Seconds", "CPU seconds"),
+        [("One run", one.seconds, one.cpu_seconds), ("100 runs", many.seconds, many.cpu_seconds)],
+    )
+    report.at_most("Painting 100 runs, times the CPU of one", many.cpu_seconds / one.cpu_seconds, 5)
+    report.at_most("Errors and requests of the page", len(many.faults), 0)
     report.at_least("Points exported", pyarrow.parquet.read_metadata(points).num_rows, 10_000_000)
     report.at_most("The export's peak memory, in MB", exporting[1], 300)

@@ -84,6 +84,12 @@ def test_a_run_that_diverged_or_failed_is_not_hidden():
     assert "have not finished (1 of 2)" in outcome.err
 
 
+def test_the_largest_floats_do_not_overflow():
+    record("a", {"lr": 1}, loss=1.79e308)
+    record("b", {"lr": 1}, loss=-1.79e308)
+    assert cli("runs", "--group-by", "lr").lines[1] == "1 2 0 ± inf"
+
+
 def test_refusals(sweep):
     assert cli("runs", "--group-by", "opt/l").is_refusal("Did you mean 'opt/lr'?")
     assert cli("runs", "--group-by", "net", "--sort", "seed").is_refusal("no single value of 'seed'")

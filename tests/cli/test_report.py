@@ -107,6 +107,17 @@ def test_the_tables_have_what_differs_and_the_rest_stands_once():
     assert list(data["charts"]) == ["acc"]
 
 
+def test_a_chart_counts_what_it_cannot_draw():
+    record("a", [1, math.nan, math.inf])
+    assert reported()["charts"]["loss"]["remark"] == "Not drawn: 2 points at NaN or infinity."
+
+
+def test_runs_of_one_name_are_told_apart():
+    for id in "ab":
+        start(id, name="twin").finish()
+    assert [run["name"] for run in reported("a", "b")["runs"]] == ["twin (a)", "twin (b)"]
+
+
 def test_unknown_names_are_refused():
     record("a", [1], lr=1)
     for option, words in {

@@ -14,6 +14,8 @@ from trackhub._reading.interest import differing_params, is_bookkeeping, metrics
 from trackhub._reading.listing import Listed, check_metric, chosen, is_among, listed_in, sorted_by
 from trackhub._reading.lookup import find_run, settings_for_reading
 
+_WORTH_ANNOUNCING_POINTS = 5_000_000
+
 
 class Choice:
     """Raises `SetupError` for a run, param or metric that is unknown."""
@@ -82,6 +84,13 @@ class Choice:
     @property
     def absence(self) -> str:
         return f"There are no {'such ' * self.is_filtered}runs in {self._root}."
+
+    def begin_reading(self) -> int:
+        """For a command that reads every point: return their number, and say if that will take a while."""
+        points = sum(sketch.count for run in self.runs for sketch in run.outline.sketches.values())
+        if points > _WORTH_ANNOUNCING_POINTS:
+            say(f"reading {points:,} points")
+        return points
 
     @property
     def problems(self) -> list[str]:

@@ -49,9 +49,8 @@ def print_groups(screen: Screen, groups: Sequence[Group], by: Sequence[str], sho
 def spread_text(group: Group, metric: str, sign: str = "±") -> str:
     size, mean, std = group.spread(metric)
     if std is not None and 1e-5 <= std < 10:
-        decimals = 1 - math.floor(
-            math.log10(std)
-        )  # Two digits of the spread, and the mean to the same place.
+        # Two digits of the spread, and the mean to the same place.
+        decimals = 1 - math.floor(math.log10(float(f"{std:.2g}")))
         text = f"{mean:.{decimals}f} {sign} {std:.{decimals}f}"
     else:
         text = number(mean) if std is None else f"{number(mean)} {sign} {number(std)}"

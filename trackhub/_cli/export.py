@@ -36,7 +36,7 @@ def export(
         say(problem)
     if not choice.runs:
         raise SetupError(choice.absence)
+    points = choice.begin_reading()
     with draft_of(out) as draft:
         (write_parquet if is_parquet else write_csv)(draft, choice.runs)
-    points = sum(sketch.count for run in choice.runs for sketch in run.outline.sketches.values())
     say(f"wrote {counted(points, 'point')} of {counted(len(choice.runs), 'run')} to {out}")

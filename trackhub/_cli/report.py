@@ -79,6 +79,7 @@ def report(
     asked = chosen(curve or (), known, "There is no series")
     if x not in (None, "step", *known):
         raise SetupError(f"There is no series {x!r} to draw against. {suggest(str(x), known)}")
+    choice.begin_reading()
     data = contents(choice, asked, x, title)
     with draft_of(out) as draft:
         draft.write_text(page(data, library), encoding="utf-8")

@@ -32,7 +32,11 @@ class Group(NamedTuple):
             return Spread(len(numbers), numbers[0] if numbers else None, None)
         if not all(map(math.isfinite, numbers)):
             return Spread(len(numbers), sum(numbers), math.nan)
-        return Spread(len(numbers), statistics.mean(numbers), statistics.stdev(numbers))
+        # Not `statistics.stdev`, which overflows on the largest float, as which MLflow stores infinity.
+        mean = statistics.mean(numbers)
+        return Spread(
+            len(numbers), mean, math.dist(numbers, [mean] * len(numbers)) / math.sqrt(len(numbers) - 1)
+        )
 
 
 def grouped(runs: Sequence[Listed], params: Sequence[str]) -> list[Group]:

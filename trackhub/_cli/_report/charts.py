@@ -11,6 +11,7 @@ from trackhub._cli._chart import axis_for
 from trackhub._cli._choice import Choice
 from trackhub._cli._screen import counted
 from trackhub._reading.curves import Band, Line, band_of, lines_of
+from trackhub._reading.series import Sketch
 
 # All charts share these. A point takes 21 bytes, and the charting library 5 MB.
 _POINTS_IN_ALL = 500_000
@@ -58,22 +59,29 @@ def charts(choice: Choice, names: Sequence[str], x: str | None) -> list[dict[str
             "lines": lines[name],
             "bands": bands(name),
             "thinned": name in thinned,
-            "remark": f"Not drawn: {counted(unplaced[name], 'point')} at steps that this axis does not reach."
-            if unplaced[name]
-            else "",
+            "singlePoints": all(sketch.count == 1 for sketch in _sketches(choice, name)),
+            "remark": _not_drawn(_sketches(choice, name), unplaced[name]),
         }
         for name, axis in axes.items()
     ]
 
 
+def _sketches(choice: Choice, name: str) -> list[Sketch]:
+    return [run.outline.sketches[name] for run in choice.runs if name in run.outline.sketches]
+
+
+def _not_drawn(sketches: Sequence[Sketch], unplaced: int) -> str:
+    counts = {
+        "at NaN or infinity": sum(sketch.not_finite for sketch in sketches),
+        "at steps that this axis does not reach": unplaced,
+    }
+    parts = [f"{counted(count, 'point')} {where}" for where, count in counts.items() if count]
+    return f"Not drawn: {', and '.join(parts)}." if parts else ""
+
+
 def _share_of_a_line(choice: Choice, names: Sequence[str]) -> int:
     """Short series leave their share to the long ones."""
-    counts = [
-        run.outline.sketches[name].count
-        for run in choice.runs
-        for name in names
-        if name in run.outline.sketches
-    ]
+    counts = [sketch.count for name in names for sketch in _sketches(choice, name)]
     # A band's point has twice the numbers of a line's.
     counts += [_MOST_IN_A_BAND] * (2 * len(choice.groups) * len(names))
     room = _POINTS_IN_ALL

@@ -106,8 +106,16 @@ function shapesOf(chart, isLog) {
     const describe = (at) => `${data.runs[run].name}\n${figure(y[at])}`;
     return curve(x, y, entryOf(Number(run)), isGrouped ? 1 : 1.5, isGrouped ? 0.45 : 0.9, describe);
   });
+  if (chart.singlePoints) {
+    // Such as final scores. A line would join the points of runs that ended at different steps.
+    for (const [at, { trace }] of means.entries()) {
+      const { color } = trace.line;
+      Object.assign(trace, { mode: "markers", marker: { color, size: 8 }, error_y: { array: bands[at][1].std, color } });
+    }
+  }
+  const areas = chart.singlePoints ? [] : bands.map(([group, band]) => area(band, group, isLog));
   // The first in the legend, which is the best under --sort, lies on top.
-  const shapes = [...means, ...lines, ...bands.map(([group, band]) => area(band, group, isLog))].reverse();
+  const shapes = [...means, ...lines, ...areas].reverse();
   return shapes.filter(({ entry }) => switches[entry].checked);
 }
 

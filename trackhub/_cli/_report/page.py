@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import time
+from collections import Counter
 from collections.abc import Sequence
 from importlib.resources import files
 from string import Template
@@ -52,7 +53,10 @@ def contents(choice: Choice, asked: Sequence[str], x: str | None, title: str | N
         "title": title or ", ".join(sorted({run.outline.identity.project for run in runs})),
         "subtitle": f"{amounts} · {time.strftime('%Y-%m-%d %H:%M %Z')}",
         "remarks": remarks,
-        "runs": [{"name": run.outline.identity.name, "group": group_of.get(id(run))} for run in runs],
+        "runs": [
+            {"name": name, "group": group_of.get(id(run))}
+            for run, name in zip(runs, _names(runs), strict=True)
+        ],
         "groups": [{"name": _label(group, choice.group_by)} for group in choice.groups],
         "averagedOver": averaged_over(choice.groups),
         "runTable": _run_table(runs, shown),
@@ -64,6 +68,13 @@ def contents(choice: Choice, asked: Sequence[str], x: str | None, title: str | N
         ],
         "charts": charts(choice, asked or known[:_UNASKED_CHARTS], x),
     }
+
+
+def _names(runs: Sequence[Listed]) -> list[str]:
+    """Runs can share a name, and a legend must tell them apart."""
+    identities = [run.outline.identity for run in runs]
+    uses = Counter(each.name for each in identities)
+    return [f"{each.name} ({each.id})" if uses[each.name] > 1 else each.name for each in identities]
 
 
 def _label(group: Group, by: Sequence[str]) -> str:
