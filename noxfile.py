@@ -126,8 +126,10 @@ def test_older_wandb(session: nox.Session) -> None:
             session.install("--no-deps", "--target", overlay, f"wandb=={release}")
         files = [f"plugins/wandb/tests/test_wandb_{name}.py" for name in names]
         options = ["-q", "-n", "2", "--dist", "loadfile", "-m", marks]
+        options += ["-k", "not the_console_and_the_packages"]  # It imports into TensorBoard.
         session.run("python", "-m", "pytest", *options, *files, env={"PYTHONPATH": overlay})
 
+    session.install("hypothesis")
     for release in (None, WANDB_BETWEEN):
         run("essential", "offline", "online", "recovery", "servers", "service", release=release)
     # These tests' scripts log tables, for which 0.19.0 asks the hosted service even when it is offline.

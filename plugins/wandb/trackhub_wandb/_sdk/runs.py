@@ -114,7 +114,8 @@ def open_run(run: RunInfo, target: Target, labels: Labels, on_stop: Callable[[],
         init_timeout=limits.PATIENCE,
         x_transaction_log_flush_interval=limits.WRITE_EVERY,
         stop_on_fatal_error=True,
-        stop_fn=on_stop,  # The default interrupts the main thread.
+        # The default interrupts the main thread. A lambda, since the SDK deep-copies its settings.
+        stop_fn=lambda: on_stop(),
         # The exit code waits for the SDK's own files, such as its config. Inline, the user may add large ones.
         **({"x_file_transfer_timeout_seconds": 3, "x_file_transfer_retry_max": 1} if in_worker() else {}),
         # Once the SDK has given up on the config, it still reports the run as finished.

@@ -132,6 +132,7 @@ class Session:
         self.phase, self.defined, self._looked_at = Phase.OPEN, set(), time.monotonic()
         if isinstance(self.store, OfflineStore):
             self.store.follow(Path(native.settings.sync_file))
+            self._writes_late = getattr(native.settings, "x_transaction_log_flush_interval", 15) > 1
         if not (self.online or self.joined):
             self._repeat_earlier_folders(held)
         for axis in (STEP, EPOCH):
@@ -205,7 +206,7 @@ class Session:
 
     def _watch_file(self) -> None:
         now, receipts, awaited = time.monotonic(), self.receipts, self.run.is_awaited
-        if getattr(self.native.settings, "x_transaction_log_flush_interval", 15) > 1:
+        if self._writes_late:
             if awaited or now - receipts.waiting_since > limits.LAG:
                 self.push_file()
             patience = limits.LAG + limits.PATIENCE
@@ -221,8 +222,7 @@ class Session:
 
     def push_file(self) -> None:
         """Older releases write the run file only in whole blocks, so fill the block."""
-        slow = getattr(self.native.settings, "x_transaction_log_flush_interval", 15) > 1
-        if slow and self._pushed_at != self.receipts.last.time:
+        if self._writes_late and self._pushed_at != self.receipts.last.time:
             self._pushed_at = self.receipts.last.time
             self.native.summary["_trackhub_filler"] = " " * BLOCK
             del self.native.summary["_trackhub_filler"]
