@@ -21,6 +21,7 @@ PARTS = (
     "console",
     "capture",
     "loop",
+    "ranks",
     "workers",
     "many_names",
     "resources",

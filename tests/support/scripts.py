@@ -31,24 +31,26 @@ def command(*arguments, **options):
     return python("-m", "trackhub", *arguments, **options)
 
 
-def side_by_side(arguments, environments):
-    """Run Python once with each set of added variables, all at the same time, and expect success."""
+def side_by_side(arguments, environments, statuses=None):
+    """Run Python once with each set of added variables, all at the same time. By default, expect success."""
     processes = [
         subprocess.Popen([sys.executable, *arguments], env=os.environ | each) for each in environments
     ]
     try:
-        assert [process.wait() for process in processes] == [0] * len(processes)
+        assert [process.wait() for process in processes] == (statuses or [0] * len(processes))
     finally:
         for process in processes:
             process.kill()
 
 
-def two_ranks(source):
+def two_ranks(source, statuses=None):
     """Run a script as both ranks of a process group, without the cost of a launcher."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = str(probe.getsockname()[1])
     group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
-    side_by_side([write_script(source)], [group | {"RANK": rank, "LOCAL_RANK": rank} for rank in "01"])
+    side_by_side(
+        [write_script(source)], [group | {"RANK": rank, "LOCAL_RANK": rank} for rank in "01"], statuses
+    )
 
 
 @contextlib.contextmanager

@@ -315,8 +315,9 @@ def test_ctrl_c_kills_the_run():
     assert (trackhub.read("job").status, len(trackhub.read("job").series("loss"))) == ("killed", 1)
 
 
-def test_two_ranks_give_one_run_and_stop_together():
-    two_ranks("""
+def test_two_ranks_give_one_run_stop_together_and_report_a_failure():
+    two_ranks(
+        """
         from accelerate_tiny import Job
         from trackhub.callbacks import Limit
         from trackhub.integrations.accelerate import TrackhubTracker
@@ -329,8 +330,24 @@ def test_two_ranks_give_one_run_and_stop_together():
                 break
         assert step == 3
         job.accelerator.save_state("state")
-        job.accelerator.end_training()
-    """)
+        job.accelerator.get_tracker("trackhub").finish()  # `end_training()` would destroy the process group too.
+
+        job = Job(TrackhubTracker(trackers=[], name="crash", dir="other"))
+        job.train([1], given=False)
+        job.accelerator.wait_for_everyone()
+        if not job.accelerator.is_main_process:
+            print("reading shard 17")
+            raise ValueError("the shard is damaged")
+        job.train([2], given=False)
+        job.accelerator.wait_for_everyone()
+    """,
+        [1, 1],
+    )
+    crash = trackhub.read("crash", dir="other")
+    assert crash.status == "failed"
+    assert crash.error.startswith("Rank 1 failed first:")
+    assert crash.error.endswith("ValueError: the shard is damaged\n")
+    assert "[rank 1] reading shard 17" in crash.console
     job = Job(own())
     job.accelerator.load_state("state")
     job.train([4], given=False)

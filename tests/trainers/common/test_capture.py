@@ -212,3 +212,26 @@ def test_two_processes_of_torchrun_are_one_run():
     done = command("run", "--to", "none", torchrun, *flags, "--local-addr", "127.0.0.1", "train.py")
     assert only_journal().series("rank") == [(0, 0), (1, 0), (2, 0)] and only_journal().status == "finished"
     assert last_line(done) == "captured 1 run from tensorboard: 3 values."
+
+
+def test_a_rank_that_imports_no_sdk_still_reports_its_failure():
+    write_plain_script("""
+        import torch.distributed as distributed
+
+        distributed.init_process_group("gloo")
+        if distributed.get_rank() == 0:
+            from torch.utils.tensorboard import SummaryWriter
+
+            writer = SummaryWriter("logs")
+            writer.add_scalar("loss", 1, 1)
+        distributed.barrier()
+        if distributed.get_rank() == 1:
+            raise ValueError("the shard is damaged")
+        distributed.barrier()
+    """)
+    flags = ["--nproc-per-node", "2", "--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"]
+    torchrun = [Path(sys.executable).with_name("torchrun"), *flags, "--local-addr", "127.0.0.1"]
+    command("run", "--to", "none", *torchrun, "train.py", status=1)
+    assert only_journal().status == "failed"
+    assert only_journal().error.startswith("Rank 1 failed first:")
+    assert only_journal().error.endswith("ValueError: the shard is damaged\n")

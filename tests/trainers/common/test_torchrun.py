@@ -8,7 +8,7 @@ import pytest
 import tensorboard_store
 import torch
 from pages import run_page
-from scripts import python, write_script
+from scripts import python, two_ranks, write_script
 
 import trackhub
 from trackhub.integrations import torch as helpers
@@ -138,6 +138,35 @@ def test_a_ranks_share_of_a_dtensor_is_not_taken_for_its_value(job):
     assert {name: run.series(name) for name in run.series_names} == {"whole": [(1, 3.0)], "sum": [(2, 3.0)]}
     _, *warnings = (folder / "warnings-0.log").read_text(encoding="utf-8").splitlines()
     assert ["full_tensor()" in each for each in warnings] == [True, True]
+
+
+def test_a_rank_that_is_killed_costs_rank_0_only_its_values():
+    """Without torchrun, rank 0 has the store, which must last although the group is destroyed."""
+    two_ranks(
+        """
+        import logging, signal, torch.distributed as dist
+        from trackhub.integrations.torch import Mean
+
+        dist.init_process_group("gloo")
+        rank = dist.get_rank()
+        logging.basicConfig(filename=f"warnings-{rank}.log")
+        with trackhub.start(name="job", trackers=[], timeout=10) as run:
+            run.step({"loss": Mean(rank), "odd": Mean(rank, weight=-1)})
+            dist.barrier()
+            dist.destroy_process_group()
+            while rank and not trackhub.read("job").series_names:
+                time.sleep(0.1)
+            if rank:
+                os.kill(os.getpid(), signal.SIGKILL)
+            run.step({"loss": Mean(rank)})
+        """,
+        [0, -9],
+    )
+    run = trackhub.read("job")
+    assert (run.status, run.series("loss")) == ("finished", [(1, 0.5), (2, 0)])
+    weight, missing = Path("warnings-0.log").read_text(encoding="utf-8").splitlines()
+    assert "'odd' is left out" in weight
+    assert "without rank 1" in missing
 
 
 def test_outside_a_group_nothing_changes():

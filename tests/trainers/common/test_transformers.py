@@ -442,7 +442,8 @@ def test_each_trial_of_a_search_is_a_child_run():
 
 
 def test_two_ranks_give_one_run_and_stop_together_within_the_epoch():
-    two_ranks("""
+    two_ranks(
+        """
         import json
         from transformers_tiny import After, history, trainer
         from trackhub.integrations.transformers import TrackhubCallback
@@ -456,8 +457,25 @@ def test_two_ranks_give_one_run_and_stop_together_within_the_epoch():
         training.evaluate()
         with open(f"rank-{rank}.json", "w") as file:
             json.dump([training.state.max_steps, history(training, "loss")], file)
-        training.end()
-    """)
+
+        # Rank 0 hears of the lost connection before rank 1 has said why.
+        def crash(model):
+            if rank == "1":
+                raise ValueError("the shard is damaged")
+
+        callback = TrackhubCallback(trackers=[], name="crash", dir="other")
+        training = trainer(callback, After(2, crash), ddp_backend="gloo", save_strategy="no", **options)
+        try:
+            training.train()
+        finally:
+            training.end()
+    """,
+        [1, 1],
+    )
+    crash = trackhub.read("crash", dir="other")
+    assert crash.status == "failed"
+    assert crash.error.startswith("Rank 1 failed first:")
+    assert "ValueError: the shard is damaged" in crash.error
     first, second = (json.loads(Path(f"rank-{rank}.json").read_bytes()) for rank in "01")
     (stored,) = tensorboard_store.stored_runs(".")
     assert first == second and (first[0], len(first[1]), checkpoints()) == (16, 10, [10])
