@@ -1,14 +1,13 @@
 """A learner, two actors and an evaluator in one run, each a process of its own: `python actors.py`.
 
 The task is to find a hidden number. The actors try guesses near the learner's, the learner moves towards those that
-did better, and the evaluator scores each checkpoint. It is the slowest, and goes on after the learner has ended.
+did better, and the evaluator scores each checkpoint. The evaluator stays until after the learner has ended.
 """
 
 from __future__ import annotations
 
 import multiprocessing
 import random
-import time
 from multiprocessing.queues import Queue
 from pathlib import Path
 
@@ -35,7 +34,6 @@ def act(run_id: str, number: int, guesses: Queue[float | None], slopes: Queue[fl
 def evaluate(run_id: str, saved: Queue[tuple[int, Path] | None]) -> None:
     with trackhub.join(run_id, role="evaluator") as run:
         for step, path in iter(saved.get, None):
-            time.sleep(0.5)
             score = reward(float(path.read_text(encoding="utf-8")))
             print(f"step {step} scores {score:.4f}")
             run.log({"eval/reward": score}, step=step)
@@ -46,10 +44,12 @@ def main() -> None:
     context = multiprocessing.get_context("spawn")
     inboxes, slopes, saved = [context.Queue(), context.Queue()], context.Queue(), context.Queue()
     with trackhub.start("actors") as run:
-        others = [context.Process(target=evaluate, args=(run.id, saved), daemon=True)]
-        for number, inbox in enumerate(inboxes):
-            others.append(context.Process(target=act, args=(run.id, number, inbox, slopes), daemon=True))
-        for process in others:
+        evaluator = context.Process(target=evaluate, args=(run.id, saved), daemon=True)
+        actors = [
+            context.Process(target=act, args=(run.id, number, inbox, slopes), daemon=True)
+            for number, inbox in enumerate(inboxes)
+        ]
+        for process in (evaluator, *actors):
             process.start()
 
         guess = 0.0
@@ -62,10 +62,12 @@ def main() -> None:
                 path = Path(f"guess-{step}.txt")
                 path.write_text(str(guess), encoding="utf-8")
                 saved.put((step, path))
-    for queue in (*inboxes, saved):
-        queue.put(None)
-    for process in others:
-        process.join()
+
+        for inbox, actor in zip(inboxes, actors, strict=True):
+            inbox.put(None)
+            actor.join()
+    saved.put(None)
+    evaluator.join()
 
 
 if __name__ == "__main__":
