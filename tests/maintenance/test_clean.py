@@ -75,6 +75,16 @@ def test_a_tracker_chosen_later_gets_the_rest_and_is_said_to_lack_the_files():
     assert not any("series" in line for line in lines)
 
 
+def test_a_run_is_as_old_as_its_last_join(monkeypatch):
+    real_time = time.time
+    with monkeypatch.context() as past:
+        past.setattr(time, "time", lambda: real_time() - 40 * 86400)
+        record()
+    trackhub.join("one", role="evaluator").finish()
+    assert "would remove the run" not in cli("clean", "--older-than", "30d", "--dry-run").out
+    assert "would remove the run" in cli("clean", "--older-than", "0d", "--dry-run").out
+
+
 def test_only_old_runs_are_removed(monkeypatch):
     real_time = time.time
     with monkeypatch.context() as past:

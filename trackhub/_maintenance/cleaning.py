@@ -29,7 +29,7 @@ from trackhub._setup.targets import Target, saved_targets
 from trackhub._workers.questions import Answer
 
 _ORIGIN = "imported_from"
-_OWN_ENTRIES = ("journal", "files", "trackers", CACHE, NOTE)
+_OWN_ENTRIES = ("journal", "files", "roles", "trackers", "rankings.cache", CACHE, NOTE)
 _JOURNAL_PARTS: dict[Part, str] = {
     "series": "scalars",
     "params": "params",
@@ -107,10 +107,12 @@ class Cleaner:
 
 
 def _last_use(folder: RunFolder, outline: Outline) -> float:
-    """The records of an imported run have their original times, so its age counts from the import."""
-    if _ORIGIN not in outline.identity.environment:
-        return outline.last_time
-    return max(outline.last_time, folder.own_segment(outline.attempt).stat().st_mtime)
+    """Joining is a use too. The records of an imported run have their original times, so the import counts."""
+    own = folder.own_segment(outline.attempt)
+    paths = [own.with_name(name) for name in outline.joined_segments]
+    if _ORIGIN in outline.identity.environment:
+        paths.append(own)
+    return max([outline.last_time, *(path.stat().st_mtime for path in paths)])
 
 
 def _room_gained(folders: Sequence[Path]) -> int:
