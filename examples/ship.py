@@ -21,7 +21,8 @@ class Net(torch.nn.Module):
         self.out = torch.nn.Linear(32, 10)
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        return self.out(self.dropout(self.hidden(pixels).relu()))
+        scores: torch.Tensor = self.out(self.dropout(self.hidden(pixels).relu()))
+        return scores
 
 
 def main() -> None:

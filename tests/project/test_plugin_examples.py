@@ -91,7 +91,7 @@ def test_the_csv_tracker_installs_passes_its_tests_and_mends_a_torn_line(tmp_pat
     package = shutil.copytree(ROOT / "examples/csv_tracker", tmp_path / "package")
     install(package, tmp_path / "site", monkeypatch)
     report = python("-m", "pytest", "-q", "--basetemp", tmp_path / "inner", cwd=package).stdout
-    assert re.search(r"^\d\d passed, 13 skipped", report, re.MULTILINE), report
+    assert re.search(r"^\d\d passed, 14 skipped", report, re.MULTILINE), report
 
     path = Path("csv-runs/job.csv")
     for options in ({}, {"inline": True}):

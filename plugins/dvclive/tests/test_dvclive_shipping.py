@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from cli_support import cli
-from dvclive_helpers import commit, dvc, dvc_repository, git, load_yaml, start
+from dvclive_helpers import commit, dvc, dvc_repository, git, git_repository, load_yaml, start
 
 from trackhub.plugin import digest
 
@@ -49,6 +49,21 @@ def test_a_run_must_be_in_git_first():
     assert git("tag") == ""
     commit()
     assert promote("first").status == 0
+
+
+def test_a_folder_is_promoted_in_a_project_below_the_git_root(monkeypatch):
+    git_repository()
+    top = Path.cwd()
+    Path("project/net").mkdir(parents=True)
+    monkeypatch.chdir("project")
+    dvc("init", "-q", "--subdir")
+    commit()
+    with start(name="first") as run:
+        Path("net/weights.bin").write_bytes(b"weights")
+        run.log_artifact("net", type="model")
+    assert promote("first").status == 0
+    dvc("artifacts", "get", str(top), "project:digits", "--stage", "prod", "-o", "served")
+    assert Path("served/weights.bin").read_bytes() == b"weights"
 
 
 def test_a_plain_folder_has_no_registry():

@@ -14,7 +14,7 @@ from pages import follow
 from scripts import python
 
 import trackhub
-from trackhub.plugin import AccessDenied, SetupError, digest
+from trackhub.plugin import AccessDenied, RecordRejected, SetupError, digest
 
 ROOT = Path(__file__).parents[3]
 SERVE = """
@@ -43,7 +43,6 @@ def place(database, tmp_path):
     return Place(database, tmp_path.name)
 
 
-@pytest.mark.essential
 def test_inputs_are_datasets(place):
     with place.start() as run:
         run.use_artifact(data := file("train.csv", b"1,2"))
@@ -70,7 +69,6 @@ def test_verify_finds_an_input_that_mlflow_lacks(place):
     assert differences(run) == [("inputs", None)]
 
 
-@pytest.mark.essential
 def test_any_version_is_promoted_once(place):
     with place.start() as run:
         for loss in (1, 2):
@@ -99,6 +97,16 @@ def test_a_refusal_leaves_the_registry_as_it_was(place, call):
     with pytest.raises(SetupError, match='type="model"'):
         promote(run, "notes.txt", place.project, None)
     assert list(place.client.search_registered_models(f"name = '{place.project}'")) == []
+
+
+def test_a_logged_model_whose_files_are_refused_is_removed(place):
+    file("net/MLmodel", b"flavors: {}\n")
+    with mock.patch("trackhub_mlflow._store.logged_models.Files") as files:
+        files.return_value.put_files.side_effect = RecordRejected("Too large")
+        with place.start() as run:
+            run.log_artifact("net", type="model")
+    assert files.called
+    assert list(place.client.search_logged_models([place.run.info.experiment_id])) == []
 
 
 def test_what_loading_leaves_in_the_store_is_no_part_of_a_model(place):

@@ -81,7 +81,7 @@ def _named_inputs(model: torch.nn.Module, example: Example) -> dict[str, torch.T
     else:
         own = inspect.signature(model.forward).parameters.values()
         names = [each.name for each in own if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
-        values = example if isinstance(example, (list, tuple)) else [example]
+        values: Sequence[Any] = example if isinstance(example, (list, tuple)) else [example]
         named = dict(
             zip(itertools.chain(names, map("input_{}".format, itertools.count())), values, strict=False)
         )

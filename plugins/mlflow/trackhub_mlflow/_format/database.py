@@ -157,7 +157,7 @@ class _Database:
                 )
                 yield from self._folder(name, place, model_id)
         for link in self._rows("inputs", faults, destination_type="RUN", destination_id=id):
-            for row in self._rows("datasets", faults, dataset_uuid=link.get("source_id")):
+            for row in self._rows("datasets", faults, dataset_uuid=str(link.get("source_id"))):
                 yield decoder.dataset({key.removeprefix("dataset_"): value for key, value in row.items()})
         for _ in self._rows("inputs", faults, source_type="RUN_INPUT", source_id=id):
             yield LeftOut(decoder.INPUT_MODELS)
