@@ -58,8 +58,13 @@ function comparing({ numbers, texts }, sign) {
 // Charts
 
 function unpacked(columns) {
-  const doubles = (text) => Array.from(new Float64Array(Uint8Array.from(atob(text), (c) => c.charCodeAt(0)).buffer));
-  return Object.fromEntries(Object.entries(columns).map(([name, text]) => [name, doubles(text)]));
+  return Object.fromEntries(Object.entries(columns).map(([name, text]) => [name, doubles(atob(text))]));
+}
+
+function doubles(binary) {
+  const bytes = new Uint8Array(binary.length);
+  for (let at = 0; at < binary.length; at++) bytes[at] = binary.charCodeAt(at);
+  return Array.from(new Float64Array(bytes.buffer));
 }
 
 function curve(x, y, entry, width, opacity, describe) {
@@ -101,10 +106,12 @@ function shapesOf(chart, isLog) {
       return `${data.groups[group].name}\n${figure(mean[at])}${spread}`;
     }),
   );
+  // Many lines are easier to tell apart if they are thin.
+  const width = isGrouped || data.runs.length > PALETTE.length ? 1 : 1.5;
   const lines = Object.entries(!isGrouped || find("#each input").checked ? chart.lines : {}).map(([run, packed]) => {
     const { x, y } = unpacked(packed);
     const describe = (at) => `${data.runs[run].name}\n${figure(y[at])}`;
-    return curve(x, y, entryOf(Number(run)), isGrouped ? 1 : 1.5, isGrouped ? 0.45 : 0.9, describe);
+    return curve(x, y, entryOf(Number(run)), width, isGrouped ? 0.45 : 1, describe);
   });
   if (chart.singlePoints) {
     // Such as final scores. A line would join the points of runs that ended at different steps.
