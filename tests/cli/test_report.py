@@ -145,7 +145,7 @@ def test_the_example_from_the_sweep_to_the_browser(browser, monkeypatch):
     lr, batch_size, *_ = table.lines[1].split()
     seeds = [run.id for run in trackhub.runs(where=[f"lr = {lr}", f"batch_size = {batch_size}"])]
     query = "select avg(value), stddev(value) from 'sweep.parquet' where name = 'val/loss' and step = 200 and run in ?"
-    mean, std = duckdb.execute(query, [seeds]).fetchone()
+    [(mean, std)] = duckdb.execute(query, [seeds]).fetchall()
 
     page, faults = open_report(browser, "sweep.html")
     assert page.locator("#runs tbody tr").count() == 36
