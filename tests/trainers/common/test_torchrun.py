@@ -169,6 +169,26 @@ def test_a_rank_that_is_killed_costs_rank_0_only_its_values():
     assert "without rank 1" in missing
 
 
+def test_a_rank_outlives_rank_0_and_its_store():
+    two_ranks(
+        """
+        import psutil, signal, torch.distributed as dist
+        from trackhub.integrations.torch import Mean
+
+        dist.init_process_group("gloo")
+        pids = [None, None]
+        dist.all_gather_object(pids, os.getpid())
+        if not dist.get_rank():
+            os.kill(os.getpid(), signal.SIGKILL)
+        while psutil.pid_exists(pids[0]):
+            time.sleep(0.1)
+        with trackhub.start(trackers=[]) as run:
+            run.step({"loss": Mean(1.0)})
+        """,
+        [-9, 0],
+    )
+
+
 def test_outside_a_group_nothing_changes():
     loss = torch.ones(())
     assert mean_over_ranks({"loss": loss})["loss"] is loss
