@@ -3,6 +3,8 @@
 Then try `trackhub show grpo` and `trackhub fetch grpo completions`.
 """
 
+from typing import Any
+
 import _this_machine  # noqa: F401
 from datasets import Dataset
 from tokenizers import Tokenizer, models, pre_tokenizers
@@ -25,23 +27,23 @@ SETTINGS = {
 }
 
 
-def make_tokenizer():
+def make_tokenizer() -> PreTrainedTokenizerFast:
     words = Tokenizer(models.WordLevel({word: index for index, word in enumerate(WORDS)}, unk_token="<pad>"))
     words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     return PreTrainedTokenizerFast(tokenizer_object=words, pad_token="<pad>", eos_token="<eos>")
 
 
-def make_model():
+def make_model() -> LlamaForCausalLM:
     set_seed(0)
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     return LlamaForCausalLM(LlamaConfig(vocab_size=len(WORDS), pad_token_id=0, eos_token_id=1, **sizes))
 
 
-def agreement(completions, **_):
+def agreement(completions: list[str], **_: Any) -> list[float]:
     return [float(text.count("yes")) for text in completions]
 
 
-def sft(model, **settings):
+def sft(model: LlamaForCausalLM, **settings: Any) -> SFTTrainer:
     return SFTTrainer(
         model,
         SFTConfig("output/sft", **SETTINGS | {"run_name": "sft"} | settings),
@@ -50,7 +52,7 @@ def sft(model, **settings):
     )
 
 
-def grpo(model, **settings):
+def grpo(model: LlamaForCausalLM, **settings: Any) -> GRPOTrainer:
     sampling = {"num_generations": 4, "max_completion_length": 4, "log_completions": True}
     prompts = Dataset.from_dict({"prompt": ["say", "say yes"] * 4})
     return GRPOTrainer(

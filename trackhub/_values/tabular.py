@@ -6,7 +6,6 @@ import csv
 import io
 import re
 from collections.abc import Iterable
-from itertools import chain
 from pathlib import Path
 
 from trackhub._base.public import public
@@ -99,7 +98,9 @@ def as_csv(value: Table) -> str:
 def write_csv(path: Path, columns: list[str], rows: Iterable[list[Cell]]) -> None:
     """Like `as_csv`, for more rows than fit in memory."""
     with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows(map(csv_cell, row) for row in chain([columns], rows))
+        writer = csv.writer(file)
+        writer.writerow(map(csv_cell, columns))
+        writer.writerows(map(csv_cell, row) for row in rows)
 
 
 def csv_cell(cell: Cell) -> Cell:

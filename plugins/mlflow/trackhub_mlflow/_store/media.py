@@ -21,7 +21,7 @@ from typing import NamedTuple
 import trackhub
 from trackhub.plugin import Media, NameMap, as_csv, as_image, as_table, digest
 from trackhub_mlflow._format import decoder, names, tags
-from trackhub_mlflow._store.files import Files
+from trackhub_mlflow._store.files import Entry, Files
 from trackhub_mlflow._store.run import StoredRun
 
 _LOGGED_IMAGES = "mlflow.loggedImages"
@@ -29,6 +29,7 @@ _PREVIEW = "+compressed.webp"
 _PREVIEW_PIXELS = 640
 _PREVIEW_FRAMES = 100
 _STEP_AND_TIME = re.compile(r"step\+(-?\d+)\+timestamp\+(\d+)\+")
+_WHOLE_TABLE = re.compile(r"tables/(.+?)(?:\.(\d+))?\.csv")
 _FILE = re.compile(rf"\w+/([^/+]+)[/+]{_STEP_AND_TIME.pattern}[0-9a-f]{{10}}\.(\w+)")
 
 
@@ -54,12 +55,19 @@ def table_digests(files: Files) -> dict[str, str]:
     """Of the growing tables."""
     with tempfile.TemporaryDirectory() as scratch:
         return {
-            posixpath.basename(path): digest(
-                files.fetch(path, entry, Path(scratch, posixpath.basename(path)))
-            )
-            for path, entry in files.entries("tables").items()
-            if path.endswith(".csv") and not entry.is_folder
+            name: digest(files.fetch(path, entry, Path(scratch, name)))
+            for name, (_, path, entry) in _newest_tables(files).items()
         }
+
+
+def _newest_tables(files: Files) -> dict[str, tuple[int, str, Entry]]:
+    """A store that replaces no file has `<name>.csv`, then `<name>.2.csv` and so on."""
+    newest: dict[str, tuple[int, str, Entry]] = {}
+    for path, entry in files.entries("tables").items():
+        if not entry.is_folder and (found := _WHOLE_TABLE.fullmatch(path)):
+            name, version = f"{found[1]}.csv", (int(found[2] or 1), path, entry)
+            newest[name] = max(version, newest.get(name, version))
+    return newest
 
 
 def note_outdated(run: StoredRun, step: int, time: float) -> None:
@@ -104,7 +112,10 @@ class MediaFiles:
             self._run.set_tags({tags.HAS_MEDIA: "true"})
 
     def log_whole_table(self, path: Path) -> None:
-        self._run.files.put_files({f"tables/{path.name}": path}, share=False, replacing=True)
+        files, name = self._run.files, path.name
+        if not files.can_replace and (newest := _newest_tables(files).get(name)):
+            name = f"{path.stem}.{newest[0] + 1}.csv"
+        files.put_files({f"tables/{name}": path}, share=False, replacing=True)
 
     def _name(self, media: Media) -> str:
         return self._key(media.name).replace("/", "~")
