@@ -9,6 +9,7 @@ import torch.distributed as dist
 from _case import Case
 from _points import NAMES, values_at
 from _report import Report
+from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
 import trackhub
 from trackhub._run.other_ranks.channel import Sender
@@ -38,7 +39,7 @@ def values_of(rank: int, step: int) -> dict[str, float]:
 
 
 def rank_turn(rank: int, port: int) -> Iterator[dict[str, float]]:
-    dist.init_process_group("gloo", store=dist.TCPStore("127.0.0.1", port), rank=rank, world_size=RANKS)
+    dist.init_process_group("gloo", store=TCPStore("127.0.0.1", port), rank=rank, world_size=RANKS)
     seconds: dict[str, list[float]] = {name: [] for name in CALLS}
     reduced = []
     with trackhub.start(trackers=[]) as run:
@@ -61,7 +62,7 @@ def rank_turn(rank: int, port: int) -> Iterator[dict[str, float]]:
 def chief_turn(port: int) -> Iterator[list[float] | None]:
     import torch.testing._internal.distributed.fake_pg  # noqa: F401 (a group that needs no other process)
 
-    dist.init_process_group("fake", store=dist.TCPStore("127.0.0.1", port), rank=0, world_size=MANY)
+    dist.init_process_group("fake", store=TCPStore("127.0.0.1", port), rank=0, world_size=MANY)
     with trackhub.start(trackers=[]) as run:
         yield None
         began, used = time.monotonic(), time.process_time()
@@ -77,7 +78,7 @@ def chief_turn(port: int) -> Iterator[list[float] | None]:
 class Bundled:
     """Makes one request of the simulated ranks' many, since one process plays all of them."""
 
-    def __init__(self, store: dist.Store) -> None:
+    def __init__(self, store: TCPStore) -> None:
         self._store = store
         self._sets: dict[str, bytes] = {}
         self._gets: dict[str, bytes] = {}
@@ -110,7 +111,7 @@ def play_other_ranks(store: Bundled) -> None:
 
 
 def measure_a_step(report: Report) -> None:
-    store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    store = TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
     cases = [Case(rank_turn, rank, store.port) for rank in range(RANKS)]
     with ThreadPoolExecutor(RANKS) as pool:
         times = list(pool.map(Case.turn, cases))
@@ -125,7 +126,7 @@ def measure_a_step(report: Report) -> None:
 
 
 def measure_many_ranks(report: Report) -> None:
-    store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    store = TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
     chief = Case(chief_turn, store.port)
     chief.turn()
     with ThreadPoolExecutor(1) as pool:

@@ -47,7 +47,8 @@ class Computing:
         """Wait for the device. Return the values by name, and the fault of each that has none."""
         import numpy
 
-        values, faults = {}, {}
+        values: dict[str, Any] = {}
+        faults: dict[str, Exception] = {}
         for copy, _ in self._arrays.values():
             with contextlib.suppress(Exception):
                 copy.copy_to_host_async()  # The transfers then overlap.

@@ -251,9 +251,13 @@ class _Loop:
         return run
 
     def _with_params(self, state: State) -> State | None:
-        return with_params(
-            state, lambda: functools.reduce(merge, (plain_params(each, warn) for each in self._params), {})
-        )
+        def params() -> dict[str, Any]:
+            merged: dict[str, Any] = {}
+            for each in self._params:
+                merged = merge(merged, plain_params(each, warn))
+            return merged
+
+        return with_params(state, params)
 
     def _counted(self) -> int:
         return self._steps_before + self._steps.total

@@ -18,7 +18,7 @@ class PicklesPlainly:
     """Attributes that belong to a training under way. They are None in a copy."""
 
     def __getstate__(self) -> dict[str, Any]:
-        state = vars(self) | dict.fromkeys(self._not_pickled)
+        state: dict[str, Any] = vars(self) | dict.fromkeys(self._not_pickled)
         if "_tracking" in state:
             state["_tracking"] = state["_tracking"].for_pickle()
         if state.get("_criterion"):

@@ -22,7 +22,7 @@ def rates_of(plan: Any, training_args: Any) -> dict[str, float]:
             optimizer = build(arguments)
         elif arguments == BaseTrainingPlan.optimizer_args(plan):  # The plan misses later changes.
             optimizer = build()
-    if hasattr(optimizer, "param_groups"):
+    if optimizer is not None and hasattr(optimizer, "param_groups"):
         return learning_rates(optimizer)
     if isinstance(optimizer, Optimizer):
         return {"lr": optimizer.get_state()["config"]["lrate"]}

@@ -193,7 +193,7 @@ class TrackhubLogger(Logger):
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
         if isinstance(state["_late"], dict):
             self._late = LateRun.from_pickle(state["_late"])
             self._fabric = FabricSteps(self._late)

@@ -91,8 +91,8 @@ class TrackhubTracker(PicklesPlainly):
 
     def _open_log(self, trainer: Any, config: Any) -> _JobLog:
         file = JobStateFile(config)
-        step, resume = (saved.step, saved.trackhub) if (saved := file.read()) else (0, None)
-        resume = with_params(resume, lambda: trainer.train_loop_config)
+        step, state = (saved.step, saved.trackhub) if (saved := file.read()) else (0, None)
+        resume = with_params(state, lambda: trainer.train_loop_config)
         name = MadeUpName(config.name) if config.name.startswith("ray_train_run-") else config.name
         run = self._tracking.begin(step=step, resume=resume, counts_steps=True, name=name, rank=0)
         run.extras["trainer"] = trainer
