@@ -90,7 +90,10 @@ class LocalPlugins:
             try:
                 self._caller = threading.get_ident()
                 while queue:
-                    event = queue.popleft()
+                    try:
+                        event = queue.popleft()
+                    except IndexError:  # A signal handler has just finished the run, and taken the rest.
+                        break
                     if callable(event):
                         event()
                         continue
