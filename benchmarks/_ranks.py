@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import torch.distributed as dist
 from _case import Case
@@ -78,7 +79,7 @@ def chief_turn(port: int) -> Iterator[list[float] | None]:
 class Bundled:
     """Makes one request of the simulated ranks' many, since one process plays all of them."""
 
-    def __init__(self, store: TCPStore) -> None:
+    def __init__(self, store: Any) -> None:
         self._store = store
         self._sets: dict[str, bytes] = {}
         self._gets: dict[str, bytes] = {}

@@ -136,7 +136,7 @@ def test_provenance_has_packages_and_a_diff_that_is_sent_only_on_request():
     write("model.py", "depth = 2\napi_key='abc'\n" + "# filler\n" * 100_000)
     kept = provenance("kept")
     assert (kept["dirty"], kept["diff"]) == (True, None)
-    assert b"+depth = 2" in Path(".trackhub/kept/journal/0001.journal").read_bytes()
+    assert b"+depth = 2" in Path(".trackhub/kept/journal/0001.diff").read_bytes()
     diff = provenance("sent", send_diff=True)["diff"]
     assert "+depth = 2\n+api_key=***\n" in diff and diff.endswith("left out]\n") and len(diff) < 501_000
 

@@ -200,10 +200,12 @@ def test_a_read_only_folder_can_be_read(monkeypatch):
         train(run, 500)
 
     # Permissions would not stop root.
-    def refuse(path, data):
-        raise OSError(errno.EROFS, "Read-only file system")
+    def refuse_writing(path, mode="r", *more, open=Path.open, **keywords):
+        if "w" in mode:
+            raise OSError(errno.EROFS, "Read-only file system")
+        return open(path, mode, *more, **keywords)
 
-    monkeypatch.setattr(Path, "write_bytes", refuse)
+    monkeypatch.setattr(Path, "open", refuse_writing)
     assert len(trackhub.read("one").series("loss")) == 500
     assert [path.name for path in run.dir.iterdir()] == ["journal"]
 

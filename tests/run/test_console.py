@@ -233,6 +233,6 @@ def test_a_full_disk_and_a_removed_folder_cost_only_what_they_touch():
             print("kept too")
             assert len(list(run.dir.glob("journal/*console*"))) < 5
     """)
-    lines = console().splitlines()
-    assert "left out" in lines[0] and "left out" in lines[-2]
-    assert [line for line in lines if "trackhub" not in line] == ["kept", "kept too"]
+    # A thread of trackhub's may meet the full disk too, and warn at any moment.
+    lines = [line for line in console().splitlines() if not line.startswith("trackhub:")]
+    assert ["gap" if "left out" in line else line for line in lines] == ["gap", "kept", "gap", "kept too"]

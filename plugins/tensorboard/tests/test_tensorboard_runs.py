@@ -36,7 +36,11 @@ def test_a_worker_needs_neither_torch_nor_numpy_nor_the_trainer_to_import_tensor
         Path(f"{name}.py").write_text("raise SystemExit('imported')", encoding="utf-8")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     script = """
-import sys, trackhub
+import os, sys
+# The trainer needs NumPy for its curve. Its worker still finds the stand-ins first.
+sys.path[:], path = [each for each in sys.path if each not in ("", os.getcwd())], sys.path[:]
+import numpy, trackhub
+sys.path[:] = path
 with trackhub.start("p", name="n", config={"lr": 0.5}, trackers=["tensorboard"], strict=True) as run:
     run.step({"loss": 2, "curve": trackhub.Curve([0, 1], [0, 1])})
 assert "tensorboard" not in sys.modules

@@ -11,10 +11,10 @@ from wandb_store import STEP, contents, offline_runs
 from wandb_stub import Stub
 from wandb_support import as_if_synced, cursor, environment, file, pointing_at
 
-pytestmark = pytest.mark.usefixtures("sending_the_console")
 SCRIPT = """
 import numpy as np, trackhub
-with trackhub.start("demo", id="job", name="one", tags=["old", "kept"], trackers=["wandb"], send_diff=True) as run:
+sent = {"send_console": True, "send_diff": True}
+with trackhub.start("demo", id="job", name="one", tags=["old", "kept"], trackers=["wandb"], **sent) as run:
     print("épo 1")
     run.step({"loss": 0.5})
     picture = trackhub.Image(np.zeros((2, 3, 3), "uint8"), caption="black")
