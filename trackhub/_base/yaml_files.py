@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from trackhub._base.public import public
 
 _MOST_BYTES = 5_000_000
 _MOST_VALUES = 200_000
 _DEEPEST = 50
-# A number in YAML 1.2, which DVCLive writes. PyYAML follows 1.1, and takes it for text.
+# PyYAML follows YAML 1.1. It takes the first for text, and the second for a boolean or a number in base 60.
 _EXPONENT = re.compile(r"-?\d+e[-+]\d+")
+_TEXT_IN_1_2 = re.compile(r"(?i)yes|no|on|off|.*:.*")
 
 
 @public("trackhub.sources")
-def read_yaml(path: Path) -> Any:
+def read_yaml(path: Path, *, version: Literal["1.1", "1.2"] = "1.1") -> Any:
     """Return a YAML file as plain data, or raise `ValueError` with its name and the cause.
 
     No tag is built: a Python object becomes its fields, and a class its name. The limits are 5 MB, 50 levels
     and 200,000 values, with aliases spelled out.
+
+    `version` is that of the program that wrote the file: 1.1 for PyYAML, and 1.2 for ruamel.yaml. In 1.2, `no` and
+    `1:30` are text.
     """
     import yaml
 
@@ -35,16 +39,17 @@ def read_yaml(path: Path) -> Any:
             if depth > _DEEPEST:
                 raise ValueError(f"it is nested more than {_DEEPEST} deep")
         root = yaml.compose(data, loader)
-        return root and _Flattener().plain(root, ())
+        return root and _Flattener(version).plain(root, ())
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise ValueError(f"{path} cannot be read: {' '.join(str(error).split())}") from None
 
 
 class _Flattener:
-    def __init__(self) -> None:
+    def __init__(self, version: str) -> None:
         from yaml.constructor import SafeConstructor
 
         self._constructor = SafeConstructor()
+        self._version = version
         self._values = 0
 
     def plain(self, node: Any, above: tuple[Any, ...]) -> Any:
@@ -70,6 +75,8 @@ class _Flattener:
         kind = node.tag.removeprefix("tag:yaml.org,2002:")
         if kind == "str" and not node.style and _EXPONENT.fullmatch(node.value):
             return float(node.value)
+        if self._version == "1.2" and _TEXT_IN_1_2.fullmatch(node.value):
+            return node.value
         if kind in ("null", "bool", "int", "float"):
             try:
                 return self._constructor.construct_object(node)

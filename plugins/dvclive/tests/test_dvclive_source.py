@@ -146,6 +146,18 @@ def test_damaged_files_and_links_that_lead_out_cost_only_themselves():
         assert sum(name in message for message in found["damage"]) == 1
 
 
+def test_params_are_read_as_the_yaml_that_dvclive_writes():
+    params = {"save": "no", "amp": "On", "limit": "1:30", "fast": False, "lr": 1e-5, "code": "007"}
+    with Live("src/dvclive", save_dvc_exp=False, dvcyaml=None) as live:
+        live.log_params(params)
+        live.log_metric("loss", 1)
+    [run] = imported("src")
+    assert run.params == params
+    with trackhub.start(config=params, trackers=["dvclive"]) as own:
+        own.log({"loss": 1})
+    assert cli("verify", own.id, "--strict").status == 0
+
+
 def test_what_trackhub_wrote_is_passed_over():
     run = trackhub.start(trackers=["dvclive"])
     run.log({"loss": 1})

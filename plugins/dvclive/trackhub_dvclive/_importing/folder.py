@@ -12,6 +12,7 @@ from typing import Any, Literal
 from trackhub import Image
 from trackhub.sources import Damage, File, FoundRun, Item, LeftOut, Params, Summary, Values, read_yaml
 from trackhub_dvclive._format import plots
+from trackhub_dvclive._format.params import read_params
 from trackhub_dvclive._format.series import Point, points
 
 Layout = Literal["plots/metrics", "scalars", "."]
@@ -81,7 +82,7 @@ class LiveFolder:
         step = max((point.step for point in latest.values()), default=0)
         time = max((point.time for point in latest.values() if point.time), default=self._file_time)
         if self._params in self._texts:
-            yield from _guarded(self._params, lambda path: Params(dict(read_yaml(path) or {})))
+            yield from _guarded(self._params, lambda path: Params(read_params(path)))
         if self._metrics in self._texts:
             yield from _guarded(self._metrics, lambda path: _summary(plots.read_json(path), latest))
         yield from self._rich_values(step, time)
@@ -134,7 +135,7 @@ class LiveFolder:
         def place(path: str) -> Path:
             return Path(os.path.normpath(dvcyaml.parent / path))
 
-        entries = read_yaml(dvcyaml) or {}
+        entries = read_yaml(dvcyaml, version="1.2") or {}
         metrics = [place(each) for each in entries.get("metrics") or () if isinstance(each, str)]
         runs = {path.parent for path in metrics if path.name == "metrics.json"}
         for name, entry in (entries.get("artifacts") or {}).items():

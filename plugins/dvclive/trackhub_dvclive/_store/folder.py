@@ -23,13 +23,14 @@ from trackhub.plugin import (
     rank_version,
     write_atomically,
 )
+from trackhub_dvclive._format.params import read_params
 from trackhub_dvclive._store import about, dvcyaml, former, ledger, repository
 from trackhub_dvclive._store.artifacts import ArtifactWriter, warn_if_renamed
 from trackhub_dvclive._store.axes import AxisPlots
 from trackhub_dvclive._store.git import RepositoryError
 from trackhub_dvclive._store.ledger import Ledger, Version
 from trackhub_dvclive._store.media import MediaWriter, render
-from trackhub_dvclive._store.overview import Overview, read_params
+from trackhub_dvclive._store.overview import Overview
 from trackhub_dvclive._store.series import SeriesWriter, summary_key
 from trackhub_dvclive._store.workspace import Mode, Workspace
 
@@ -332,7 +333,7 @@ def _take_over(folder: Path, run: RunInfo, mode: Mode) -> Ledger:
     else:
         SeriesWriter(new).adopt(files)
         new.contents["native"] = files
-        new.contents["params"] = read_params(folder)
+        new.contents["params"] = read_params(folder / "params.yaml")
     return new
 
 

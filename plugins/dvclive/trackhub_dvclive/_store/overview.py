@@ -38,11 +38,6 @@ class Overview:
         write_atomically(self._folder / "metrics.json", f"{text}\n".encode())
 
 
-def read_params(folder: Path) -> dict[str, Any]:
-    path = folder / "params.yaml"
-    return (YAML(typ="safe").load(path) or {}) if path.exists() else {}
-
-
 def run_yaml(contents: Contents) -> bytes:
     changed = {"changed_params": contents["changed_params"]} if contents["changed_params"] else {}
     # By name, so that `dvc exp show` and `dvc params diff` tell which input differs. Of two versions, the later.

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from trackhub.plugin import ReadBack, digest, flatten
+from trackhub_dvclive._format.params import read_params
 from trackhub_dvclive._store import about, ledger, media, series
-from trackhub_dvclive._store.overview import read_params
 
 
 def read_back(folder: Path) -> ReadBack | None:
@@ -27,7 +27,7 @@ def read_back(folder: Path) -> ReadBack | None:
         )
     return ReadBack(
         series={name: each for name, each in points.items() if each},
-        params=flatten(read_params(folder)),
+        params=flatten(read_params(folder / "params.yaml")),
         status=contents["run"].get("status"),
         summary=_summary(folder, contents),
         media=[
