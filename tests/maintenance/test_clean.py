@@ -85,6 +85,22 @@ def test_a_run_is_as_old_as_its_last_join(monkeypatch):
     assert "would remove the run" in cli("clean", "--older-than", "0d", "--dry-run").out
 
 
+def test_a_fork_stays_whole_when_its_parent_is_removed():
+    with start("base", trackers=["store"]) as base:
+        base.step({"loss": 1})
+        state = base.state_dict()
+        base.step({"loss": 2})
+    with start("fork", fork=state, trackers=[]) as fork:
+        fork.step({"loss": 3})
+    cli(*EVERYTHING)
+    assert not base.dir.exists()
+    with start("fork", resume=fork.state_dict(), trackers=["store"]) as fork:
+        fork.step({"loss": 4})
+    assert trackhub.read("fork").series("loss") == [(1, 1), (2, 3), (3, 4)]
+    assert cli("verify", "fork", "--strict").status == 0
+    assert "forked from base at step 1" in cli("show", "fork").lines[1]
+
+
 def test_only_old_runs_are_removed(monkeypatch):
     real_time = time.time
     with monkeypatch.context() as past:
