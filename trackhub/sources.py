@@ -156,6 +156,7 @@ class FoundRun(Struct, frozen=True, kw_only=True):
     group: str | None = None
     tags: Sequence[str] = ()
     note: str | None = None
+    """Becomes the note at the first import, and the artifact `notes.md`, which also gets later changes."""
     parent: "FoundRun | None" = None
     created: float | None = None
     """In Unix seconds. By default, the time of the first value."""

@@ -266,6 +266,12 @@ def test_secrets_in_tags_and_params_are_masked(offer):
     assert (run.tags, run.params) == (("hf_token=***", "stage=dev"), {"api_key": "***"})
 
 
+def test_a_secret_in_a_note_is_masked_in_its_artifact_too(offer):
+    offer(found(*losses(1), note="Ran with password=hunter2hunter2"))
+    [run] = imported("old")
+    assert [each.path.read_text() for each in run.artifacts] == ["Ran with password=***"]
+
+
 def test_console_packages_and_note_arrive_masked_and_once(offer):
     first = [
         Values(0, T0, {"x": 1.0}),

@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 import msgspec
 
 from trackhub._base.messages import WarnOnce
+from trackhub._base.secrets import mask_text
 from trackhub._contract.data import Input, Status
 from trackhub._contract.names import merge
 from trackhub._importing.names import file_name
@@ -22,7 +23,7 @@ from trackhub._journal.frames import framed
 from trackhub._journal.inputs import plain_input
 from trackhub._journal.records import Kind, Record
 from trackhub._values import codec
-from trackhub._values.params import plain, plain_params
+from trackhub._values.params import plain, plain_params, text_of
 from trackhub._values.scalars import Normaliser, whole_number
 from trackhub.sources import (
     Axes,
@@ -99,6 +100,8 @@ class Draft:
         try:
             self._take_all(run.read())
             self.output.finish()
+            if run.note:
+                self._take(File(name="notes.md", content=mask_text(text_of(run.note)).encode()))
         except Exception as error:
             # A full disk is no fault of the source's, and a run must not pass for whole after one.
             if isinstance(error, _CannotWrite):

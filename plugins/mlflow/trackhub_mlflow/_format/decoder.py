@@ -129,8 +129,6 @@ def _read(run: RunContents, *, is_orphan: bool) -> Iterator[Item]:
     time = _seconds(run.end) or _seconds(run.start) or 0.0
     for name, folder in folders:
         yield from _guarded(run, name or "its artifacts", _artifacts(run, name, folder, step, time))
-    if notes := run.tags.get(NOTE):
-        yield File(name="notes.md", content=notes.encode(errors="replace"))
     yield End(_STATUSES.get(run.status, "killed"), _seconds(run.end))
 
 

@@ -103,8 +103,6 @@ class Decoder:
         yield Summary(summary)
         if axes := self._placer.steps.axes():
             yield Axes(axes)
-        if contents.notes:
-            yield File(name="notes.md", content=contents.notes.encode())
         yield End(contents.status or "killed", self._time or None)
 
     def _row(self, placed: list[tuple[str, Any, int]], time: float) -> Iterator[Item]:
