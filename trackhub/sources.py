@@ -18,6 +18,7 @@ from typing import Any, Literal, Protocol
 import pluggy
 from msgspec import Struct
 
+from trackhub._base.files import is_inside
 from trackhub._base.yaml_files import read_yaml
 from trackhub._contract.data import Input, Status
 from trackhub._run.opening.which_run import starts_over
@@ -39,6 +40,7 @@ __all__ = [
     "Stream",
     "Summary",
     "Values",
+    "is_inside",
     "read_yaml",
     "starts_over",
 ]

@@ -97,6 +97,16 @@ def files_below(folder: Path, skipped: frozenset[Path] = frozenset()) -> Iterato
             yield from files_below(path, skipped)
 
 
+@public("trackhub.sources")
+def is_inside(root: Path, path: Path) -> bool:
+    """Whether `path` is a file or folder below `root`, a resolved path, and no link leads it out."""
+    try:
+        real = Path(os.path.realpath(path))
+        return real.is_relative_to(root) and (real.is_file() or real.is_dir())
+    except (OSError, ValueError):
+        return False
+
+
 def sync(fd: int) -> None:
     """Return when a file is on the disk. On macOS, `fsync` leaves it in the drive's cache."""
     import fcntl

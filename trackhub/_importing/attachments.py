@@ -15,7 +15,7 @@ from trackhub._base import files
 from trackhub._importing.draft import Draft, is_time
 from trackhub._importing.held import STAMP
 from trackhub._importing.names import file_name
-from trackhub._importing.search import explain, is_inside
+from trackhub._importing.search import explain
 from trackhub._journal.snapshots import StoredFile
 from trackhub._values.params import plain_params, text_of
 from trackhub._values.scalars import whole_number
@@ -76,7 +76,7 @@ def _members(path: Path, root: Path | None, draft: Draft) -> dict[str, Path]:
     members, ahead = {}, [path]
     while ahead:
         each = ahead.pop()
-        if not is_inside(root, each):
+        if not files.is_inside(root, each):
             draft.left_out[_LINKS] += 1
         elif each.is_file():
             members[each.relative_to(path).as_posix()] = each

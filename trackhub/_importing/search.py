@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from trackhub._base.errors import SetupError
+from trackhub._base.files import is_inside
 from trackhub._base.messages import describe
 from trackhub._importing import tables
 from trackhub._importing.installed import load_sources
@@ -31,14 +32,6 @@ class Finding(NamedTuple):
     run: FoundRun
     root: Path | None
     """The folder that no path may leave. None for a URI."""
-
-
-def is_inside(root: Path, path: Path) -> bool:
-    try:
-        real = Path(os.path.realpath(path))
-        return real.is_relative_to(root) and (real.is_file() or real.is_dir())
-    except (OSError, ValueError):
-        return False
 
 
 class Search:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 
 from trackhub import hookimpl
-from trackhub.sources import Capture, Damage, FoundRun, LeftOut
+from trackhub.sources import Capture, Damage, FoundRun, LeftOut, is_inside
 from trackhub_mlflow._format import database, mlruns, uris
 from trackhub_mlflow._format.decoder import REGISTERED
 from trackhub_mlflow._format.local_artifacts import Inside
@@ -64,7 +65,7 @@ class MLflowSource:
             yield from Server(uri.rstrip("/")).find()
         elif given := uris.sqlite_path(uri):
             path = Path(os.path.realpath(given))
-            yield from database.find(path, _within(path.parent))
+            yield from database.find(path, partial(is_inside, path.parent))
         elif scheme == "file":
             yield from self._find_below(Path(os.path.realpath(uris.folder(uri))))
         elif uris.is_database(uri) or scheme.startswith("databricks"):
@@ -76,19 +77,8 @@ class MLflowSource:
     def _find_below(self, root: Path) -> Iterator[FoundRun | LeftOut | Damage]:
         if not root.is_dir():
             yield Damage(f"There is no folder {root}.")
-        inside = _within(root)
+        inside = partial(is_inside, root)
         for parent, folders, others in os.walk(root):
             names = sorted(name for name in folders + others if inside(Path(parent, name)))
             yield from self.find_in_folder(Path(parent), names, inside)
             folders[:] = sorted(set(folders) & set(names))
-
-
-def _within(root: Path) -> Inside:
-    def inside(path: Path) -> bool:
-        try:
-            real = Path(os.path.realpath(path))
-            return real.is_relative_to(root) and (real.is_file() or real.is_dir())
-        except (OSError, ValueError):
-            return False
-
-    return inside
