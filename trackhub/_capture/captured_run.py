@@ -1,4 +1,4 @@
-"""One run of a captured script. It opens when there is something to store, by when more of it is known."""
+"""One run of a captured script. The run opens at the first thing to store, when more of its name and tags is known."""
 
 from __future__ import annotations
 
@@ -41,20 +41,20 @@ class CapturedRun:
     def __init__(self, shared: Shared, unended: list[CapturedRun], parent: CapturedRun | None) -> None:
         self.shared = shared
         self.run: Run | None = None
-        """While it is open."""
+        """None unless the run is open."""
         self.relay: Relay | None = None
         self.streams: list[Member] = []
-        """Those that are open."""
+        """The streams that are open."""
         self.last_step = 0
         self.echoes = Echoes()
         self.has_several_sdks = False
         self.writer_of: dict[str, str | None] = {}
         """By name, the key of the first mere writer that logged it within another SDK's run or a training."""
         self.host: Lease | None = None
-        """That of the process which owns the run, while this one only adds to it."""
+        """The lease of the process that owns the run, while this process only adds to it."""
         self.claimed: set[str] = set()
         """The names that an adapter logs."""
-        self.held: list[Choice] = []
+        self.deferred: list[Choice] = []
         """Trackers that wait for the second step, in case the script turns out to write to them itself."""
         self.postponed: list[Callable[[], None]] | None = None
         """While a framework starts its loggers in turn: their calls, which wait until all have named the run."""
@@ -76,7 +76,10 @@ class CapturedRun:
 
     @property
     def is_left(self) -> bool:
-        """Whether it can end. One that was taken up again stays, or two models in turn would end each other's."""
+        """Whether the run can end.
+
+        A run stays open once it has been resumed. Otherwise two models that train in turn would end each other's runs.
+        """
         return not (self.streams or self._has_ended or self._children())
 
     def admits(self, origin: Origin) -> bool:
@@ -93,7 +96,7 @@ class CapturedRun:
         self._be_unended()
         if any(each.key == origin.key and each.tracker == origin.tracker for each in self._origins):
             if origin.leads or not any(each.leads for each in self._origins):
-                self._ending = None  # It is tried again.
+                self._ending = None  # The script tries again, so the earlier failure no longer counts.
             return
         is_first_run = origin.is_run and not any(each.is_run for each in self._origins)
         self._origins.append(origin)
@@ -158,7 +161,7 @@ class CapturedRun:
             counts["value"] = counts.get("value", 0) + len(values)
         if type(step) is int and step > self.last_step:
             self.last_step = step
-        if self.held:
+        if self.deferred:
             self.reach(step)
 
     def reach(self, step: int) -> None:
@@ -226,9 +229,9 @@ class CapturedRun:
 
     def release(self) -> None:
         with self.shared.lock:
-            held, self.held = self.held, []
+            deferred, self.held = self.deferred, []
             if self.relay:
-                self.relay.add_trackers([each for each in held if not self._is_double(each)])
+                self.relay.add_trackers([each for each in deferred if not self._is_double(each)])
 
     def _start(self, resume: Mapping[str, Any] | None) -> Run:
         facts: dict[str, Any] = {}
@@ -286,7 +289,7 @@ class CapturedRun:
             return False
         # An inline tracker would be captured as if it were the script.
         if choice.inline or choice.plugin in self.shared.imported - self.shared.written.keys():
-            self.held.append(msgspec.structs.replace(choice, inline=False))
+            self.deferred.append(msgspec.structs.replace(choice, inline=False))
             return False
         return True
 

@@ -77,7 +77,7 @@ class Session:
         self.shared = Shared(Tally(notes), self._end_with_script)
         self._wrapped: set[str] = set()
         self._runs: list[CapturedRun] = []
-        """Those that have not ended, the newest last."""
+        """The runs that have not ended, the newest last."""
         self._by_key: dict[str, CapturedRun] = {}
         self._flushes: dict[Callable[[], object], str] = {}
         self._awaits_exit = False
@@ -211,7 +211,7 @@ class Session:
             return stream
 
     def _end_with_script(self) -> None:
-        # The newest is called first, and the runs must not end before their streams have been flushed.
+        # Exit handlers run newest first. This one must be the newest, to flush the streams before their runs end.
         open_runs.remove(id(self))
         open_runs.add(id(self), self._at_exit)
         self._awaits_exit = True

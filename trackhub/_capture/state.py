@@ -29,7 +29,7 @@ class Origin(msgspec.Struct, kw_only=True):
     is_run: bool = False
     is_framework: bool = False
     facts: dict[str, Any] = {}
-    """Arguments of `start()`. None stands for one that it does not know."""
+    """Arguments of `start()`. None stands for an argument that the stream does not know."""
     saved_state: Callable[[], Mapping[str, Any] | None] = lambda: None
     """For a framework: the run's state in the checkpoint that it has loaded."""
 
@@ -53,7 +53,7 @@ class Shared:
         self.imported: set[str] = set()
         """The trackers whose SDK the script has imported."""
         self.written: dict[str, list[PointsElsewhere | None]] = {}
-        """The trackers that it writes to."""
+        """The trackers that the script writes to."""
         self.explained: set[str] = set()
         """The trackers of which the user has been told that they get no second copy."""
         self.owned: set[str] = set()

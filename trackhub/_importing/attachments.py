@@ -13,7 +13,7 @@ import msgspec
 
 from trackhub._base import files
 from trackhub._importing.draft import Draft, is_time
-from trackhub._importing.held import STAMP
+from trackhub._importing.imported import STAMP
 from trackhub._importing.names import file_name
 from trackhub._importing.search import explain
 from trackhub._journal.snapshots import StoredFile
@@ -25,7 +25,7 @@ _LINKS = "links that lead out of the source"
 
 
 def new_files(
-    draft: Draft, root: Path | None, held: set[tuple[str, str]], now: float, *, copy: bool
+    draft: Draft, root: Path | None, imported: set[tuple[str, str]], now: float, *, copy: bool
 ) -> Iterator[dict[str, Any]]:
     """Yield the record of each file that is not held. With `copy`, its snapshot is in the scratch's `files/`."""
     for file in draft.files:
@@ -35,7 +35,7 @@ def new_files(
         try:
             members = _members(content, root, draft) if isinstance(content, Path) else None
             stamp = file.stamp if members is None else _digest(members)
-            if members == {} or (name, stamp) in held:
+            if members == {} or (name, stamp) in imported:
                 continue
             if copy:
                 target.parent.mkdir(parents=True)
@@ -48,7 +48,7 @@ def new_files(
             shutil.rmtree(target.parent, ignore_errors=True)
             draft.note_damage(explain(f"{name} of {draft.run.origin}", error))
             continue
-        held.add((name, stamp))
+        imported.add((name, stamp))
         yield {**msgspec.to_builtins(_stored(file, draft, token, filename, size, now)), STAMP: stamp}
 
 

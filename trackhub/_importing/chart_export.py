@@ -27,15 +27,19 @@ def runs_in_export(
     for column in columns.values():
         if not column["bound"]:
             runs.setdefault(column["run"], ([axis], []))[0].append(column["series"])
-    for line in lines() if runs else ():
-        first_run = next(iter(runs.values()))[1]
+    if not runs:
+        return {}
+    # What belongs to no run is reported with the first.
+    _, first_run = next(iter(runs.values()))
+    for line in lines():
         if not isinstance(line, Line):
             first_run.append(line)
             continue
         by_run: dict[str, dict[str, float | str]] = {}
         for name, value in line.values.items():
             if not (found := columns.get(name)):
-                first_run += [LeftOut("cells of a chart's export that belong to no run")] * (name != axis)
+                if name != axis:
+                    first_run.append(LeftOut("cells of a chart's export that belong to no run"))
             elif not found["bound"]:
                 by_run.setdefault(found["run"], {})[found["series"]] = value
             elif repr(value) != repr(line.values.get(name.removesuffix(found["bound"]))):

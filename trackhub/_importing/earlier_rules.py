@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from trackhub._importing.draft import Draft
-from trackhub._importing.held import Held
+from trackhub._importing.imported import ImportedRun
 from trackhub._importing.names import run_id
 from trackhub._journal.folder import RunFolder
 from trackhub._journal.records import Kind, Record
@@ -18,7 +18,7 @@ RULES = "imported_rules"
 """The key in an attempt's environment that marks today's rules. Journals of the first rules lack it."""
 
 
-def imported_earlier(root: Path, draft: Draft) -> tuple[RunFolder, Held] | None:
+def imported_earlier(root: Path, draft: Draft) -> tuple[RunFolder, ImportedRun] | None:
     """Find the journal that has the run's points. None leaves the decision to today's rules."""
     run, part = draft.run, text_of(draft.run.part)
     own = list(_journals(root, run.key))
@@ -26,26 +26,26 @@ def imported_earlier(root: Path, draft: Draft) -> tuple[RunFolder, Held] | None:
     if not all(map(_is_earlier, own[:1])):
         return None
     folders = [each for each in own + sorted(others, key=lambda each: each.path) if _is_earlier(each)]
-    if not folders or (own and not others and _agrees(Held(own[0], part), draft)):
+    if not folders or (own and not others and _agrees(ImportedRun(own[0], part), draft)):
         return None
     found = {folder.path: _shared_points(folder, draft) for folder in folders}
     folder = max(folders, key=lambda each: found[each.path].total())
-    held = Held(folder, part)
-    is_same = found[folder.path] if draft.scalars else held.status and not held.points
+    imported = ImportedRun(folder, part)
+    is_same = found[folder.path] if draft.scalars else imported.status and not imported.points
     if not is_same:
         return None
-    held.points, held.restarts = Counter(), 0
+    imported.points, imported.restarts = Counter(), 0
     for points in found.values():
-        held.points |= points
-    held.status = held.status or "finished"
-    held.has_all = held.points.total() >= draft.scalars
-    return folder, held
+        imported.points |= points
+    imported.status = imported.status or "finished"
+    imported.has_all = imported.points.total() >= draft.scalars
+    return folder, imported
 
 
-def _agrees(held: Held, draft: Draft) -> bool:
-    """Series that have all been renamed agree too, but only because there is nothing to compare."""
+def _agrees(imported: ImportedRun, draft: Draft) -> bool:
+    """Require a shared name, since a journal whose series were all renamed would agree with anything."""
     names = (name for record in draft.records() if record.kind is Kind.LOG for name in record.body)
-    return any(name in held.points for name in names) and held.agrees_with(draft.records)
+    return any(name in imported.points for name in names) and imported.agrees_with(draft.records)
 
 
 def _journals(root: Path, key: str) -> Iterator[RunFolder]:
@@ -83,7 +83,6 @@ def _marks(records: Iterable[Record], has_times: bool, prefix: str = "") -> Iter
     """Yield each point's name, and a hash of what no rule changes. Values are text, since NaN equals nothing."""
     for record in records:
         for name, value in record.body.items() if record.kind is Kind.LOG else ():
-            name = name.removeprefix(
-                prefix
-            )  # A W&B chart's export was one run, with the series "red - loss".
+            # A W&B chart's export was one run, with series such as "red - loss".
+            name = name.removeprefix(prefix)
             yield name, hash((record.time if has_times else name, repr(float(value))))

@@ -22,7 +22,7 @@ from trackhub._contract.info import Identity
 from trackhub._importing.attachments import new_files
 from trackhub._importing.draft import Draft, Stretch, is_time
 from trackhub._importing.earlier_rules import RULES, imported_earlier
-from trackhub._importing.held import OUTPUT, PART, Held, changed
+from trackhub._importing.imported import OUTPUT, PART, ImportedRun, changed
 from trackhub._importing.names import run_id
 from trackhub._importing.output import Output
 from trackhub._importing.search import Finding
@@ -103,45 +103,45 @@ class Importer:
         return outcome
 
     def _store(self, draft: Draft, root: Path | None, outcome: Outcome) -> None:
-        folder, held = self._journal_for(draft, outcome)
+        folder, imported = self._journal_for(draft, outcome)
         exists = bool(folder.segments())
         earlier = folder.newest()[1] if exists else None
         identity = self._identity(draft.run, folder.path.name, draft.first_time, earlier)
         if self._project not in (None, identity.project):
             outcome.notes.append(f"It stays in its project, {identity.project!r}.")
-        addition = _Addition(draft, held, identity, earlier)
-        attempts = [] if held.has_all else list(addition.attempts(root, copy=not self._dry_run))
+        addition = _Addition(draft, imported, identity, earlier)
+        attempts = [] if imported.has_all else list(addition.attempts(root, copy=not self._dry_run))
         outcome.id, outcome.project, outcome.name = identity.id, identity.project, identity.name
         outcome.status = addition.status
         outcome.outcome = "new" if not exists else "grown" if attempts else "unchanged"
         outcome.added = dict(+addition.added)
         if attempts and not self._dry_run:
-            self._commit(folder, attempts, draft.output, held.output)
+            self._commit(folder, attempts, draft.output, imported.output)
             if addition.diff:
                 keep_diff(folder, max(folder.segments()), addition.diff)
 
-    def _journal_for(self, draft: Draft, outcome: Outcome) -> tuple[RunFolder, Held]:
+    def _journal_for(self, draft: Draft, outcome: Outcome) -> tuple[RunFolder, ImportedRun]:
         """Formats without ids are known by how they begin, and two runs with one seed can begin alike."""
         run = draft.run
         if earlier := imported_earlier(self._settings.dir, draft):
             self._earlier[run.key] = earlier[0]
             return earlier
         if run.part and run.key in self._earlier:
-            return self._earlier[run.key], Held(self._earlier[run.key], text_of(run.part))
+            return self._earlier[run.key], ImportedRun(self._earlier[run.key], text_of(run.part))
         for ordinal in itertools.count():
             folder = RunFolder(self._settings.dir / run_id(run.key, ordinal))
             # Without times, the same values under another name are a rerun with the same seed, and not a copy.
             if not run.has_times and self._names.get(folder.path.name, run.name) != run.name:
                 continue
             folder.refuse_links()
-            held = Held(folder, text_of(run.part))
-            has_other_params = run.has_fixed_params and held.contradicts(draft.params)
-            if not has_other_params and held.agrees_with(draft.records):
+            imported = ImportedRun(folder, text_of(run.part))
+            has_other_params = run.has_fixed_params and imported.contradicts(draft.params)
+            if not has_other_params and imported.agrees_with(draft.records):
                 break
         self._names[folder.path.name] = run.name
         if ordinal and not folder.segments():
             outcome.notes.append(f"It begins like {run_id(run.key)}, but is a run of its own.")
-        return folder, held
+        return folder, imported
 
     def _identity(self, run: FoundRun, id: str, first_time: float, earlier: Identity | None) -> Identity:
         times = (run.created, first_time, _file_time(run.origin))
@@ -172,7 +172,7 @@ class Importer:
         # A name can come from the path, which may have changed.
         return msgspec.structs.replace(earlier or identity, started=created, environment=identity.environment)
 
-    def _commit(self, folder: RunFolder, attempts: list[Path], output: Output, output_held: int) -> None:
+    def _commit(self, folder: RunFolder, attempts: list[Path], output: Output, output_start: int) -> None:
         if folder.is_live():
             raise SetupError(
                 f"The run {folder.path.name} is open in another process. Import it once that ends."
@@ -181,8 +181,8 @@ class Importer:
             (folder.path / "files").mkdir(parents=True, exist_ok=True)
             snapshot.rename(folder.path / "files" / snapshot.name)
         for attempt in attempts:
-            if attempt is attempts[-1] and output.size > output_held:
-                output.copy_to(folder, max(folder.segments(), default=0) + 1, output_held)
+            if attempt is attempts[-1] and output.size > output_start:
+                output.copy_to(folder, max(folder.segments(), default=0) + 1, output_start)
             last = folder.adopt_attempt(attempt)
         # So that a plain `trackhub sync` brings the new part to the trackers that have the rest.
         for target in saved_targets(folder, lambda _: None):
@@ -192,23 +192,25 @@ class Importer:
 class _Addition:
     """What a draft has beyond its journal, as the segments of further attempts."""
 
-    def __init__(self, draft: Draft, held: Held, identity: Identity, earlier: Identity | None) -> None:
+    def __init__(
+        self, draft: Draft, imported: ImportedRun, identity: Identity, earlier: Identity | None
+    ) -> None:
         self.added: Counter[str] = Counter()
         self.status = draft.status(draft.stretches[-1])
         self.diff: str | None = None
         self._draft = draft
-        self._held = held
+        self._imported = imported
         self._identity = identity
         self._last_start = earlier.started if earlier else None
-        self._is_first = held.status is None
+        self._is_first = imported.status is None
 
     def attempts(self, root: Path | None, *, copy: bool) -> Iterator[Path]:
-        draft, held = self._draft, self._held
-        params = changed(held.so_far.params, draft.params)
+        draft, imported = self._draft, self._imported
+        params = changed(imported.so_far.params, draft.params)
         for number, stretch in enumerate(draft.stretches):
             is_last = stretch is draft.stretches[-1]
             # A restart that shows only once later values are in the journal would put those out of date too.
-            restart = stretch.restart if number > held.restarts and not +held.points else None
+            restart = stretch.restart if number > imported.restarts and not +imported.points else None
             values, first_time = self._new_values(stretch)
             status = draft.status(stretch)
             ended = (stretch.end and stretch.end.time) or stretch.last_time or self._identity.started
@@ -216,19 +218,19 @@ class _Addition:
             end: dict[str, Any] = {}
             if is_last:
                 # An older copy of the source must not take the run back to how it was then.
-                if +held.points and not self.added["scalars"]:
-                    params, self.status = {}, held.status or status
+                if +imported.points and not self.added["scalars"]:
+                    params, self.status = {}, imported.status or status
                     status = self.status
-                elif summary := changed(held.so_far.summary, draft.summary):
+                elif summary := changed(imported.so_far.summary, draft.summary):
                     tail.append((Kind.SUMMARY, ended, draft.last_step, None, summary))
                     self.added["summary"] = len(summary)
-                for file in new_files(draft, root, held.files, ended, copy=copy):
+                for file in new_files(draft, root, imported.files, ended, copy=copy):
                     tail.append((Kind.ARTIFACT, file["time"], file["step"], None, file))
                     self.added["files"] += 1
                 tail += [(kind, ended, draft.last_step, None, body) for kind, body in self._facts()]
-                if draft.output.size > held.output:
+                if draft.output.size > imported.output:
                     end[OUTPUT] = draft.output.size
-            is_due = (self._is_first and not number) or (is_last and (params or status != held.status))
+            is_due = (self._is_first and not number) or (is_last and (params or status != imported.status))
             if not (is_due or restart or tail or end or values.stat().st_size):
                 continue
             path = stretch.path.with_suffix(".journal")
@@ -256,11 +258,11 @@ class _Addition:
 
     def _facts(self) -> Iterator[tuple[Kind, dict[str, Any]]]:
         found, identity = self._draft.provenance, self._identity
-        if found and not self._held.has_provenance:
+        if found and not self._imported.has_provenance:
             self.diff = found.diff and mask_text(text_of(found.diff)[:MOST_DIFF_BYTES])
             packages = tuple(mask_text(text_of(each)) for each in found.packages)
             yield Kind.PROVENANCE, msgspec.to_builtins(Provenance(packages, True if self.diff else None))
-        if axes := changed(self._held.so_far.axes, self._draft.axes):
+        if axes := changed(self._imported.so_far.axes, self._draft.axes):
             yield Kind.AXES, axes
         for input in dict.fromkeys(self._draft.inputs):
             if input not in self._held.inputs:
@@ -286,10 +288,10 @@ class _Addition:
             for record in stretch.records():
                 body = record.body
                 if record.kind is Kind.MEDIA:
-                    body = body if _is_beyond(self._held.media, body["name"]) else {}
+                    body = body if _is_beyond(self._imported.media, body["name"]) else {}
                 else:
                     body = {
-                        name: value for name, value in body.items() if _is_beyond(self._held.points, name)
+                        name: value for name, value in body.items() if _is_beyond(self._imported.points, name)
                     }
                 if body:
                     self.added.update({"media": 1} if record.kind is Kind.MEDIA else {"scalars": len(body)})
@@ -298,10 +300,10 @@ class _Addition:
         return path, first_time
 
 
-def _is_beyond(held: Counter[str], name: str) -> bool:
+def _is_beyond(imported: Counter[str], name: str) -> bool:
     """Count one of the name's values off those that are held."""
-    held[name] -= 1
-    return held[name] < 0
+    imported[name] -= 1
+    return imported[name] < 0
 
 
 def _origin(run: FoundRun) -> str:

@@ -14,7 +14,7 @@ _LONGEST_LINE = 10_000
 
 
 class Output:
-    """It waits in a scratch file, since it can be large."""
+    """The console waits in a scratch file, since it can be large."""
 
     def __init__(self, path: Path) -> None:
         self.size = 0

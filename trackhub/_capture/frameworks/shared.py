@@ -52,12 +52,12 @@ class SharedTracking(Tracking):
         self.announce().captured.claimed.update(names)
 
     def reach(self, step: int) -> None:
-        if self._stream and self._stream.captured.held:
+        if self._stream and self._stream.captured.deferred:
             self._stream.captured.reach(step)
 
     def release(self) -> None:
         """Say that the trainer's own loggers have all shown themselves."""
-        if self._stream and self._stream.captured.held:
+        if self._stream and self._stream.captured.deferred:
             self._stream.captured.release()
 
     def close(self, error: BaseException | None = None) -> None:

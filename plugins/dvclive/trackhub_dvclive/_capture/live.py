@@ -33,7 +33,7 @@ _CALLS = (
 
 
 class Recordings:
-    """Kept beside the `Live` objects and not on them, so that those pickle as before."""
+    """The recording of each `Live`. It is no attribute of the `Live`, since scripts pickle those."""
 
     def __init__(self, capture: Capture) -> None:
         self._capture = capture

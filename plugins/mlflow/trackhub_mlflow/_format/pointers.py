@@ -28,7 +28,7 @@ class Pointer(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     logged: list[int | float]
     """`Artifact.order`. In format 1 the second number is the time at which it was logged, and so a float."""
     metadata: Mapping[str, Any] = {}
-    """Kept for checkpoints only, which are registered at the end of the attempt, and only if it fits."""
+    """Only a checkpoint has it here, if it fits the tag, since checkpoints are registered when the attempt ends."""
 
     @property
     def parent(self) -> str:

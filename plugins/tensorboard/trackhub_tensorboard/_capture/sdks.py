@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 from trackhub.sources import Capture
 
 if TYPE_CHECKING:
+    from trackhub_tensorboard._capture.home import Writer
     from trackhub_tensorboard._capture.tensorflow import Follower
-    from trackhub_tensorboard._capture.writers import Writer, Writers
+    from trackhub_tensorboard._capture.writers import Writers
 
 
 class Sdks:
@@ -46,7 +47,7 @@ class Sdks:
         """Every value passes `add_event`, also from scripts that go around `add_scalar`."""
 
         def opened(_: None, own: Any, /, *args: Any, **kwargs: Any) -> Writer:
-            from trackhub_tensorboard._capture.writers import Writer
+            from trackhub_tensorboard._capture.home import Writer
 
             writer = self._known[own] = Writer(str(own.get_logdir()), weakref.ref(own), event_class)
             self._writers.opened(writer)

@@ -14,7 +14,8 @@ from typing import Any
 import tensorflow as tf
 
 from trackhub_tensorboard import _sdk
-from trackhub_tensorboard._capture.writers import Writer, Writers
+from trackhub_tensorboard._capture.home import Writer
+from trackhub_tensorboard._capture.writers import Writers
 from trackhub_tensorboard._format.file import EventFile
 from trackhub_tensorboard._format.names import event_files
 

@@ -17,8 +17,6 @@ from trackhub_tensorboard._format.file import EventFile
 from trackhub_tensorboard._format.layout import is_trial, place_of
 from trackhub_tensorboard._format.names import event_files
 
-__all__ = ["Writer", "Writers"]
-
 
 class Writers:
     def __init__(self, capture: Capture) -> None:
@@ -70,12 +68,11 @@ class Writers:
         events = [event for event, _ in writer.early]
         tag = next((value.tag for event in events for value in event.summary.value), None)
         if tag is None:
-            for item in (
-                item for event in events * is_whole for item in Decoder(writer.folder).decode(event)
-            ):
-                if isinstance(item, LeftOut):
-                    self.capture.leave_out(item.kind)
-            writer.early = [] if is_whole else writer.early
+            if is_whole:  # A writer without values makes no run, so its graph is only counted.
+                writer.early, decode = [], Decoder(writer.folder).decode
+                for item in itertools.chain.from_iterable(map(decode, events)):
+                    if isinstance(item, LeftOut):
+                        self.capture.leave_out(item.kind)
             return
         place = place_of(writer.folder, tag, is_trial=is_trial(events))
         if place.is_trial and not is_whole:

@@ -57,9 +57,8 @@ class Converter:
                     texts[name] = value
                 elif value is not None:
                     items += [(name, item) for item in self._items(name, value, step)]
-            except (
-                Exception
-            ) as error:  # The script's objects can raise anything, and the others must not pay.
+            except Exception as error:
+                # The script's objects can raise anything, which must not cost the row's other values.
                 items.append((name, Damage(f"{name!r} cannot be converted: {error}")))
         self._figure = None
         return numbers, texts, items

@@ -135,7 +135,7 @@ class Wrappers:
     def _logged(
         self, _: object, run: Any, data: Any, step: Any = None, commit: Any = None, sync: object = None
     ) -> None:
-        """Apart from the others, since each layer of calls counts here."""
+        """`log()` has no `_for_run()` wrapper, since a further call would slow each training step."""
         if recording := self._recordings.get(id(run)):
             recording.rows.log(data, step, commit)
         else:

@@ -26,7 +26,7 @@ Tally = dict[str, tuple[int, int]]
 """For each series, how many points it has, and a hash of them."""
 
 
-class Held:
+class ImportedRun:
     def __init__(self, folder: RunFolder, part: str) -> None:
         self.so_far = RunSoFar()
         self.media: Counter[str] = Counter()
@@ -88,7 +88,7 @@ class Held:
 
 
 def _tally(records: Iterable[Record], limits: Mapping[str, int] | None = None) -> Tally:
-    """Times are no part of it, since a file's own time changes when it is copied."""
+    """Times are no part of the hash, since a file's own time changes when it is copied."""
     tally: Tally = {}
     for record in records:
         if record.kind is Kind.LOG:
