@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from capturing import TOY, captured, journals, last_line, only_journal
+from importing import media
 from probe import Seen
 from scripts import script
 
@@ -350,6 +351,18 @@ def test_a_file_that_is_saved_again_replaces_its_snapshot_also_after_a_resume():
     run = only_journal()
     assert [path.read_text() for path in run.dir.glob("files/*/*")] == ["second 2"]
     assert [(each.name, each.path.read_text()) for each in run.artifacts] == [("last.pt", "second 2")]
+
+
+def test_a_rich_value_is_freed_once_it_is_stored_and_its_echo_is_still_known():
+    toy("""
+        import trackhub
+        first, text = Writer().stream, trackhub.Text("hi")
+        references = sys.getrefcount(text)
+        first.log({"sample": text}, 0)
+        assert sys.getrefcount(text) == references
+        Writer(tracker="board", is_run=False).stream.log({"sample": text}, 0)
+    """)
+    assert media(only_journal()) == [("sample", 0, trackhub.Text("hi"))]
 
 
 def test_a_point_that_goes_through_two_sdks_gets_the_better_step_in_either_order():

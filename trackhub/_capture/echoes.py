@@ -14,6 +14,7 @@ from trackhub.sources import StepWas
 _REMEMBERED = 1000
 # Event files hold float32.
 _TOLERANCE = 1e-6
+_NUMBERS = frozenset({float, int})
 _TRUST = {"missing": 0, "counted": 1, "given": 2}
 
 Call = tuple[dict[str, Any], int, float | None]
@@ -44,7 +45,7 @@ class Echoes:
     """
 
     def __init__(self) -> None:
-        self.calls: deque[tuple[str, Mapping[str, Any], int]] = deque(maxlen=_REMEMBERED)
+        self._calls: deque[tuple[str, Mapping[str, Any], int]] = deque(maxlen=_REMEMBERED)
         """The latest calls while only one SDK is in use. They are looked at if a second one joins."""
         self._points: dict[str, deque[_Point]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
         self._by_step: dict[tuple[str, int], _Point] = {}
@@ -53,12 +54,18 @@ class Echoes:
         self._row: set[tuple[str, str]] = set()
         """Each sender and name since the oldest point began to wait."""
 
+    def remember(self, sender: str, values: Mapping[str, Any], step: int) -> None:
+        """Note a call of the only SDK so far. Of a rich value only the type stays, or its bytes could not be freed."""
+        if not _NUMBERS.issuperset(map(type, values.values())):
+            values = {name: _comparable(value) for name, value in values.items()}
+        self._calls.append((sender, values, step))
+
     def take(
         self, sender: str, values: Mapping[str, Any], step: int, time: float | None, step_was: StepWas
     ) -> list[Call]:
         """Return what is to be stored now."""
-        while self.calls:
-            earlier, its_values, its_step = self.calls.popleft()
+        while self._calls:
+            earlier, its_values, its_step = self._calls.popleft()
             for name, value in its_values.items():
                 self._point_of(earlier, name, value, its_step)
         row = {(sender, name) for name in values}
@@ -105,7 +112,7 @@ def _comparable(value: object) -> object:
     try:
         return float(number(value))
     except Exception:
-        return type(value)
+        return value if isinstance(value, type) else type(value)
 
 
 def _is_same(one: object, other: object) -> bool:

@@ -63,7 +63,7 @@ class Stream:
                 for call in captured.echoes.take(self.origin.tracker, values, step, time, step_was):
                     captured.store(*call)
         elif values:
-            captured.echoes.calls.append((self.origin.tracker, values, step))
+            captured.echoes.remember(self.origin.tracker, values, step)
             captured.store(values, step, time)
 
     def add(self, item: Item) -> None:
