@@ -194,8 +194,12 @@ def test_what_mlflow_had_only_queued_survives_a_kill_and_a_later_script_resumes_
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri := new_database(tmp_path))
     monkeypatch.setenv("MLFLOW_RUN_ID", Place(uri, "Default").client.create_run("0").info.run_id)
     source = """
-        import os, sys, mlflow
+        import os, pathlib, sys, mlflow
 
+        for folder, name in (("shards", sys.argv[1]), ("state", "same")):
+            pathlib.Path(sys.argv[1], folder, "inner").mkdir(parents=True)
+            pathlib.Path(sys.argv[1], folder, "inner", name).write_text(f"{folder} {sys.argv[1]}")
+            mlflow.log_artifact(f"{sys.argv[1]}/{folder}")
         for step in range(int(sys.argv[1]), int(sys.argv[1]) + 50):
             mlflow.log_metric("loss", step, step=step, synchronous=False)
         if step < 50:
@@ -207,6 +211,9 @@ def test_what_mlflow_had_only_queued_survives_a_kill_and_a_later_script_resumes_
     captured(source, to="mlflow", arguments=["50"], differs=KILLED)
     assert only_journal().series("loss") == [(step, step) for step in range(100)]
     assert (only_journal().status, len(runs_at(uri))) == ("finished", 1)
+    # MLflow merges a folder into the earlier script's, so that one may go only if the new one has all its files.
+    kept = sorted(path.read_text() for path in only_journal().dir.glob("files/*/*/inner/*"))
+    assert kept == ["shards 0", "shards 50", "state 50"]
 
 
 @pytest.mark.slow

@@ -60,7 +60,7 @@ class Recorder:
     def _run(self, client: Any, id: str) -> CapturedRun | None:
         return self._runs[id] if id in self._runs else self._open(client, client.get_run(id))
 
-    def _open(self, client: Any, run: Any) -> CapturedRun | None:
+    def _open(self, client: Any, run: Any, *, is_new: bool = False) -> CapturedRun | None:
         id, tags = run.info.run_id, run.data.tags
         with self._opening:
             if id in self._runs:
@@ -78,7 +78,8 @@ class Recorder:
                 parent=parent.stream if parent else None,
                 points_elsewhere=functools.partial(_points_elsewhere, str(client.tracking_uri)),
             )
-            captured = self._runs[id] = CapturedRun(stream, run)
+            list_artifacts = None if is_new else functools.partial(client.list_artifacts, id)
+            captured = self._runs[id] = CapturedRun(stream, run, list_artifacts)
             return captured
 
     def _started(self, _: None, active: Any, run: Any) -> None:
@@ -92,7 +93,7 @@ class Recorder:
         if "mlflow.project.entryPoint" in run.data.tags:
             self._runs[run.info.run_id] = None
         else:
-            self._open(client, run)
+            self._open(client, run, is_new=True)
 
     def log_metric(
         self,

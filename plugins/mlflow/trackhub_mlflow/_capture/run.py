@@ -9,7 +9,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +22,10 @@ _LONGEST_TEXT = 100_000
 
 
 class CapturedRun:
-    def __init__(self, stream: Stream, run: Any) -> None:
+    def __init__(self, stream: Stream, run: Any, list_artifacts: Callable[[str], Any] | None) -> None:
+        """`list_artifacts` is the client's, for a run that an earlier script may have logged files to."""
         self.stream = stream
+        self._list_artifacts = list_artifacts
         self._tags: dict[str, str] = dict(run.data.tags)
         self._step = 0
         self._model_steps: set[int] = set()
@@ -127,10 +129,18 @@ class CapturedRun:
     def _add_folder(self, path: Path, name: str) -> None:
         """MLflow merges a folder into the one that it has, so the older goes only if the newer has all its files."""
         files = {each.relative_to(path) for each in path.rglob("*")}
-        replaces = files >= self._folders.get(name, set())
-        if replaces:
-            self._folders[name] = files
-        self.stream.add(File(name=name, content=path, replaces=replaces))
+        replaces = False
+        try:
+            if name not in self._folders:
+                self._folders[name] = {each.relative_to(name) for each in self._stored_files(name)}
+            if replaces := files >= self._folders[name]:
+                self._folders[name] = files
+        finally:  # Without the store's answer, both versions stay.
+            self.stream.add(File(name=name, content=path, replaces=replaces))
+
+    def _stored_files(self, folder: str) -> Iterator[Path]:
+        for each in self._list_artifacts(folder) if self._list_artifacts else ():
+            yield from self._stored_files(each.path) if each.is_dir else [Path(each.path)]
 
     def add_text(self, text: str, artifact_file: str) -> None:
         stem, suffix = posixpath.splitext(_joined(artifact_file))
