@@ -260,6 +260,14 @@ def test_the_project_and_the_refusals(offer):
         assert all(word in outcome.err for word in ("acme", "event files", "trainer_state.json", "by name"))
 
 
+def test_a_param_that_was_misread_as_yaml_1_1_is_corrected_in_the_same_run(offer):
+    for value in (False, "no"):
+        offer(found(Params({"save": value}), *losses(1), has_fixed_params=True))
+        [run] = imported("old")
+    assert run.params == {"save": "no"}
+    assert len(list(Path(".trackhub").glob("*/journal"))) == 1
+
+
 def test_secrets_in_tags_and_params_are_masked(offer):
     offer(found(Params({"api_key": "FAKE123"}), tags=["hf_token=FAKE123", "stage=dev"]))
     [run] = imported("old")

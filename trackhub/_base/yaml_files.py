@@ -13,7 +13,7 @@ _MOST_VALUES = 200_000
 _DEEPEST = 50
 # PyYAML follows YAML 1.1. It takes the first for text, and the second for a boolean or a number in base 60.
 _EXPONENT = re.compile(r"-?\d+e[-+]\d+")
-_TEXT_IN_1_2 = re.compile(r"(?i)yes|no|on|off|.*:.*")
+TEXT_IN_1_2 = re.compile(r"(?i)yes|no|on|off|.*:.*")
 
 
 @public("trackhub.sources")
@@ -75,7 +75,7 @@ class _Flattener:
         kind = node.tag.removeprefix("tag:yaml.org,2002:")
         if kind == "str" and not node.style and _EXPONENT.fullmatch(node.value):
             return float(node.value)
-        if self._version == "1.2" and _TEXT_IN_1_2.fullmatch(node.value):
+        if self._version == "1.2" and TEXT_IN_1_2.fullmatch(node.value):
             return node.value
         if kind in ("null", "bool", "int", "float"):
             try:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from trackhub._base.secrets import MASK
+from trackhub._base.yaml_files import TEXT_IN_1_2
 from trackhub._contract.data import Input, Status
 from trackhub._contract.names import flatten
 from trackhub._journal.folder import RunFolder
@@ -57,10 +58,9 @@ class ImportedRun:
         return all(theirs[name] == ours[name] for name in theirs)
 
     def contradicts(self, params: Mapping[str, Any]) -> bool:
-        """Whether a param that both have differs. A masked value could have been anything."""
+        """Whether a param that both have differs."""
         ours = flatten(self.so_far.params)
-        pairs = ((str(ours[key]), str(value)) for key, value in flatten(params).items() if key in ours)
-        return any(old != new and MASK not in old + new for old, new in pairs)
+        return any(_differ(ours[key], value) for key, value in flatten(params).items() if key in ours)
 
     def _records(self) -> Iterator[Record]:
         for sizes in self._attempts:
@@ -85,6 +85,12 @@ class ImportedRun:
                 self.has_provenance = True
             else:
                 self.so_far.follow(record)
+
+
+def _differ(old: Any, new: Any) -> bool:
+    """A masked value could have been anything, and the first rules read the text `no` in any YAML file as False."""
+    was_misread = isinstance(old, int | float) and isinstance(new, str) and TEXT_IN_1_2.fullmatch(new)
+    return str(old) != str(new) and MASK not in f"{old}{new}" and not was_misread
 
 
 def _tally(records: Iterable[Record], limits: Mapping[str, int] | None = None) -> Tally:
