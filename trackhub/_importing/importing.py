@@ -265,7 +265,7 @@ class _Addition:
         if axes := changed(self._imported.so_far.axes, self._draft.axes):
             yield Kind.AXES, axes
         for input in dict.fromkeys(self._draft.inputs):
-            if input not in self._held.inputs:
+            if input not in self._imported.inputs:
                 yield Kind.INPUT, msgspec.to_builtins(input)
         # Only once, so that a later import leaves what `trackhub edit` has written since.
         if self._draft.run.note and self._is_first:
