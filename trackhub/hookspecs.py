@@ -73,7 +73,10 @@ def on_fit_epoch_end(run: RunInfo, epoch: int, step: int, metrics: Mapping[str, 
 
 @_hookspec
 def on_train_end(run: RunInfo, summary: Mapping[str, float | str]) -> None:
-    """Fires once, at a clean finish, a requested stop included. `summary` is the whole summary."""
+    """Fires once, at a clean finish, a requested stop included. `summary` is the whole summary.
+
+    What a callback logs here still reaches the trackers.
+    """
 
 
 @_hookspec
@@ -118,7 +121,7 @@ def on_scalars(run: RunInfo, rows: Sequence[Row]) -> None:
 
 @_hookspec
 def on_media(run: RunInfo, media: Media) -> None:
-    """Fires once for each image, histogram, table, confusion matrix, curve or text.
+    """Fires once for each rich value: an image, sound, video, histogram, table, confusion matrix, curve or text.
 
     Later releases may add kinds of value, so pass over those that you do not know.
     """
@@ -129,7 +132,9 @@ def on_table(run: RunInfo, name: str, path: Path) -> None:
     """Fires for trackers only, with the whole of a growing table as a CSV file, valid until the hook returns.
 
     It fires whenever the table has grown by half, after a rewind, and before `on_run_end`. Store the file under
-    `path.name`, which is safe anywhere, in place of the earlier one. Each call's own rows come to `on_media`.
+    `path.name`, which is safe anywhere, in place of the earlier one. The hook can be `background`.
+
+    Each call's own rows come to `on_media` at once, as a `Table` with a `step` column.
     """
 
 
@@ -167,8 +172,9 @@ def on_summary(run: RunInfo, summary: Mapping[str, float | str], step: int, time
 def on_rewind(run: RunInfo, step: int, time: float, checkpoints: Sequence[tuple[str, str]]) -> None:
     """Fires when training goes on from `step`, and the run may hold something later, as after a resume.
 
-    Scalars and media that the tracker holds for later steps are out of date. It may hold none. `checkpoints`
-    has the `(name, slot)` of each checkpoint that is taken back. A slot that is filled again comes to `on_artifact`.
+    Scalars and media that the tracker holds for later steps are out of date, though it may hold none. A `step` of
+    -1 takes back everything. `checkpoints` has the `(name, slot)` of each checkpoint that is taken back. A slot
+    that is filled again comes to `on_artifact`.
     """
 
 
@@ -199,10 +205,11 @@ def on_console(run: RunInfo, text: str, new: str, position: int, since: float, t
     """Fires for the trackers of a run with `send_console=True`, every 5 to 60 seconds and before `on_run_end`.
 
     To overwrite a file, take `text`: the console of the attempts from the one that started at `since`, cut to
-    its head and tail, about 1 MB at most. `since` is `run.created` unless the run began on another machine.
+    its head and tail, about 1 MB at most. If `since` is not `run.created`, the run began on another machine,
+    so write another file.
 
     To append, take `new`: this attempt's finished lines since the last call that was acknowledged. It can be
-    empty. It ends at byte `position` of the attempt's output, by which lines that come again can be told.
+    empty. It ends at byte `position` of the attempt's output: store that to recognise lines that come again.
 
     Mark it `background` if it can be slow or fail.
     """
@@ -221,8 +228,11 @@ def on_provenance(run: RunInfo, packages: Sequence[str], dirty: bool | None, dif
 def on_edit(run: RunInfo, name: str, tags: Sequence[str], note: str | None) -> None:
     """Fires when the run is renamed, tagged or annotated. `name` and `tags` are the whole new values.
 
-    A `note` of None leaves the note as it is, and "" removes it. `trackhub edit` adds an attempt in which
-    `run.edit_only` is true. Its only events are this hook and `on_run_end`, with the earlier status and time.
+    A `note` of None leaves the note as it is, and "" removes it.
+
+    `trackhub edit` adds an attempt in which `run.edit_only` is true. Its only events are this hook and
+    `on_run_end`, with the earlier status and time: leave those and the environment as they are. A tracker without
+    this hook is not opened for such an attempt.
     """
 
 
@@ -262,20 +272,25 @@ def on_deferred(run: RunInfo, work: Mapping[str, Any]) -> None:
 def on_flush(run: RunInfo) -> bool | None:
     """Fires about once a second while a tracker gets data, and at the end. Store what you have buffered.
 
-    Returning acknowledges everything so far, and `run.state` is saved with the cursor. Return False
-    instead while data is still on its way: delivery goes on, and the hook is called again. For a callback
-    it fires at `run.flush()` and at the end.
+    Returning acknowledges everything so far, and `run.state` is saved with the cursor. Return False instead
+    while data is still on its way: delivery goes on, and the hook is called again. If your SDK is always some
+    seconds behind, use `run.acknowledge_later()`. `run.is_awaited` tells whether somebody is waiting.
+
+    For a callback, the hook fires at `run.flush()` and at the end.
     """
 
 
 @_hookspec
 def on_close(run: RunInfo) -> None:
-    """Fires once per instance, last, also after a hook has raised. Release what `on_open` took."""
+    """Fires once per instance, last, also after a hook has raised. Release what `on_open` took.
+
+    It can come without `on_run_end`.
+    """
 
 
 @_hookspec
 def on_read_back(run: RunInfo) -> ReadBack | None:
-    """Fires for `trackhub verify`, on a tracker instance that is never opened. Change nothing.
+    """Fires for `trackhub verify` and the conformance suite, on an instance that is never opened. Change nothing.
 
     Return what the tracker holds for the run, under the names as logged, or None if it has no such run.
     """

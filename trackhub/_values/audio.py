@@ -43,7 +43,14 @@ class AudioContent(Content, frozen=True):
 
 @public("trackhub")
 class Audio(Value):
-    """A sound from a path, a file's bytes, or an array or tensor of samples, which needs its `sample_rate`."""
+    """A sound from a file, or from an array or tensor of samples.
+
+    A WAV, MP3, FLAC, Ogg or M4A file, given as a path, bytes or a `BytesIO`, is stored as it is.
+
+    Samples have the shape (samples,), (samples, channels) or (channels, samples). They need `sample_rate`, and
+    become a 16-bit WAV. Full volume is 1 for floats and 32,767 for integers; `uint8` is centred on 128. A louder
+    sound is turned down, not clipped. NaN is silence.
+    """
 
     def __init__(self, data: Any, *, sample_rate: int | None = None, caption: str | None = None) -> None:
         self._fill(_convert, data, sample_rate, caption)
@@ -60,7 +67,7 @@ class Audio(Value):
 
     @property
     def format(self) -> Format:
-        """The file's suffix. An array becomes a 16-bit WAV."""
+        """The file's suffix: "wav", "mp3", "flac", "ogg" or "m4a"."""
         return self._own.format
 
     @property

@@ -34,10 +34,13 @@ class ConfusionContent(Content, frozen=True):
 
 @public("trackhub")
 class ConfusionMatrix(Value):
-    """How often each true class was predicted as each class.
+    """How often each true class was predicted as each class. Pass one class per sample; only counts are stored.
 
-    For class ids, `labels` has their names, as a list or as a dict by id. For classes that are strings, it
-    fixes their order. With `normalize`, trackers show each row as shares of its true class.
+    For class ids, `labels` has their names, as a list or as a dict by id. For classes that are strings, `labels`
+    fixes their order, and can add classes that do not occur. By default the labels are the classes that occur,
+    sorted. A repeated label is numbered: `crane`, `crane (2)`.
+
+    With `normalize`, trackers show each row as shares of its true class.
     """
 
     def __init__(self, y_true: Any, y_pred: Any, *, labels: Labels = None, normalize: bool = False) -> None:

@@ -34,7 +34,11 @@ class CurveContent(Content, frozen=True):
 
 @public("trackhub")
 class Curve(Value):
-    """A line through the points in the order given. Points with a NaN or infinite part are left out."""
+    """A line through the points in the order given. Points with a NaN or infinite part are left out.
+
+    `pr` and `roc` take one class against the rest: 1 or True against 0, -1 or False. They have the same points as
+    scikit-learn's curves, until a long curve is thinned.
+    """
 
     def __init__(self, x: Any, y: Any, *, x_label: str = "x", y_label: str = "y") -> None:
         self._fill(_convert, x, y, x_label, y_label)

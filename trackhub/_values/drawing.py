@@ -35,6 +35,9 @@ def as_image(value: Value) -> Image:
     """Return an Image as it is, and draw a Histogram, ConfusionMatrix or Curve as a PNG.
 
     A Table that has images gives a sheet of the first 64, each above its column's name and its row's index.
+
+    A matrix shows its numbers up to 25 classes, and every label up to 100. Characters that the machine's DejaVu
+    Sans or Arial lacks appear as boxes.
     """
     if isinstance(value, Image):
         return value

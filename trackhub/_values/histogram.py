@@ -35,14 +35,20 @@ class HistogramContent(Content, frozen=True):
 
 @public("trackhub")
 class Histogram(Value):
-    """The distribution of `values`, of any shape, in equal bins. NaN and infinite values are left out."""
+    """The distribution of `values`, of any shape, in equal bins. NaN and infinite values are left out.
+
+    `values` can also be an iterable of tensors, such as `model.parameters()`. Constant input gives one bin.
+    """
 
     def __init__(self, values: Any, *, bins: int = 64) -> None:
         self._fill(_convert, values, bins)
 
     @classmethod
     def from_counts(cls, counts: Any, edges: Any) -> Histogram:
-        """Take n counts and n + 1 rising edges, as `numpy.histogram` returns them."""
+        """Take n counts and n + 1 rising edges, as `numpy.histogram` returns them.
+
+        The range and the sums are estimated from the bins.
+        """
         return cls._build(_from_counts, counts, edges)
 
     @property

@@ -33,9 +33,20 @@ class ImageContent(Content, frozen=True):
 
 @public("trackhub")
 class Image(Value):
-    """A picture from a path, a Pillow image, a matplotlib figure, or an array or tensor (HW, HWC or CHW).
+    """A picture from a path, a file's bytes, a Pillow image, a matplotlib figure or axes, or an array or tensor.
 
-    A batch (NHWC or NCHW) becomes a grid, and an animation stays one.
+    An array has the shape (H, W), (H, W, C) or (C, H, W), with 1, 3 or 4 channels. Where both orders fit, the
+    channels are taken to be last. A batch, (N, H, W, C) or (N, C, H, W), becomes a grid that is filled row by
+    row, with one scale of brightness. NaN is black, and black to white is:
+
+    - 0 to 255 for `uint8`;
+    - 0 to 1 for booleans, and for numbers within 0 to 1 (give or take 0.01);
+    - 0 to 255 for numbers within that range whose highest is 32 or more;
+    - the lowest to the highest value for anything else, such as a normalised input or class ids.
+
+    PNG and JPEG files are stored as they are, and everything else as PNG. A file can also be a BMP, GIF, PPM,
+    TIFF or WebP. An animated GIF or WebP becomes an animated PNG, which browsers play. `Video` stores a GIF as
+    it is, which takes less room.
     """
 
     def __init__(self, image: Any, *, caption: str | None = None) -> None:
@@ -53,6 +64,7 @@ class Image(Value):
 
     @property
     def format(self) -> Format:
+        """The kind of file: "png" or "jpeg"."""
         return self._own.format
 
     @property

@@ -52,6 +52,12 @@ class Table(Value):
 
     `columns` names the cells of plain rows. Where the data has names of its own, it selects among them.
     With `append=True` the rows join those logged under the same name before, in one table with a `step` column.
+
+    A DataFrame's index becomes a column, unless it is unnamed integers. A repeated column name is numbered:
+    `crane`, `crane (2)`.
+
+    A cell is `None`, a boolean, a number, a string or a picture (an `Image`, a figure or a Pillow image). No other
+    rich value can be a cell, and anything else becomes text.
     """
 
     def __init__(self, data: Any, *, columns: Iterable[Any] | None = None, append: bool = False) -> None:

@@ -61,7 +61,10 @@ def _long_form(matrix: ConfusionMatrix, width: int) -> list[list[Cell]]:
 
 @public("trackhub.plugin")
 def as_markdown(value: Value) -> str:
-    """Return a Table or a Text as Markdown in which the user's text is never taken for markup."""
+    """Return a Table or a Text as Markdown in which the user's text is never taken for markup.
+
+    Floats have 7 digits.
+    """
     if isinstance(value, Text):
         fence = "`" * max(3, 1 + max(map(len, re.findall("`+", value.text)), default=0))
         # Python-Markdown drops these two, which would join shorter runs of backticks into a fence.

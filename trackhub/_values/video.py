@@ -48,9 +48,15 @@ class VideoContent(Content, frozen=True):
 
 @public("trackhub")
 class Video(Value):
-    """A video from a path, a file's bytes, a list of frames, or an array or tensor (THW, THWC or TCHW).
+    """A video from a file, or from frames.
 
-    Frames become a GIF that plays at `fps`, by default 4. A file is stored as it is.
+    A GIF, MP4, MOV, WebM, MKV, AVI or Ogg file, given as a path, bytes or a `BytesIO`, is stored as it is and
+    plays at its own speed.
+
+    Frames are a list, or an array or tensor of shape (T, H, W), (T, H, W, C) or (T, C, H, W), and are scaled as
+    for `Image`. A further axis in front is a batch, and gives a grid. Frames become a looping GIF, which needs no
+    ffmpeg. The GIF has 256 colours a frame and no transparency, and plays at `fps`: 4 by default, 50 at most.
+    For a long or large clip, pass an MP4 file.
     """
 
     def __init__(self, data: Any, *, fps: float | None = None, caption: str | None = None) -> None:
@@ -68,7 +74,7 @@ class Video(Value):
 
     @property
     def format(self) -> Format:
-        """The file's suffix."""
+        """The file's suffix: "gif", "mp4", "mov", "webm", "mkv", "avi" or "ogv"."""
         return self._own.format
 
     @property

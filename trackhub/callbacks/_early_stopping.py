@@ -29,6 +29,12 @@ class _Attempt:
 class EarlyStopping:
     """Request a stop after `patience` checks in a row at which `metric` did not improve.
 
+    The best value and the count are part of `run.state_dict()`, so a resumed run stops where an unbroken one
+    would. A run that has stopped stops again at once, unless you raise `patience`.
+
+    If the metric has not appeared after `patience + 1` epochs, after 10,000 steps without epochs, or by the end,
+    a warning lists the names that were logged.
+
     Args:
         mode: "min" if lower is better, "max" if higher is.
         min_delta: An improvement must exceed this. A NaN or infinite value is never one.

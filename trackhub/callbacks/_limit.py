@@ -15,7 +15,11 @@ from trackhub.plugin import Row
 
 @public("trackhub.callbacks")
 class Limit:
-    """Request a stop at step `steps` of the run, or `seconds` after this attempt's `start()`."""
+    """Request a stop at step `steps` of the run, or `seconds` after this attempt's `start()`.
+
+    `steps` is a position on the run's step axis, so it holds across resumes. `seconds` starts again with each
+    attempt, as a scheduler's time limit does. Both are checked at each step and at the end of each epoch.
+    """
 
     def __init__(self, *, steps: int | None = None, seconds: float | None = None) -> None:
         if steps is None and seconds is None:

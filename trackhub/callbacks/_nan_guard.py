@@ -13,7 +13,12 @@ from trackhub.plugin import Row
 
 @public("trackhub.callbacks")
 class NanGuard:
-    """Request a stop at the first NaN or infinite value of `metrics`: by default, any name with "loss" in it."""
+    """Request a stop at the first NaN or infinite value of `metrics`: by default, any name with "loss" in it.
+
+    The match ignores case. NanGuard warns when it stops a run, and at the end of a run that never logged what it
+    watches. Without `metrics`, it passes over names that begin with a prefix in the tuple
+    `run.extras["may_diverge"]`, such as AdaNet's candidates.
+    """
 
     def __init__(self, metrics: str | Iterable[str] | None = None) -> None:
         self._metrics = None if metrics is None else _checks.names(metrics, "metrics")

@@ -94,6 +94,11 @@ class _Meter:
 class ProgressBar:
     """Show progress and the latest values on stderr: a bar on a terminal, occasional lines in a log file.
 
+    It shows the epoch, the step and the speed. On a terminal, what your script prints goes above the bar. A log
+    file or a notebook gets a plain line every 30 seconds. Both get a line per epoch, at most one a second, and a
+    last line with the status or the reason for the stop. When one process has several runs at once, the first
+    gets the bar and the others get lines.
+
     Args:
         epochs: The run's total. With it or with `steps`, the time left is shown.
         steps: The run's total.

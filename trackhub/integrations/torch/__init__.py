@@ -54,7 +54,10 @@ def learning_rates(optimizer: torch.optim.Optimizer) -> dict[str, float]:
 
 
 def parameter_counts(model: torch.nn.Module) -> dict[str, int]:
-    """Return `parameters/total` and `parameters/trainable`, for `log_params()`. Tied weights count once."""
+    """Return `parameters/total` and `parameters/trainable`, for `log_params()`. Tied weights count once.
+
+    A lazy module counts only after its first input.
+    """
     parameters = [parameter for _, parameter in _parameters(model)]
     return {
         "parameters/total": sum(each.numel() for each in parameters),
@@ -99,7 +102,8 @@ def agreed_stop(run: Run) -> bool:
 class Histograms:
     """A callback that logs `weights/<name>` and `gradients/<name>` of each trainable parameter every n steps.
 
-    With `optimizer`, gradients are read as it steps, so `zero_grad()` may come before `run.step()`.
+    With `optimizer`, gradients are read as the optimizer steps, so after any clipping. Without it they are read
+    at `run.step()`, which must then come before `zero_grad()`. Of a sharded model, rank 0's shard is shown.
     """
 
     chief_only = True
