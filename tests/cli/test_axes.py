@@ -1,8 +1,10 @@
+import json
+
 import pytest
 from cli_support import cli, start
 
 import trackhub
-from trackhub.plugin import axis_of
+from trackhub.plugin import AxisValues, RecordId, Row, axis_of
 from trackhub.testing import Recorder
 
 
@@ -20,6 +22,30 @@ def train(axis="tokens", **arguments):
 )
 def test_the_closest_pattern_decides(name, axis):
     assert axis_of(name, {"train/lr": "step", "train/*": "tokens", "*": "epoch", "a[0]": "b"}) == axis
+
+
+def follow(saved, step, **values):
+    """Through a new instance, as after a worker's restart."""
+    axes = AxisValues(saved)
+    axes.define({"loss": "tokens"})
+    return axes.follow(Row(id=RecordId("a", 0), step=step, epoch=None, time=0.0, values=values))
+
+
+def test_a_late_point_gets_the_axis_of_its_own_step():
+    saved = {}
+    for step in range(2, 20_000, 2):
+        follow(saved, step, tokens=100 * step)
+    assert len(json.dumps(saved)) < 30_000
+    assert follow(saved, 19_901, loss=1.0) == {"tokens": 1_990_000}
+    assert follow(saved, 4000, loss=1.0) == {"tokens": pytest.approx(400_000)}
+    assert follow(saved, 1, loss=1.0) == {}
+
+
+def test_after_a_rewind_the_axis_forgets_its_later_values():
+    saved = {}
+    for step, tokens in ((1, 10), (3, 30), (2, 25)):
+        follow(saved, step, tokens=tokens)
+    assert follow(saved, 4, loss=1.0) == {"tokens": 25}
 
 
 def test_an_axis_is_recorded_once_and_changes_no_step():

@@ -19,16 +19,18 @@ def test_an_axis_and_a_growing_table_in_every_tracker():
             # At even steps, the axis has no value of its own.
             run.step({"train/loss": 1 / step} | ({"tokens": 100 * step} if step % 2 else {}))
             run.log({"said": trackhub.Table([{"text": f"={step}"}], append=True)})
+        run.log({"eval/loss": 0.5}, step=4)
     along = [100, 100, 300, 300, 500]
     whole = b"step,text\r\n" + b"".join(b"%d,'=%d\r\n" % (step, step) for step in range(1, 6))
     copies = {path.parts[0]: path for path in Path().rglob("tables/said.csv")}
     assert [path.read_bytes() for path in copies.values()] == [whole] * 4
 
-    assert only_run()["mlflow"].series["trackhub.axis/tokens"] == list(enumerate(along, 1))
+    assert set(only_run()["mlflow"].series["trackhub.axis/tokens"]) == set(enumerate(along, 1))
 
     wandb = RunContents()
     rows = list(wandb.rows(Path("wandb").glob("offline-run-*/*.wandb")))
     assert [row["tokens"] for row in rows if "train/loss" in row] == along
+    assert [row["tokens"] for row in rows if "eval/loss" in row] == [300]
     assert wandb.axes["train/loss"] == "tokens"
 
     with Repo.init(no_scm=True) as repository:

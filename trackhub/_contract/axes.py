@@ -4,11 +4,19 @@ from __future__ import annotations
 
 import math
 import re
+from bisect import bisect_right
 from collections.abc import Mapping, MutableMapping
+from operator import itemgetter
 from typing import Any
 
 from trackhub._base.public import public
 from trackhub._contract.data import Row
+
+# Points come late: from a device, from other ranks, or from an evaluator. So an axis has a history, of bounded size.
+_NEWEST_KEPT = 500
+_OLDER_KEPT = 200
+_History = list[list[Any]]
+"""By rising step: the step, the axis' value, and whether the values between this and the next were dropped."""
 
 
 def closest_pattern(name: str, axes: Mapping[str, str]) -> str | None:
@@ -46,13 +54,35 @@ class AxisValues:
         return axis if axis in self._saved.get("axis_values", ()) else None
 
     def follow(self, row: Row) -> dict[str, float]:
-        """Call it for each row. Return the values of the axes that it has, and the latest of those that it needs."""
+        """Call it for each row. Return the values, at its step, of the axes that it has or needs."""
         if not (axes := self._saved.get("axes")):
             return {}
-        latest = self._saved.setdefault("axis_values", {})
+        histories: dict[str, _History] = self._saved.setdefault("axis_values", {})
         own = {axis: row.values[axis] for axis in axes.values() if axis in row.values and axis != "step"}
         own = {axis: value for axis, value in own.items() if math.isfinite(value)}
-        latest.update({axis: [row.step, value] for axis, value in own.items()})
-        needed = filter(None, map(self.axis_of, row.values))
-        # After a rewind, the latest value is of a step that is yet to come.
-        return {axis: latest[axis][1] for axis in needed if latest[axis][0] <= row.step} | own
+        for axis, value in own.items():
+            _add(histories.setdefault(axis, []), row.step, value)
+        needed = dict.fromkeys(filter(None, map(self.axis_of, row.values)))
+        known = [axis for axis in needed if histories[axis][0][0] <= row.step]
+        return {axis: _value_at(histories[axis], row.step) for axis in known} | own
+
+
+def _add(history: _History, step: int, value: float) -> None:
+    while history and history[-1][0] >= step:  # The run has been rewound.
+        history.pop()
+    history.append([step, value, False])
+    if len(history) > 2 * _NEWEST_KEPT:
+        older = history[:-_NEWEST_KEPT]
+        width = (older[-1][0] - older[0][0]) // _OLDER_KEPT + 1
+        first_of_each_stretch = {at // width: [at, then, True] for at, then, _ in reversed(older)}
+        history[:-_NEWEST_KEPT] = sorted(first_of_each_stretch.values())
+
+
+def _value_at(history: _History, step: int) -> float:
+    following = bisect_right(history, step, key=itemgetter(0))
+    value: float
+    at, value, is_thinned = history[following - 1]
+    if is_thinned and following < len(history):
+        next_at, next_value, _ = history[following]
+        value += (next_value - value) * (step - at) / (next_at - at)
+    return value
