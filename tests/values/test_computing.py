@@ -12,6 +12,7 @@ import trackhub
 from trackhub._journal.folder import RunFolder
 from trackhub._journal.records import ROWS, Kind
 from trackhub._run.logging import backlog
+from trackhub.callbacks import SystemMetrics
 from trackhub.testing import Recorder
 
 GATE = threading.Event()
@@ -128,6 +129,14 @@ def test_a_callback_that_reads_values_gets_them_in_their_own_step():
         open_soon()
         run.step({"loss": loss})
         assert recorder.calls[-1].arguments == {"step": 1, "metrics": {"loss": 0.5}}
+
+
+def test_system_metrics_make_no_call_wait():
+    with trackhub.start(trackers=[], plugins=[SystemMetrics()]) as run:
+        run.step({"loss": held(0.5)})
+        assert points(run, "loss") == []
+        assert len(points(run, "system/memory_mib")) == 1
+        GATE.set()
 
 
 def test_a_full_backlog_waits_for_its_oldest_call(monkeypatch):

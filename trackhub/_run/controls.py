@@ -74,6 +74,11 @@ class Controls:
         return copy.copy(self._parts.recorder.clock)
 
     @property
+    def given_step(self) -> int:
+        """The `step=` of the last `log()` that had one, or 0."""
+        return self._parts.timeline.given_step
+
+    @property
     def starts_over(self) -> bool:
         """The run was opened with `id=` alone, so the next training replaces the earlier ones."""
         return self._parts.timeline.starts_over

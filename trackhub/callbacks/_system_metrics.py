@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Sequence
 
 from trackhub import Run, SetupError, hookimpl
 from trackhub._base.public import public
@@ -12,7 +11,6 @@ from trackhub._run.controls import controls
 from trackhub._run.ranks import is_first_of_later_node, node_count, node_number
 from trackhub.callbacks import _checks
 from trackhub.callbacks._gpus import Gpus
-from trackhub.plugin import Row
 
 
 class _Sampler:
@@ -77,10 +75,11 @@ class SystemMetrics:
         self._log_if_due(run, step)
 
     @hookimpl
-    def on_scalars(self, run: Run, rows: Sequence[Row]) -> None:
+    def on_scalars(self, run: Run) -> None:
         # A script that only calls `log(step=)` fires no step or epoch hook, so this one stands in.
-        if not run.global_step and run.epoch is None and rows[-1].step:
-            self._log_if_due(run, rows[-1].step)
+        # Taking `rows` would make every call wait for its device.
+        if not run.global_step and run.epoch is None and (step := controls(run).given_step):
+            self._log_if_due(run, step)
 
     @hookimpl
     def on_close(self, run: Run) -> None:

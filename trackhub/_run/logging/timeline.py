@@ -55,6 +55,8 @@ class Timeline:
         self.training = Training(recorder, history.pending, rankings, history.furthest)
         self.logged_step = history.logged_step
         """The highest `step=` so far. It is the position of a run that counts neither steps nor epochs."""
+        self.given_step = 0
+        """The `step=` of the last call that had one."""
         self.has_step_zero = history.has_step_zero
         """An earlier attempt has values at step 0, which a training from scratch must take back too."""
         self.backlog = Backlog(recorder, self.log_late, warn)
@@ -146,6 +148,7 @@ class Timeline:
                     {**scalars, **late[0], **(late[1].elements if late[1] else {})} if late else scalars, step
                 )
             else:
+                self.given_step = step
                 self._placed.append((step, scalars))
                 if step > self.logged_step:
                     if self.training.is_awaited and not recorder.clock.has_moved:
