@@ -4,6 +4,7 @@ import contextlib
 import pickle
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from probe import Seen
 from scripts import command, eventually, running, script, write_script
 
 import trackhub
+from trackhub._base import files
 from trackhub._workers import guest_delivery
 
 pytestmark = pytest.mark.usefixtures("site")
@@ -247,6 +249,38 @@ def test_the_console_and_the_traceback_are_kept_under_the_role():
     assert printed.startswith("scoring\n") and printed.count("ZeroDivisionError") == 1
     shown = command("show", "run").stdout
     assert "evaluator (1 failed, 1 finished)" in shown and "ZeroDivisionError" in shown
+
+
+def test_a_pools_worker_keeps_one_file_open_for_all_of_its_tasks():
+    script("""
+        import multiprocessing, os
+
+        def task(run, step):
+            run.log({"score": 1.0}, step=step)
+            return len(os.listdir("/dev/fd"))
+
+        with multiprocessing.get_context("fork").Pool(1) as pool, trackhub.start(id="run", trackers=[]) as run:
+            open_files = [pool.apply(task, (run, step)) for step in range(5)]
+        assert len(set(open_files)) == 1, open_files
+    """)
+    assert trackhub.read("run").series("score") == [(task, 1.0) for task in range(5)]
+
+
+def test_the_end_of_the_with_waits_for_the_digest_of_an_input(monkeypatch):
+    Path("data").mkdir()
+    monkeypatch.setattr(files, "digest", lambda _: time.sleep(0.2) or "abc")
+    trackhub.start(id="run", trackers=[]).finish()
+    with trackhub.join("run", role="evaluator") as run:
+        run.use_artifact("data")
+    assert [each.digest for each in trackhub.read("run").inputs] == ["abc"]
+
+
+def test_a_child_in_a_joined_process_keeps_no_console_if_that_is_switched_off(monkeypatch):
+    trackhub.start(id="run", trackers=[]).finish()
+    monkeypatch.setenv("TRACKHUB_CONSOLE", "0")
+    with trackhub.join("run", role="evaluator") as run, run.child("trial") as child:
+        print("private")
+    assert not trackhub.read(child.id).console
 
 
 def test_mistakes_name_their_cause():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable
 
 import msgspec
 
@@ -16,6 +15,9 @@ from trackhub._delivery.progress import DeliveryPhase
 from trackhub._delivery.signs import Signs
 from trackhub._delivery.state import DeliveryState
 from trackhub._journal.folder import RunFolder
+from trackhub._journal.frames import fresh_size
+from trackhub._journal.roles import Joiner
+from trackhub._journal.writer import Writer
 from trackhub._setup import settings as _settings
 from trackhub._setup.targets import Target, saved_targets, unmasked
 from trackhub._workers.handles import Handle
@@ -33,8 +35,8 @@ Written = list[tuple[int, str, int]]
 
 class GuestDelivery:
     def __init__(self, folder: RunFolder, warn: WarnOnce) -> None:
-        self.guests: list[Callable[[], Written]] = []
-        """Each tells what one guest has written so far."""
+        self.writers: dict[tuple[int, Joiner | None], Writer] = {}
+        """By attempt and role. Copies share them, since a pool's worker unpickles the run anew for each task."""
         self._folder = folder
         self._warn = warn
         self._stopped = threading.Event()
@@ -73,7 +75,8 @@ class GuestDelivery:
             wait(goals, patience=patience, limit=float("inf") if limit is None else limit)
 
     def _handles(self) -> list[_GuestHandle]:
-        written = [each for guest in list(self.guests) for each in guest()]
+        paths = [(attempt, writer.path) for (attempt, _), writer in list(self.writers.items())]
+        written = [(attempt, path.name, fresh_size(path)) for attempt, path in paths if path.exists()]
         return [
             _GuestHandle(self._folder, target, self._warn, own)
             for target in saved_targets(self._folder, self._warn)

@@ -19,7 +19,7 @@ from trackhub._journal.records import Kind, Record
 from trackhub._journal.roles import Joiner
 from trackhub._journal.writer import Writer
 from trackhub._run.logging.clock import Clock
-from trackhub._workers.guest_delivery import GuestDelivery, Written
+from trackhub._workers.guest_delivery import GuestDelivery
 
 _FIRST_LOOK_BYTES = 4096
 MOVES = (Kind.STEP, Kind.EPOCH_START, Kind.REWIND)
@@ -37,19 +37,14 @@ class Guest:
         self._folder = folder
         self._joiner = joiner
         self._warn = warn
-        self._segments: dict[int, Path] = {}
+        self._attempt = 0
         self._marked = -1
-        delivery.guests.append(self._written)
-
-    def _written(self) -> Written:
-        paths = list(self._segments.items())
-        return [(attempt, path.name, frames.fresh_size(path)) for attempt, path in paths if path.exists()]
 
     def append(self, attempt: int, fields: tuple[Kind, float, int, int | None, dict[str, Any]]) -> None:
         kind, when, step, epoch, body = fields
         if self._joiner and kind in _OWNERS_ALONE:
             return
-        is_new = attempt not in self._segments
+        is_new = attempt != self._attempt
         if writer := self._open(attempt) if is_new else self.writer:
             self._mark_place(writer, attempt, step)
             if is_new and self._joiner and kind is not Kind.JOINED:
@@ -57,16 +52,17 @@ class Guest:
             writer.append((Kind.LOG if self._joiner and kind is Kind.STEP else kind, when, step, epoch, body))
 
     def _open(self, attempt: int) -> Writer | None:
+        writers, key = self.delivery.writers, (attempt, self._joiner)
         try:
-            writer = self._folder.join_attempt(attempt, self._warn)
+            writer = writers[key] = writers.get(key) or self._folder.join_attempt(attempt, self._warn)
         except OSError as error:
             self._warn(
                 f"This process cannot write to {self._folder.path} ({error.strerror}), and what it logs is lost."
             )
             return None
         if self.writer:
-            self.writer.close()
-        self.writer, self._segments[attempt], self._marked = writer, writer.path, -1
+            self.writer.sync()
+        self.writer, self._attempt, self._marked = writer, attempt, -1
         return writer
 
     def _mark_place(self, writer: Writer, attempt: int, step: int) -> None:

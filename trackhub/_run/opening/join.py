@@ -108,6 +108,8 @@ class _Joined(Run):
         if os.getpid() != self._pid:
             return super()._finish(status)
         parts, recorder = self._parts, self._recorder
+        if status == "finished":
+            parts.inputs.wait()
         with recorder.lock:
             if self._finishing:
                 return self._outcome
@@ -141,6 +143,7 @@ def _setup(settings: Settings, folder: RunFolder | None) -> Setup:
         trackers=[each.choice for each in targets],
         resolved={each.name: each.resolved for each in targets},
         context=None,
+        console=settings.console,
     )
 
 
