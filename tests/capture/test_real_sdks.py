@@ -45,3 +45,43 @@ def test_three_sdks_are_one_run_that_only_the_fourth_tracker_gets():
         kept = {each for each in contents if each.startswith(b"weights of")}
         assert kept == {b"weights of last.pt at 4", b"weights of notes.bin at 4"}
     command("verify", run.id)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("calls", "trackers", "stores"),
+    [
+        (
+            "import wandb; wandb.init(mode='disabled'); save = lambda path: wandb.save(path.replace('/', '/*'))",
+            "mlflow",
+            ["mlartifacts"],
+        ),
+        ("import mlflow; save = mlflow.log_artifact", "wandb,tensorboard", ["wandb", "runs"]),
+    ],
+    ids=["wandb.save", "mlflow.log_artifact"],
+)
+def test_each_store_keeps_only_the_newest_of_what_is_saved_again(calls, trackers, stores):
+    source = f"""
+        import contextlib, pathlib, time
+        {calls}
+
+        def has(store, text):
+            with contextlib.suppress(OSError):
+                return any(each.is_file() and each.read_text() == text for each in pathlib.Path(store).rglob("*.pt"))
+
+        pathlib.Path("state").mkdir()
+        for epoch in range(2):
+            for given, name in (("last.pt", "last.pt"), ("state/", "state/adam.pt")):
+                pathlib.Path(name).write_text(text := f"weights of {{name}} at {{epoch}}")
+                save(given)
+                # A version that is replaced before its turn would never reach the stores.
+                deadline = time.monotonic() + 100
+                while not all(has(store, text) for store in {stores}):
+                    assert time.monotonic() < deadline, f"The {{text}} did not arrive."
+                    time.sleep(0.1)
+    """
+    captured(source, to=trackers, differs="it logs only files")
+    for store in (".trackhub", *stores):
+        contents = (path.read_bytes() for path in Path(store).rglob("*") if path.is_file())
+        kept = sorted(each for each in contents if each.startswith(b"weights of"))
+        assert kept == [b"weights of last.pt at 1", b"weights of state/adam.pt at 1"], store
