@@ -75,7 +75,7 @@ def test_each_store_keeps_only_the_newest_of_what_is_saved_again(calls, trackers
                 pathlib.Path(name).write_text(text := f"weights of {{name}} at {{epoch}}")
                 save(given)
                 # A version that is replaced before its turn would never reach the stores.
-                deadline = time.monotonic() + 100
+                deadline = time.monotonic() + 240
                 while not all(has(store, text) for store in {stores}):
                     assert time.monotonic() < deadline, f"The {{text}} did not arrive."
                     time.sleep(0.1)

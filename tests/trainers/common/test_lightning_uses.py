@@ -95,13 +95,13 @@ def test_the_folder_of_a_named_run_has_its_name_and_the_start_of_its_id():
 
 @pytest.mark.essential
 def test_a_validation_before_training_begins_the_curves_at_each_launch():
-    for launches in (1, 2):
+    for _ in range(2):
         fitter, model = trainer(TrackhubLogger(id="job"), max_epochs=2, enable_checkpointing=False), Model()
         [before] = fitter.validate(model, batches(2), verbose=False)
         fitter.fit(model, batches(), batches(2))
         recorded = trackhub.read("job")
-        # Starting over puts the steps after 0 out of date, so the first launch's point at 0 stays before this one's.
-        assert steps_of(recorded, "val_loss") == [0] * launches + [4, 8]
+        # Starting over takes back the first launch's point at step 0 too.
+        assert steps_of(recorded, "val_loss") == [0, 4, 8]
         assert steps_of(recorded, "loss") == list(range(1, 9))
         assert recorded.series("val_loss")[-3] == (0, before["val_loss"])
         assert recorded.summary["val_loss"] == recorded.series("val_loss")[-1][1]
