@@ -134,14 +134,14 @@ class Tracking:
         run = self.open(resume=resume, **defaults)
         if resume and was_open:
             _go_back(run, read_state(resume))
-        door, trainers = controls(run), Clock(step=step, stepped=step > 0, epochs_begun=epoch)
-        if door.starts_over:
-            door.move_to(trainers, rewind=True)
+        control, trainers = controls(run), Clock(step=step, stepped=step > 0, epochs_begun=epoch)
+        if control.starts_over:
+            control.move_to(trainers, rewind=True)
         elif _is_untouched(run):
-            door.move_to(trainers, rewind=False)
+            control.move_to(trainers, rewind=False)
         if counts_steps:
-            door.count_steps()
-        clock = door.clock
+            control.count_steps()
+        clock = control.clock
         self.step_offset = max(0, clock.step - step)
         self.epoch_offset = max(0, clock.epochs_begun - epoch)
         if self.owns_run and controls(run).is_owner:
@@ -215,9 +215,9 @@ class Tracking:
             run.extras = self._extras
         self._closed_at = Continuation(run.state_dict())
         # With `id=` alone, a training replaces the earlier ones, even if an evaluation comes before it.
-        door = controls(run)
+        control = controls(run)
         self._still_starts_over = (
-            "id" in self.arguments and door.starts_over and door.clock == self._opened_at
+            "id" in self.arguments and control.starts_over and control.clock == self._opened_at
         )
         if run.stop_requested:
             # The callback that stopped this training would stop the next one before it began.

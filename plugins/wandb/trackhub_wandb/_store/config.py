@@ -9,14 +9,14 @@ from typing import Any
 
 from trackhub.plugin import Attempts, Input, TrackerRun, flatten
 from trackhub_wandb._format.names import OWN
-from trackhub_wandb._store.ledger import Held, encode
+from trackhub_wandb._store.ledger import StoredRun, encode
 
 # The SDK takes such a string as an order to fetch that artifact, and raises offline.
 _ARTIFACT_LINK = "wandb-artifact://"
 
 
 class Config:
-    def __init__(self, run: TrackerRun, native: Any, held: Held, attempts: Attempts) -> None:
+    def __init__(self, run: TrackerRun, native: Any, held: StoredRun, attempts: Attempts) -> None:
         self._native = native
         self._attempts = attempts
         self._params = {key: value for key, value in held.config.items() if key not in (OWN, "_wandb")}
@@ -29,7 +29,7 @@ class Config:
         self.number = 0
         """Counts the changes."""
 
-    def number_in(self, held: Held) -> int:
+    def number_in(self, held: StoredRun) -> int:
         """Return how many of this opening's changes the store shows."""
         opening, _, number = str((held.config.get(OWN) or {}).get("receipt")).partition(" ")
         return int(number) if opening == self._opening else 0

@@ -8,12 +8,12 @@ from pathlib import Path
 from trackhub.plugin import RunInfo, TrackerRun
 from trackhub_wandb._destination import Target
 from trackhub_wandb._store import labels
-from trackhub_wandb._store.ledger import Held
+from trackhub_wandb._store.ledger import StoredRun
 from trackhub_wandb._store.offline import mark_synced
 from trackhub_wandb._store.online import OnlineStore, note_existence
 
 
-def find(run: RunInfo, target: Target) -> tuple[OnlineStore, Held]:
+def find(run: RunInfo, target: Target) -> tuple[OnlineStore, StoredRun]:
     store = OnlineStore(target, patient=True)
     note_existence(run, target, held := store.look())
     if not held.exists:

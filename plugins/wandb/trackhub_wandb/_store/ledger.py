@@ -91,7 +91,7 @@ class Labels(NamedTuple):
 
 
 @dataclass
-class Held:
+class StoredRun:
     """What the run files of an offline run, or the server of an online one, held when last asked."""
 
     last_row: Marks = field(default_factory=dict)

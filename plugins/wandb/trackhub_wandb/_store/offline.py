@@ -18,7 +18,7 @@ from trackhub_wandb._format.fold import RunContents, run_files, start_time
 from trackhub_wandb._format.names import LEDGER, OWN, RECEIPT
 from trackhub_wandb._format.records import Entry, entries, sound_records
 from trackhub_wandb._store import run_edits
-from trackhub_wandb._store.ledger import Held, Labels, Ledger, decode_marks
+from trackhub_wandb._store.ledger import Labels, Ledger, StoredRun, decode_marks
 from trackhub_wandb._store.versions import Version, own_in, series_of
 
 STAGING = "trackhub-artifacts"
@@ -123,11 +123,11 @@ class OfflineStore:
     def axes(self) -> Mapping[str, str]:
         return dict(self._seen.contents.axes)
 
-    def look(self) -> Held:
+    def look(self) -> StoredRun:
         if self._following is not None and self._following.exists() and self._read(self._following):
             _sync_to_disk(self._following)
         contents = self._seen.contents
-        return Held(
+        return StoredRun(
             last_row=decode_marks(self._seen.last_row),
             summary=dict(contents.summary),
             config=contents.config,

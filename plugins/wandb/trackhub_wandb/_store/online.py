@@ -14,7 +14,7 @@ from trackhub.plugin import AccessDenied, RunInfo, RunRefused
 from trackhub_wandb._destination import Target
 from trackhub_wandb._format.names import OWN
 from trackhub_wandb._store import limits
-from trackhub_wandb._store.ledger import Held, Labels, Receipt, decode_marks
+from trackhub_wandb._store.ledger import Labels, Receipt, StoredRun, decode_marks
 from trackhub_wandb._store.server import Server
 from trackhub_wandb._store.versions import Version, own_in
 
@@ -93,17 +93,17 @@ class OnlineStore:
         """The target may leave it to the server, which tells at the first look."""
         return self._path["entity"]
 
-    def look(self) -> Held:
+    def look(self) -> StoredRun:
         project = self._ask(_RUN, self._path)["model"]
         if not project or not (run := project["bucket"]):
-            return Held()
+            return StoredRun()
         self._path["entity"], self._id = project["entity"]["name"], run["id"]
         summary = json.loads(run["summaryMetrics"] or "{}")
         tail = json.loads(run["historyTail"] or "[]")
         last_row: dict[str, Any] = json.loads(tail[-1]) if tail else {OWN: None}
         self._next_step = int(last_row.get("_step", -1)) + 1
         config = json.loads(run["config"] or "{}")
-        return Held(
+        return StoredRun(
             # After a row of the user's own, only the summary still has the last of ours.
             last_row=decode_marks(last_row.get(OWN, summary.get(OWN))),
             next_step=self._next_step,
@@ -207,7 +207,7 @@ class OnlineStore:
             yield from map(json.loads, self._ask(_HISTORY, self._path | page)["project"]["run"]["history"])
 
 
-def try_look(run: RunInfo, target: Target, store: OnlineStore) -> Held | None:
+def try_look(run: RunInfo, target: Target, store: OnlineStore) -> StoredRun | None:
     """Return None if the server does not say."""
     try:
         held = store.look()
@@ -217,14 +217,14 @@ def try_look(run: RunInfo, target: Target, store: OnlineStore) -> Held | None:
     return held
 
 
-def note_existence(run: RunInfo, target: Target, held: Held) -> None:
+def note_existence(run: RunInfo, target: Target, held: StoredRun) -> None:
     if held.exists:
         run.state["created"] = target.id
     elif run.state.get("created") == target.id:
         raise RunRefused(f"The W&B run {target.id} has been deleted.")
 
 
-def is_catching_up(run: RunInfo, held: Held) -> bool:
+def is_catching_up(run: RunInfo, held: StoredRun) -> bool:
     """Tell whether rows that were sent a moment ago do not show yet."""
     receipts = (held.receipt, Receipt.decode(run.state.get("receipt")))
     return any(each.next_step > held.next_step and time.time() - each.time < limits.LAG for each in receipts)

@@ -22,7 +22,7 @@ from trackhub_wandb._format.names import (
 )
 from trackhub_wandb._store import labels as _labels
 from trackhub_wandb._store.config import as_logged
-from trackhub_wandb._store.ledger import Held, Labels
+from trackhub_wandb._store.ledger import Labels, StoredRun
 from trackhub_wandb._store.offline import OfflineStore, has_file
 from trackhub_wandb._store.online import OnlineStore, is_catching_up
 from trackhub_wandb._store.server import QueryRefused
@@ -92,7 +92,7 @@ def _offline(run: RunInfo, target: Target) -> ReadBack | None:
     contents = RunContents()
     series, cells = _rows(run, contents.rows(files))
     labels = Labels(contents.name, contents.tags, contents.notes)
-    held = Held(summary=contents.summary, config=contents.config, labels=labels)
+    held = StoredRun(summary=contents.summary, config=contents.config, labels=labels)
     listings = [listing for file in files if (listing := file.with_name("files") / REQUIREMENTS).is_file()]
     requirements = listings[-1].read_text("utf-8", "replace") if listings else ""
     artifacts, versions = _artifacts(
@@ -115,13 +115,13 @@ def _offline(run: RunInfo, target: Target) -> ReadBack | None:
     )
 
 
-def _status(shown: Any, held: Held) -> Any:
+def _status(shown: Any, held: StoredRun) -> Any:
     """Older releases of the SDK can leave a run whose delivery is interrupted only as killed."""
     return "running" if shown == "killed" and held.ledger.status is None else shown
 
 
 def _account(
-    run: RunInfo, target: Target, held: Held, console: str | None, requirements: str | None
+    run: RunInfo, target: Target, held: StoredRun, console: str | None, requirements: str | None
 ) -> dict[str, Any]:
     """Return what tells about the run. In a joined run, all but `ours` is the user's."""
     own, labels = held.config.get(OWN) or {}, held.labels

@@ -13,7 +13,7 @@ import msgspec
 from trackhub.plugin import Media, Row, TrackerRun
 from trackhub_wandb._format.names import EPOCH, LEDGER, OWN, RECEIPT, RESERVED, STEP
 from trackhub_wandb._store.config import Config
-from trackhub_wandb._store.ledger import Held, Mark, Marks, Receipt, encode, furthest
+from trackhub_wandb._store.ledger import Mark, Marks, Receipt, StoredRun, encode, furthest
 
 _MOST_OUTSTANDING = 20
 _encode = msgspec.json.Encoder().encode
@@ -32,7 +32,9 @@ class _Outstanding(NamedTuple):
 class Receipts:
     """For one opening of the SDK's run."""
 
-    def __init__(self, run: TrackerRun, native: Any, held: Held, config: Config, *, is_late: bool) -> None:
+    def __init__(
+        self, run: TrackerRun, native: Any, held: StoredRun, config: Config, *, is_late: bool
+    ) -> None:
         self.ledger = replace(held.ledger, rows=held.rows, writer=run.started)
         self.rows = held.rows
         """The marks of all rows that the store held or has been sent."""
@@ -97,7 +99,7 @@ class Receipts:
         acknowledge = self._run.acknowledge_later()
         waiting.append(_Outstanding(self.last.number, self._config.number, dict(self.rows), now, acknowledge))
 
-    def compare(self, held: Held) -> None:
+    def compare(self, held: StoredRun) -> None:
         self.ledger.rows = stored = furthest(self.ledger.rows, held.rows)
         self._repeated = {
             lane: mark for lane, mark in self._repeated.items() if held.ledger.rows.get(lane) != mark

@@ -7,11 +7,11 @@ from typing import Any
 from trackhub.plugin import RunInfo
 from trackhub_wandb._destination import Target
 from trackhub_wandb._format.names import LEDGER, OWN, RECEIPT
-from trackhub_wandb._store.ledger import Held, Labels, Receipt, decode_marks
+from trackhub_wandb._store.ledger import Labels, Receipt, StoredRun, decode_marks
 from trackhub_wandb._store.online import OnlineStore, is_catching_up, try_look
 
 
-def check_resumable(run: RunInfo, target: Target, store: OnlineStore, held: Held) -> None:
+def check_resumable(run: RunInfo, target: Target, store: OnlineStore, held: StoredRun) -> None:
     """The SDK adds its rows after those that the server shows, so it would overwrite any that show late."""
     if is_catching_up(run, held):
         raise ConnectionError(f"{target.location} does not show the run's earlier rows yet.")
@@ -19,12 +19,12 @@ def check_resumable(run: RunInfo, target: Target, store: OnlineStore, held: Held
         raise ConnectionError(f"A newer attempt is writing the W&B run {target.id}. Sync after it.")
 
 
-def sdk_view(native: Any, *, whole_summary: bool = False) -> Held:
+def sdk_view(native: Any, *, whole_summary: bool = False) -> StoredRun:
     """What the SDK's run knows: the server's answer to its resume, and what it has been given since."""
     # Each value is a trip to wandb-core.
     keys = native.summary.keys() if whole_summary else (OWN, LEDGER, RECEIPT)
     summary = {key: native.summary.get(key) for key in keys}
-    return Held(
+    return StoredRun(
         last_row=decode_marks(summary.get(OWN)),
         next_step=Receipt.decode(summary.get(RECEIPT)).next_step,
         summary=summary,
@@ -34,7 +34,9 @@ def sdk_view(native: Any, *, whole_summary: bool = False) -> Held:
     )
 
 
-def after_resume(run: RunInfo, target: Target, store: OnlineStore, native: Any, before: Held | None) -> Held:
+def after_resume(
+    run: RunInfo, target: Target, store: OnlineStore, native: Any, before: StoredRun | None
+) -> StoredRun:
     """Return what the run holds. `before` is the server's answer from just before the SDK asked, if it gave one."""
     if before and not (before.exists or native.resumed):
         return before
@@ -43,6 +45,6 @@ def after_resume(run: RunInfo, target: Target, store: OnlineStore, native: Any, 
             raise ConnectionError("Rows from an earlier connection were still arriving.")
         return held
     # The SDK passes on the summary and not the last row. Nearly always, both have the same marks.
-    held = before or (sdk_view(native, whole_summary=True) if native.resumed else Held())
+    held = before or (sdk_view(native, whole_summary=True) if native.resumed else StoredRun())
     check_resumable(run, target, store, held)
     return held

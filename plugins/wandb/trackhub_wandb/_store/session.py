@@ -20,7 +20,7 @@ from trackhub_wandb._sdk import runs
 from trackhub_wandb._store import labels as _labels
 from trackhub_wandb._store import limits, resuming
 from trackhub_wandb._store.config import Config
-from trackhub_wandb._store.ledger import Held, Labels
+from trackhub_wandb._store.ledger import Labels, StoredRun
 from trackhub_wandb._store.offline import OfflineStore, mark_synced
 from trackhub_wandb._store.online import OnlineStore, note_existence, try_look
 from trackhub_wandb._store.receipts import Receipts
@@ -76,12 +76,12 @@ class Session:
             self._begin(held)
         return self.native
 
-    def _join(self) -> Held:
+    def _join(self) -> StoredRun:
         """Ask the user's SDK run and not the store, since it will still send whatever it has been given."""
         self.native = self._users_run
         return resuming.sdk_view(self.native)
 
-    def _resume(self) -> Held:
+    def _resume(self) -> StoredRun:
         assert isinstance(self.store, OnlineStore)
         run, target = self.run, self.target
         if before := try_look(run, target, self.store):
@@ -96,7 +96,7 @@ class Session:
         mark_synced(Path(target.folder), str(target.id), run)
         return held
 
-    def _begin_folder(self) -> Held:
+    def _begin_folder(self) -> StoredRun:
         assert isinstance(self.store, OfflineStore)
         if not self._is_loaded:
             self.store.lock(self._cleanup)
@@ -120,7 +120,7 @@ class Session:
         self._stopped.clear()
         self.native = runs.open_run(self.run, self.target, labels, on_stop=self._stopped.set)
 
-    def _begin(self, held: Held) -> None:
+    def _begin(self, held: StoredRun) -> None:
         run, native = self.run, self.native
         attempts = Attempts(run, {} if self.joined else {"attempt": held.ledger.started})
         self.is_late = attempts.is_late
@@ -143,7 +143,7 @@ class Session:
         self.config.send(None)
         self.receipts.send()
 
-    def _repeat_earlier_folders(self, held: Held) -> None:
+    def _repeat_earlier_folders(self, held: StoredRun) -> None:
         """`wandb sync` leaves a run with the summary and the x axes of its last folder alone."""
         assert isinstance(self.store, OfflineStore)
         for name, axis in self.store.axes.items():
@@ -242,7 +242,7 @@ class Session:
             self.run.warn(f"{message} The SDK goes on sending.")
             self.config.send()  # The SDK gives up on the config long before it does on the rows.
 
-    def _look_when_due(self) -> Held | None:
+    def _look_when_due(self) -> StoredRun | None:
         assert isinstance(self.store, OnlineStore)
         now = time.monotonic()
         pause = (
