@@ -80,8 +80,10 @@ nav:
   - Reference:
       - docs/reference/trackhub.md
       - docs/reference/callbacks.md
+      - docs/reference/plugin-contract.md
       - docs/reference/hooks.md
       - docs/reference/plugin.md
+      - docs/reference/sources.md
       - docs/cli.md
       - docs/journal.md
       - docs/performance.md

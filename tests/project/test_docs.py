@@ -16,6 +16,7 @@ import trackhub
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES += sorted(ROOT.glob("docs/reference/*.md"))
 # tests/trainers runs the code of the frameworks' pages.
 ALL_PAGES = [*PAGES, *sorted(ROOT.glob("docs/trainers/*.md")), *sorted(ROOT.glob("plugins/*/README.md"))]
 

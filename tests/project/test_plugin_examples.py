@@ -21,6 +21,7 @@ from trackhub import hookspecs, plugin, testing
 from trackhub._cli import main
 
 ROOT = Path(__file__).parents[2]
+CONTRACT = (ROOT / "docs/reference/plugin-contract.md").read_text(encoding="utf-8")
 
 
 def in_process(monkeypatch, capsys, *arguments):
@@ -121,13 +122,12 @@ def test_the_custom_callback(capsys):
     assert resumed.stop_requested
 
 
-def test_the_guide_has_every_hook_with_its_arguments():
-    guide = (ROOT / "docs/plugins.md").read_text(encoding="utf-8")
+def test_the_contract_has_every_hook_with_its_arguments():
     hooks = {name: hook for name, hook in vars(hookspecs).items() if name.startswith("on_")}
     signatures = {f"{name}({', '.join(inspect.signature(hook).parameters)})" for name, hook in hooks.items()}
-    assert set(re.findall(r"^#### `(.+)`\n\n\w", guide, re.MULTILINE)) == signatures
+    assert set(re.findall(r"^\| `(on_.+?)` \| \w", CONTRACT, re.MULTILINE)) == signatures
 
 
-def test_the_guide_names_everything_that_is_public_for_plugins():
-    guide = (ROOT / "docs/plugins.md").read_text(encoding="utf-8")
-    assert [name for name in plugin.__all__ + testing.__all__ if not re.search(rf"`{name}\b", guide)] == []
+def test_the_contract_names_everything_that_is_public_for_plugins():
+    public = plugin.__all__ + testing.__all__
+    assert [name for name in public if not re.search(rf"`{name}\b", CONTRACT)] == []

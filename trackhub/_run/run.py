@@ -200,7 +200,13 @@ class Run(RunInfo):
     # Logging
 
     def log(self, values: Mapping[str, Any], *, step: int | None = None) -> None:
-        """Log scalars and rich values at the current step, or at `step`. The clock never moves."""
+        """Log scalars and rich values at the current step, or at `step`. This never advances the step.
+
+        One call's metrics, summary, config or artifact metadata can have 100,000 keys and list items at all levels
+        together, 10 million characters of text, 50 levels, and flattened names of 10,000 characters. A key whose
+        value is past a limit is left out, with a warning that names it, and the rest of the call arrives. Where
+        only the sum is too large, the outermost key that does not fit is left out.
+        """
         self._timeline.log(values, step)
 
     def log_params(self, params: Any) -> None:
