@@ -182,6 +182,18 @@ def test_a_fork_has_the_values_that_led_to_its_state(base):
     assert trackhub.read(of_second.id).series("late") == [(3, 1)]
 
 
+def test_a_fork_has_the_axes_of_its_past():
+    with begin() as parent:
+        parent.define_axis("loss", "tokens")
+        parent.step({"loss": 1.0, "tokens": 10})
+        state = parent.state_dict()
+        parent.step({"loss": 1.0, "tokens": 20})
+        parent.define_axis("loss", "step")
+    with begin(fork=state) as fork:
+        pass
+    assert trackhub.read(fork.id).axes == {"loss": "tokens"}
+
+
 def test_a_fork_of_a_live_run_gets_nothing_that_comes_later():
     with begin() as run, begin(fork=train(run, 2, 1)[2]) as fork:
         run.log({"loss": 5}, step=1)

@@ -83,7 +83,7 @@ class Past:
         return sum(each.size for each in self._segments()) or 1
 
     def read(self, offset: int, warn: Callable[[str], None]) -> Iterator[Entry]:
-        """Yield the scalars from `offset` on. What does not count comes as a few empty records, to mark progress."""
+        """Yield the scalars and their axes from `offset` on. For the rest, a few empty records mark progress."""
         if not self._ancestors:
             warn(f"{self._path / _INDEX} is damaged, so the fork lacks its parent's scalars.")
         segments, cuts = self._lineage
@@ -102,6 +102,9 @@ class Past:
                         # The fork did not take these steps, so they fire no training events.
                         record.kind, offset = Kind.LOG, base + end
                         yield record, SEGMENT, base + start, offset
+                elif record.kind is Kind.AXES and record.step <= limit:
+                    offset = base + end
+                    yield record, SEGMENT, base + start, offset
                 elif base + start - offset > _BYTES_BETWEEN_MARKS:
                     offset = base + end
                     yield _mark(offset)
