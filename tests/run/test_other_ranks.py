@@ -4,6 +4,7 @@ import math
 
 import pytest
 import torch
+from scripts import script
 
 import trackhub
 from trackhub._run.other_ranks import channel
@@ -25,6 +26,32 @@ def test_outside_a_group_each_is_its_value():
     recorded = trackhub.read(run.id)
     series = {name: recorded.series(name) for name in recorded.series_names}
     assert series == {"mean": [(1, 1)], "of/sum": [(1, 2)], "of/max": [(1, 3)], "of/min": [(1, 4)]}
+
+
+@pytest.mark.slow
+def test_ranks_that_go_on_under_an_id_reduce_at_the_runs_steps():
+    """Only rank 0 reads the journal, so the others count from 0 again."""
+    script("""
+        import os, torch
+        from trackhub.integrations.torch import Mean
+
+        def train(rank):
+            os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+            store = torch.distributed.FileStore("store", 2)
+            torch.distributed.init_process_group("gloo", store=store, rank=rank, world_size=2)
+            with trackhub.start(id="job", trackers=[]) as run:
+                for _ in range(2):
+                    run.step({"loss": Mean(rank)})
+                run.log({"early": Mean(rank)}, step=1)
+            torch.distributed.barrier()
+
+        with trackhub.start(id="job", trackers=[]) as run:
+            for _ in range(3):
+                run.step({"loss": 9})
+        torch.multiprocessing.start_processes(train, nprocs=2, start_method="fork")
+    """)
+    assert trackhub.read("job").series("loss") == [(1, 9), (2, 9), (3, 9), (4, 0.5), (5, 0.5)]
+    assert trackhub.read("job").series("early") == [(1, 0.5)]
 
 
 class Ranks:

@@ -50,6 +50,8 @@ class Timeline:
     ) -> None:
         self.starts_over = False
         """The run was opened with `id=` alone, so its first epoch is epoch 0 again."""
+        self.found_at: int | None = None
+        """The step from which a run counts on under `id=` alone. None once the trainer has set the count."""
         self.is_fork = False
         """The run was forked in this attempt."""
         self.training = Training(recorder, history.pending, rankings, history.furthest)
@@ -136,7 +138,11 @@ class Timeline:
                 clock, recorder.leader = recorder.clock, None
                 if self.training.is_awaited and step != clock.step:
                     self.training.begin()
-                clock.step = step = clock.step + 1 if step is None else step
+                if step is None:
+                    step = clock.step + 1
+                else:
+                    self.found_at = None
+                clock.step = step
                 if not (clock.stepped and self._has_stepped):
                     clock.stepped = self._has_stepped = True
                 self._names_step, self._names = step, scalars
@@ -287,7 +293,7 @@ class Timeline:
                 self._go_back_to_scratch(clock)
             elif rewind:
                 self.go_back_to(clock, clock.position)
-            self._recorder.clock, self._recorder.leader = clock, None
+            self._recorder.clock, self._recorder.leader, self.found_at = clock, None, None
         self._recorder.settle()
 
     def saved_clock(self, epoch_done: bool) -> Clock:
@@ -330,7 +336,7 @@ class Timeline:
                 self._recorder.clock.epochs_begun = 0
             else:
                 self._go_back_to_scratch(Clock())
-                self._recorder.clock = Clock()
+                self._recorder.clock, self.found_at = Clock(), None
 
     def _go_back_to_scratch(self, clock: Clock) -> None:
         self.go_back_to(clock, -1 if self.has_step_zero else 0)

@@ -20,6 +20,8 @@ class Share(msgspec.Struct, tag=0, array_like=True):
     """The rank's `Progress` when it made the call."""
     values: dict[str, tuple[str, int | float, float]]
     """By name: the reduction, the value and its weight."""
+    is_relative: bool = False
+    """Whether `step` counts from where rank 0 found the run."""
 
 
 class Progress(msgspec.Struct, tag=1, array_like=True):
@@ -38,6 +40,7 @@ class Points(msgspec.Struct, tag=2, array_like=True):
     epoch: int | None
     time: float
     values: dict[str, float]
+    is_relative: bool = False
 
 
 class Failure(msgspec.Struct, tag=3, array_like=True):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Mapping
 
+import msgspec
+
 from trackhub._base.messages import WarnOnce
 from trackhub._contract.data import Status
 from trackhub._run.context.run_context import RunContext
@@ -81,11 +83,16 @@ class Peers:
             link.hold_store()
         self._has_shared = True
         epoch = self._recorder.clock.epoch
-        link.outbox.append(Share(self.key, step, epoch, when or time.time(), self._count(), values))
+        link.outbox.append(
+            Share(self.key, step, epoch, when or time.time(), self._count(), values, self._is_relative(step))
+        )
 
     def send_points(self, values: Mapping[str, float], step: int) -> None:
         if self.job:
-            link.outbox.append(Points(self.key, step, self._recorder.clock.epoch, time.time(), dict(values)))
+            epoch = self._recorder.clock.epoch
+            link.outbox.append(
+                Points(self.key, step, epoch, time.time(), dict(values), self._is_relative(step))
+            )
 
     def settle(self, name: str | None = None) -> None:
         """On rank 0, wait for the reductions that are under way, or that of `name`, which is about to be read."""
@@ -129,6 +136,8 @@ class Peers:
     def take(self, rank: int, message: Message) -> None:
         if not (job := self.job):
             return
+        if isinstance(message, (Share, Points)) and message.is_relative:
+            message = msgspec.structs.replace(message, step=message.step + (self._timeline.found_at or 0))
         if isinstance(message, Failure):
             self.failures.add(message)
         elif isinstance(message, Points):
@@ -200,6 +209,11 @@ class Peers:
     def _is_used(self) -> bool:
         return self._has_shared or self._has_failed or self._count() != self._opened_at
 
+    def _is_relative(self, step: int) -> bool:
+        """Only rank 0 reads the journal, so under `id=` alone the other ranks count from 0 again."""
+        return bool(self._rank) and self._timeline.found_at is not None and step == self._recorder.clock.step
+
     def _count(self) -> int:
         clock, timeline = self._recorder.clock, self._timeline
-        return (clock.position if clock.has_moved else timeline.logged_step) + timeline.epochs_ended
+        position = clock.position - (timeline.found_at or 0) if clock.has_moved else timeline.logged_step
+        return position + timeline.epochs_ended
