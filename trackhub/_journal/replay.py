@@ -72,7 +72,7 @@ class AttemptSoFar(msgspec.Struct):
     checkpoints_held: dict[str, dict[str, StoredFile]] = {}
     file_records: int = 0
     inputs_held: list[Input] = []
-    """Those whose digest is still to come."""
+    """The inputs whose digest is still to come."""
     edit: Edit | None = None
     """The newest, without its note."""
 

@@ -62,7 +62,7 @@ class Parts:
     ) -> None:
         self.identity = identity
         self.names = history.names
-        """Those that the run has had."""
+        """The names that the run has had."""
         self.setup = setup
         self.recorder = recorder
         self.warn = warn

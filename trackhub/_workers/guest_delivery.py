@@ -103,7 +103,7 @@ class _GuestHandle(Handle):
         self._signs = Signs(folder, target)
         self._own: WorkerHandle | None = None
         self._uploads_ahead: set[RecordId] | None = None
-        """Those that were pending when the tracker had acknowledged the guest's last record."""
+        """The uploads that were pending when the tracker had acknowledged the guest's last record."""
 
     @property
     def has_owner(self) -> bool:

@@ -35,7 +35,7 @@ class Backlog:
         warn: WarnOnce,
     ) -> None:
         self.names: set[str] = set()
-        """Those that have joined since the backlog was last empty."""
+        """The series that have had a value waiting since the backlog was last empty."""
         self._calls: deque[LateCall] = deque()
         self._recorder = recorder
         self._write = write

@@ -66,7 +66,7 @@ class TakenBack(msgspec.Struct):
     """What a rewind does to the checkpoints."""
 
     rankings: list[Ranking] = []
-    """Those that have changed."""
+    """The rankings that have changed."""
     slots: list[tuple[str, str]] = []
     """Each slot that has lost its checkpoint, with the name of its ranking."""
     summary: list[str] = []

@@ -25,7 +25,7 @@ class LocalPlugins:
         self, run: RunInfo, plugins: Sequence[Hooks], states: dict[str, dict[str, Any]], so_far: RunSoFar
     ) -> None:
         self.state: dict[str, Any] = {}
-        """That of the plugin being called."""
+        """The state of the plugin being called."""
         self.need_values = any(_ARGUMENTS_WITH_VALUES & hooks.argument_names() for hooks in plugins)
         self._run = run
         self._callers: dict[str, list[tuple[Callable[[dict[str, Any]], object], dict[str, Any]]]] = {}

@@ -73,7 +73,7 @@ class Timeline:
         self._epoch_is_logged = False
         self._names_step = -1
         self._names: Collection[str] = ()
-        """Those logged so far at `_names_step`."""
+        """The names logged so far at `_names_step`."""
         self._placed: deque[tuple[int, Mapping[str, float]]] = deque(maxlen=_PLACED_CALLS)
         self._latest = history.latest
         self._newest: dict[str, float] = {}

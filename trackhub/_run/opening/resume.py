@@ -41,7 +41,7 @@ class SavedState(msgspec.Struct, kw_only=True):
     logged_step: int = 0
     """The highest `step=` so far."""
     repeats_epoch: bool = False
-    """It was saved within an epoch, which `clock` leaves out."""
+    """The state was saved within an epoch, which `clock` leaves out."""
 
     @property
     def position(self) -> int:

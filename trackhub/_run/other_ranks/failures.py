@@ -52,13 +52,14 @@ def is_consequence(failure: Failure) -> bool:
 
 
 class Failures:
-    """Those of one run. Each is stored as it comes, since the launcher is about to kill this process."""
+    """The failures of one run's ranks. Each is stored as it comes, since the launcher is about to kill this process."""
 
     def __init__(self, recorder: Recorder, context: RunContext) -> None:
         self.cause: Failure | None = None
         self._recorder, self._context = recorder, context
         self._ranks: set[int] = set()
         self._explained: tuple[int, Failure] | None = None
+        """The `id()` of a launcher's exception, and the failure behind it."""
 
     @property
     def is_explained(self) -> bool:

@@ -49,8 +49,8 @@ class Peers:
         self._recorder, self._timeline = recorder, timeline
         self._series = ""
         self._reducer: Reducer | None = None
-        self._told: int | None = None
-        self._opened_at = 0
+        self._sent_progress: int | None = None
+        self._opening_progress = 0
         self._has_shared = self._is_over = self._gives_up = self._has_failed = False
         timeline.peers = self
 
@@ -58,7 +58,7 @@ class Peers:
         """Ranks make up their own ids and names, so runs are matched by their order within a `series`."""
         self._series, self.key = series, f"{series}#{link.runs_opened[series]}"
         link.runs_opened[series] += 1
-        self._opened_at = self._count()
+        self._opening_progress = self._own_progress()
         link.keeps_lines = with_console
         link.open(self)
 
@@ -84,7 +84,15 @@ class Peers:
         self._has_shared = True
         epoch = self._recorder.clock.epoch
         link.outbox.append(
-            Share(self.key, step, epoch, when or time.time(), self._count(), values, self._is_relative(step))
+            Share(
+                self.key,
+                step,
+                epoch,
+                when or time.time(),
+                self._own_progress(),
+                values,
+                self._is_relative(step),
+            )
         )
 
     def send_points(self, values: Mapping[str, float], step: int) -> None:
@@ -99,7 +107,7 @@ class Peers:
         if self._rank:
             link.hurry()
         elif self._has_shared:
-            mine = self._count()
+            mine = self._own_progress()
             self._wait_while_ranks_move(lambda reducer: not reducer.waits_for(mine, name))
 
     def end(self, status: Status, error: BaseException | None) -> Status:
@@ -127,10 +135,10 @@ class Peers:
         if not (reduced.may_be_in_use() and self.job):
             return None
         with self._recorder.lock:
-            count = self._count() if not self._is_over else RUN_IS_OVER if self._is_used else NOT_HERE
-        if count == self._told:
+            count = self._own_progress() if not self._is_over else RUN_IS_OVER if self._is_used else NOT_HERE
+        if count == self._sent_progress:
             return None
-        self._told = count
+        self._sent_progress = count
         return Progress(self.key, count)
 
     def take(self, rank: int, message: Message) -> None:
@@ -162,7 +170,7 @@ class Peers:
             link.flush()
 
     def _end_rank_zero(self, status: Status, error: BaseException | None) -> None:
-        failures, mine, grace_ends = self.failures, self._count(), time.monotonic() + _GRACE_SECONDS
+        failures, mine, grace_ends = self.failures, self._own_progress(), time.monotonic() + _GRACE_SECONDS
 
         def has_all(reducer: Reducer) -> bool:
             if reducer.waits_for(RUN_IS_OVER):
@@ -207,13 +215,14 @@ class Peers:
 
     @property
     def _is_used(self) -> bool:
-        return self._has_shared or self._has_failed or self._count() != self._opened_at
+        return self._has_shared or self._has_failed or self._own_progress() != self._opening_progress
 
     def _is_relative(self, step: int) -> bool:
         """Only rank 0 reads the journal, so under `id=` alone the other ranks count from 0 again."""
         return bool(self._rank) and self._timeline.found_at is not None and step == self._recorder.clock.step
 
-    def _count(self) -> int:
+    def _own_progress(self) -> int:
+        """See `Progress.count`."""
         clock, timeline = self._recorder.clock, self._timeline
         position = clock.position - (timeline.found_at or 0) if clock.has_moved else timeline.logged_step
         return position + timeline.epochs_ended

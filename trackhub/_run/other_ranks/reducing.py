@@ -41,7 +41,7 @@ class Reducer:
         self._moved_at: dict[int, float] = {}
         self._given_up: set[int] = set()
         """The ranks that are not waited for until they move again."""
-        self._gone_out: dict[tuple[int, str], None] = {}
+        self._logged_early: dict[tuple[int, str], None] = {}
         """The points that were logged without a rank, whose value must not become a second point."""
 
     def waits_for(self, progress: int, name: str | None = None) -> bool:
@@ -59,9 +59,9 @@ class Reducer:
         self.advance(rank, share.progress)
         step = self._steps.get(share.step) or self._steps.setdefault(share.step, _Step(share))
         step.progress = max(step.progress, share.progress)
-        points, gone_out = step.points, self._gone_out
+        points, logged_early = step.points, self._logged_early
         for name, value in share.values.items():
-            if gone_out and (share.step, name) in gone_out:
+            if logged_early and (share.step, name) in logged_early:
                 continue
             for values in points.get(name) or points.setdefault(name, []):
                 if rank not in values:
@@ -90,7 +90,7 @@ class Reducer:
                     missing = behind - repeats[0].keys()
                     if give_up or index < surplus or all(self._is_lost(rank, step, now) for rank in missing):
                         if missing:
-                            self._go_without(missing, number, name)
+                            self._give_up_on(missing, number, name)
                         if not ready or name in ready[-1]:
                             ready.append({})
                         ready[-1][name] = _reduced(repeats.pop(0))
@@ -110,10 +110,10 @@ class Reducer:
         patience = self._timeout * (_PATIENCE if rank in self._progress else 1)
         return rank in self._given_up or now - max(step.since, self._moved_at.get(rank, 0.0)) > patience
 
-    def _go_without(self, missing: set[int], step: int, name: str) -> None:
-        self._gone_out[step, name] = None
-        if len(self._gone_out) > _MOST_REMEMBERED:
-            del self._gone_out[next(iter(self._gone_out))]
+    def _give_up_on(self, missing: set[int], step: int, name: str) -> None:
+        self._logged_early[step, name] = None
+        if len(self._logged_early) > _MOST_REMEMBERED:
+            del self._logged_early[next(iter(self._logged_early))]
         if new := sorted(missing - self._given_up):
             self._given_up |= missing
             ranks = ", ".join(map(str, new[:8])) + (f" and {len(new) - 8} more" if new[8:] else "")
