@@ -80,9 +80,8 @@ def _add(history: _History, step: int, value: float) -> None:
 
 def _value_at(history: _History, step: int) -> float:
     following = bisect_right(history, step, key=itemgetter(0))
-    value: float
     at, value, is_thinned = history[following - 1]
     if is_thinned and following < len(history):
         next_at, next_value, _ = history[following]
         value += (next_value - value) * (step - at) / (next_at - at)
-    return value
+    return float(value)
