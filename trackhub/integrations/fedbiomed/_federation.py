@@ -66,6 +66,8 @@ class Federation:
         with self._lock:
             if key not in self._nodes:
                 state = self._node_states.get(key)
+                # The key says which node this is. Under another name, its run would fork.
+                name = state["run"]["name"] if state else name
                 child = self.run.child(name, config=config, plugins=plugins, resume=state)
                 if not state and self._knows_every_node and child.global_step:
                     # All that its journal holds is from rounds that are being done again.
