@@ -91,6 +91,44 @@ def test_a_joined_process_goes_along_when_the_owner_ends_and_is_resumed():
     assert owner.finish()["probe"].state == "delivered"
 
 
+def state_before_the_end():
+    with trackhub.start(id="run", trackers=[]) as owner:
+        train(owner, 2)
+        state = owner.state_dict()
+        train(owner, 3)
+    return state
+
+
+def test_what_actors_log_between_a_resume_and_its_first_step_stays():
+    state = state_before_the_end()
+    with trackhub.join("run", role="actor") as old, trackhub.start(resume=state, trackers=[]) as owner:
+        old.log({"old": 1.0})
+        old.log({"taken_back": 1.0}, step=4)
+        with trackhub.join("run", role="actor") as new:
+            new.log({"new": 1.0})
+            new.step({"counted": 1.0})
+            new.step({"counted": 2.0})
+        train(owner, 1)
+    recorded = trackhub.read("run")
+    assert recorded.series("old") == [(2, 1.0)]
+    assert recorded.series("new") == [(2, 1.0)]
+    assert recorded.series("counted") == [(3, 1.0), (4, 2.0)]
+    assert "taken_back" not in recorded.series_names
+
+
+def test_after_an_attempt_that_only_scores_a_joined_process_is_at_the_runs_step_again():
+    state = state_before_the_end()
+    with trackhub.join("run", role="actor") as old:
+        with trackhub.start(resume=state, trackers=[]):
+            old.log({"old": 1.0})
+        old.log({"old": 2.0})
+    with trackhub.join("run", role="actor") as new:
+        new.log({"new": 1.0})
+    assert trackhub.read("run").series("old") == [(2, 1.0), (5, 2.0)]
+    assert trackhub.read("run").series("new") == [(5, 1.0)]
+    assert len(trackhub.read("run").series("loss")) == 5
+
+
 def test_the_owner_finishes_while_an_actor_logs_on_and_killing_that_leaves_the_status():
     source = """
         run = trackhub.join("run", role="actor")

@@ -30,6 +30,8 @@ class Kind(str, enum.Enum):
     INPUT = "input"
     TRAINS = "trains"
     REWIND = "rewind"
+    POSITION = "position"
+    COUNTS = "counts"
     CHILD = "child"
     AFTER = "after"
     JOINED = "joined"

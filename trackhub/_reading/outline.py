@@ -29,11 +29,12 @@ from trackhub._reading.series import Chunk, Sketch, chunks
 CACHE = "outline.cache"
 GROWING_TABLE = "growing_table"
 # Increase this with any change to `Outline`, so that older caches are rebuilt.
-_CACHE_FORMAT = 9
+_CACHE_FORMAT = 10
 _MOST_ALERTS = 100
 _WORTH_CACHING_BYTES = 8_000
 _WORTH_ANNOUNCING_BYTES = 30_000_000
-_STEP, _AFTER = Kind.STEP, Kind.AFTER
+_STEP = Kind.STEP
+_FOR_GUESTS = (Kind.AFTER, Kind.POSITION)
 _ANY_STEP = sys.maxsize
 
 Segments = dict[int, dict[str, int]]
@@ -133,6 +134,8 @@ class Outline(msgspec.Struct, kw_only=True):
     furthest_step: int = 0
     counted_step: int | None = None
     """Where the trainer's own count of steps stands. None: it has only logged values."""
+    resumed_at: int | None = None
+    """Where the last attempt's owner stands while its rewind waits."""
     loss: Loss = Loss()
     """What a full disk did not take."""
 
@@ -279,7 +282,7 @@ class _Reader:
                     if record.kind is Kind.JOINED:
                         joined.add(segment)
                 # An evaluation next month does not make the training a month long.
-                if segment not in joined and record.kind is not _AFTER:
+                if segment not in joined and record.kind not in _FOR_GUESTS:
                     outline.last_time = record.time
                     if record.step > outline.furthest_step:
                         outline.furthest_step = record.step
@@ -299,7 +302,7 @@ class _Reader:
         outline.identity = identity or outline.identity
         outline.forked_from = outline.identity.forked_from or outline.forked_from
         outline.attempt, outline.attempt_so_far = number, AttemptSoFar()
-        outline.offsets, outline.ending = {}, None
+        outline.offsets, outline.ending, outline.resumed_at = {}, None, None
         self._replay = Replay(self, outline.so_far, outline.attempt_so_far, outline.identity.started)
         return True
 
@@ -334,7 +337,10 @@ class _Reader:
             kind = str(value.get("kind")) if isinstance(value, dict) else "unknown"
             kind = GROWING_TABLE if appended_rows(record) else kind
             outline.media.append(LoggedValue(name, kind, record.step, outline.attempt, id))
+        elif record.kind is Kind.POSITION:
+            outline.resumed_at = record.step
         elif record.kind is Kind.REWIND:
+            outline.resumed_at = None
             self._rewind(record)
         self._replay.feed(id, record)
 

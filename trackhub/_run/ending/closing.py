@@ -28,6 +28,7 @@ def end_attempt(parts: Parts, status: Status) -> None:
         try:
             parts.context.end()
         finally:
+            parts.timeline.training.end()
             parts.status = recorder.final_status(status)
             recorder.close(status)
 

@@ -26,6 +26,9 @@ class Clock(msgspec.Struct):
         """False for a run that gives each value its `step=`, and counts neither steps nor epochs."""
         return self.stepped or self.epochs_begun > 0
 
+    def position_or(self, logged_step: int) -> int:
+        return self.position if self.has_moved else logged_step
+
     def loop(self, call: int, count: int) -> range:
         """The epochs that are left for a script's `call`-th `epochs(count)`."""
         if call + 1 < len(self.loop_starts):

@@ -22,7 +22,7 @@ from trackhub._run.logging.clock import Clock
 from trackhub._workers.guest_delivery import GuestDelivery
 
 _FIRST_LOOK_BYTES = 4096
-MOVES = (Kind.STEP, Kind.EPOCH_START, Kind.REWIND)
+MOVES = (Kind.STEP, Kind.EPOCH_START, Kind.REWIND, Kind.POSITION)
 _OWNERS_ALONE = (Kind.PRETRAIN_ROUTINE_END, Kind.TRAIN_START, Kind.EPOCH_START, Kind.EPOCH_END)
 
 
@@ -37,7 +37,7 @@ class Guest:
         self._folder = folder
         self._joiner = joiner
         self._warn = warn
-        self._attempt = 0
+        self._attempt = self._counts_in = 0
         self._marked = -1
 
     def append(self, attempt: int, fields: tuple[Kind, float, int, int | None, dict[str, Any]]) -> None:
@@ -49,7 +49,12 @@ class Guest:
             self._mark_place(writer, attempt, step)
             if is_new and self._joiner and kind is not Kind.JOINED:
                 writer.append((Kind.JOINED, when, step, None, msgspec.to_builtins(self._joiner)))
-            writer.append((Kind.LOG if self._joiner and kind is Kind.STEP else kind, when, step, epoch, body))
+            if self._joiner and kind is Kind.STEP:
+                kind = Kind.LOG
+                if self._counts_in != attempt:
+                    self._counts_in = attempt
+                    writer.append((Kind.COUNTS, when, step, None, {}))
+            writer.append((kind, when, step, epoch, body))
 
     def _open(self, attempt: int) -> Writer | None:
         writers, key = self.delivery.writers, (attempt, self._joiner)

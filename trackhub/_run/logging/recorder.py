@@ -175,16 +175,18 @@ class Recorder:
 
     def append_late(self, record: Record) -> None:
         """Under `lock`, in the owner: a record that belongs to an earlier call."""
-        if self._writer:
-            self._writer.append((record.kind, record.time, record.step, record.epoch, record.body))
+        self.write_past_callbacks(record)
         if self.plugins:
             self.plugins.enqueue(record)
 
     def write_for_trackers(self, kind: Kind, body: dict[str, Any]) -> None:
         """From any thread. It comes at no fixed point, so it has no step, and callbacks never see it."""
+        self.write_past_callbacks(Record(kind, time.time(), 0, None, body))
+
+    def write_past_callbacks(self, record: Record) -> None:
         with self.lock:
             if self._writer:
-                self._writer.append((kind, time.time(), 0, None, body))
+                self._writer.append((record.kind, record.time, record.step, record.epoch, record.body))
 
     def settle(self, *, wait: bool = True) -> None:
         if self.plugins:

@@ -281,9 +281,10 @@ class Timeline:
         """Have the next training take back what lies after `step`. Call it before the clock is set back."""
         self.backlog.wait()
         training = self.training
-        training.furthest = max(training.furthest, self.logged_step, self._recorder.clock.position)
+        stood_at = self._recorder.clock.position_or(self.logged_step)
+        training.furthest = max(training.furthest, self.logged_step, stood_at)
         self.logged_step = min(self.logged_step, step)
-        training.go_back_to(clock, step)
+        training.go_back_to(clock, step, stood_at)
 
     def move_to(self, clock: Clock, *, rewind: bool) -> None:
         """Take the position of a trainer that keeps its own counts."""

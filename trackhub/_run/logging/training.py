@@ -7,13 +7,15 @@ from __future__ import annotations
 
 import contextlib
 import os
+import time
 from collections.abc import Iterator
 
 import msgspec
 
 from trackhub._base.locks import locked
 from trackhub._journal import snapshots
-from trackhub._journal.records import Kind
+from trackhub._journal.folder import RunFolder
+from trackhub._journal.records import Kind, Record
 from trackhub._run.logging.clock import Clock
 from trackhub._run.logging.recorder import Recorder
 from trackhub._run.logging.shared_rankings import SharedRankings
@@ -43,13 +45,24 @@ class Training:
         """The highest step at which the run is known to hold anything."""
         self._recorder = recorder
         self._rankings = rankings
+        self._stood_at = 0
+        """Where the run stands as long as the rewind waits."""
 
-    def go_back_to(self, clock: Clock, step: int) -> None:
+    def go_back_to(self, clock: Clock, step: int, stood_at: int) -> None:
         """Have the next training take back what lies after `step`, if anything does."""
+        if not self.pending.rewind:
+            self._stood_at = stood_at
         clock = msgspec.structs.replace(clock, loop_starts=[*clock.loop_starts])
         self.pending.rewind = Rewind(clock, step) if self.furthest > step else None
         self.pending.stop_reason = "stop_reason" in self._recorder.so_far.summary
         self.is_awaited = True
+        if self.pending.rewind:
+            self._lead_guests_to(max(step, 0), clock.epoch)
+
+    def end(self) -> None:
+        """An attempt that has not trained leaves the run where it stood."""
+        if self.pending.rewind:
+            self._lead_guests_to(self._stood_at, None)
 
     def announce(self) -> None:
         """The trainer is about to train. With nothing to take back that is enough, for a job that has no step left."""
@@ -71,6 +84,9 @@ class Training:
             # Most trackers cannot delete from a summary.
             self._recorder.write(Kind.SUMMARY, {"stop_reason": "none"})
 
+    def _lead_guests_to(self, step: int, epoch: int | None) -> None:
+        self._recorder.write_past_callbacks(Record(Kind.POSITION, time.time(), step, epoch, {}))
+
     def _take_back(self, rewind: Rewind) -> None:
         recorder, step = self._recorder, rewind.step
         self.furthest = step
@@ -84,6 +100,11 @@ class Training:
             recorder.write(Kind.REWIND, body, step)
             for ranking in gone.rankings:
                 self._rankings.record(ranking, has_new_best=True, step=step)
+        if recorder.folder:
+            with contextlib.suppress(OSError):
+                for record in _counted_while_rewind_waited(recorder.folder, recorder.attempt):
+                    if record.step > step:
+                        recorder.write_past_callbacks(record)
         if gone.files and recorder.folder and not recorder.closed:
             recorder.sync()
             snapshots.discard(gone.files, None, recorder.folder.path)
@@ -101,3 +122,21 @@ class Training:
                     is_first = not note.exists()
                     note.touch()
             yield is_first
+
+
+def _counted_while_rewind_waited(folder: RunFolder, attempt: int) -> list[Record]:
+    """The values of joined processes that count their own steps. The last rewind cannot tell them from old ones."""
+    sizes = folder.segments().get(attempt, {})
+    counting: set[str] = set()
+    values: list[Record] = []
+    waits = False
+    for record, segment, _, _ in folder.read(sizes, {}, lambda _: None) if len(sizes) > 1 else ():
+        if record.kind is Kind.COUNTS:
+            counting.add(segment)
+        elif record.kind is Kind.POSITION and not waits:
+            values, waits = [], True
+        elif record.kind is Kind.REWIND:
+            waits = False
+        elif waits and segment in counting and record.kind in (Kind.LOG, Kind.MEDIA):
+            values.append(record)
+    return values

@@ -149,8 +149,9 @@ def _setup(settings: Settings, folder: RunFolder | None) -> Setup:
 
 def _history(outline: Outline, owners_segment: str, attempt: int) -> History:
     """From the outline, which is cached, so that a hundred actors do not each read a week's journal."""
+    step = outline.step if outline.resumed_at is None or outline.status != "running" else outline.resumed_at
     history = History(
-        clock=Clock(step=outline.step, stepped=outline.step > 0),
+        clock=Clock(step=step, stepped=step > 0),
         so_far=outline.so_far,
         names={outline.identity.name},
         leader=Leader(owners_segment, outline.segments.get(attempt, {}).get(owners_segment, 0)),

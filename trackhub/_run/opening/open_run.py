@@ -78,6 +78,7 @@ class Opening:
         self._goes_back = bool(state) and not (
             state and request.is_continuation and history.clock.position <= state.position
         )
+        self._stood_at = history.clock.position_or(history.logged_step)
         if state:
             history.inherit(state, same_run=not request.forks)
             if self._is_new_fork:
@@ -151,7 +152,7 @@ class Opening:
         if state := request.state:
             parts.plugin_states = state.plugins
             if self._goes_back:
-                parts.timeline.training.go_back_to(state.clock, state.position)
+                parts.timeline.training.go_back_to(state.clock, state.position, self._stood_at)
         if self._hooks:
             recorder.plugins = LocalPlugins(run, self._hooks, parts.plugin_states, self._so_far)
             recorder.plugins.open()

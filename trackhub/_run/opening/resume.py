@@ -45,7 +45,7 @@ class SavedState(msgspec.Struct, kw_only=True):
 
     @property
     def position(self) -> int:
-        return self.clock.position if self.clock.has_moved else self.logged_step
+        return self.clock.position_or(self.logged_step)
 
     @property
     def saved_at(self) -> int:
