@@ -1,6 +1,7 @@
 """What rank 0 makes of the other ranks' messages. tests/trainers/common/test_many_ranks.py has real jobs."""
 
 import math
+import textwrap
 
 import pytest
 import torch
@@ -28,30 +29,66 @@ def test_outside_a_group_each_is_its_value():
     assert series == {"mean": [(1, 1)], "of/sum": [(1, 2)], "of/max": [(1, 3)], "of/min": [(1, 4)]}
 
 
+TWO_RANKS = """
+import os, torch
+from trackhub.integrations.torch import Mean
+
+def on_two_ranks(train):
+    def main(rank):
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+        store = torch.distributed.FileStore("store", 2)
+        torch.distributed.init_process_group("gloo", store=store, rank=rank, world_size=2)
+        train(rank)
+        torch.distributed.barrier()
+
+    torch.multiprocessing.start_processes(main, nprocs=2, start_method="fork")
+"""
+
+
+def two_ranks(source):
+    script(TWO_RANKS + textwrap.dedent(source))
+
+
 @pytest.mark.slow
 def test_ranks_that_go_on_under_an_id_reduce_at_the_runs_steps():
     """Only rank 0 reads the journal, so the others count from 0 again."""
-    script("""
-        import os, torch
-        from trackhub.integrations.torch import Mean
-
+    two_ranks("""
         def train(rank):
-            os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-            store = torch.distributed.FileStore("store", 2)
-            torch.distributed.init_process_group("gloo", store=store, rank=rank, world_size=2)
             with trackhub.start(id="job", trackers=[]) as run:
                 for _ in range(2):
                     run.step({"loss": Mean(rank)})
                 run.log({"early": Mean(rank)}, step=1)
-            torch.distributed.barrier()
 
         with trackhub.start(id="job", trackers=[]) as run:
             for _ in range(3):
                 run.step({"loss": 9})
-        torch.multiprocessing.start_processes(train, nprocs=2, start_method="fork")
+        on_two_ranks(train)
     """)
     assert trackhub.read("job").series("loss") == [(1, 9), (2, 9), (3, 9), (4, 0.5), (5, 0.5)]
     assert trackhub.read("job").series("early") == [(1, 0.5)]
+
+
+@pytest.mark.slow
+def test_flush_wait_and_the_state_have_the_reductions_that_were_under_way():
+    two_ranks("""
+        def train(rank):
+            with trackhub.start(id="job", trackers=[]) as run:
+                for name in ("flush", "wait"):
+                    run.step({name: Mean(rank)})
+                    getattr(run, name)()
+                    assert rank or name in trackhub.read("job").series_names, name
+                run.log({"val": Mean(rank)})
+                assert rank or run.state_dict()["latest"]["val"] == 0.5
+                if not rank:  # Rank 1 is at the barrier, and so never gets past this point.
+                    run.log({"alone": Mean(7)})
+                    run.wait(0.1)
+                    assert "alone" not in run.state_dict()["latest"]
+                torch.distributed.barrier()
+
+        os.environ["TRACKHUB_TIMEOUT"] = "1000"
+        on_two_ranks(train)
+    """)
+    assert trackhub.read("job").series("alone") == [(2, 7)]
 
 
 class Ranks:

@@ -29,6 +29,8 @@ from trackhub._workers.process import Context
 from trackhub._workers.trackers import Trackers
 
 _LONGEST_ALERT = 2000
+_STATE_WAITS_SECONDS = 1.0
+"""For reductions. It is short, since the other ranks may stand at a barrier until the checkpoint is saved."""
 
 
 class Setup(msgspec.Struct, frozen=True, kw_only=True):
@@ -97,6 +99,7 @@ class Parts:
         self.recorder.emit(Kind.ALERT, {"text": text})
 
     def state_dict(self, epoch_done: bool) -> dict[str, Any]:
+        self.peers.settle(at_most=_STATE_WAITS_SECONDS)
         self.rankings.refresh()
         return dict(msgspec.json.decode(self.state_json(epoch_done)))
 

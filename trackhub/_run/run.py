@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import math
+import time
 import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -333,6 +335,7 @@ class Run(RunInfo):
     def flush(self) -> None:
         """Return when the journal is on disk, safe from a power cut. It waits for no tracker."""
         self._timeline.backlog.wait()
+        self._parts.peers.settle()
         self._recorder.sync()
         if self._recorder.plugins and not self._finishing:
             self._recorder.plugins.notify("on_flush")
@@ -343,6 +346,9 @@ class Run(RunInfo):
         It waits at most `timeout` seconds; with None, for as long as delivery advances.
         """
         self._timeline.backlog.wait()
+        began = time.monotonic()
+        self._parts.peers.settle(at_most=math.inf if timeout is None else timeout)
+        timeout = timeout and max(timeout - (time.monotonic() - began), 0)
         self._recorder.restore_folder()
         trackers = self._recorder.guest.delivery if self._recorder.guest else self._recorder.trackers
         return trackers.wait(timeout) if trackers else {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Mapping
 
@@ -10,6 +11,7 @@ import msgspec
 from trackhub._base.messages import WarnOnce
 from trackhub._contract.data import Status
 from trackhub._run.context.run_context import RunContext
+from trackhub._run.ending import signals
 from trackhub._run.logging.recorder import Recorder
 from trackhub._run.logging.timeline import Timeline
 from trackhub._run.other_ranks.channel import Job
@@ -102,13 +104,14 @@ class Peers:
                 Points(self.key, step, epoch, time.time(), dict(values), self._is_relative(step))
             )
 
-    def settle(self, name: str | None = None) -> None:
+    def settle(self, name: str | None = None, at_most: float = math.inf) -> None:
         """On rank 0, wait for the reductions that are under way, or that of `name`, which is about to be read."""
         if self._rank:
             link.hurry()
-        elif self._has_shared:
+        elif self._has_shared and self.job and not self._is_over:
             mine = self._own_progress()
-            self._wait_while_ranks_move(lambda reducer: not reducer.waits_for(mine, name))
+            with signals.set_aside(self._recorder.lock):
+                self._wait_while_ranks_move(lambda reducer: not reducer.waits_for(mine, name), at_most)
 
     def end(self, status: Status, error: BaseException | None) -> Status:
         """Exchange the last news, and return the status that the run has on all ranks together."""
@@ -192,7 +195,7 @@ class Peers:
             self._gives_up = True
             link.wait(_GRACE_SECONDS)
 
-    def _wait_while_ranks_move(self, is_done: Callable[[Reducer], bool]) -> None:
+    def _wait_while_ranks_move(self, is_done: Callable[[Reducer], bool], at_most: float = math.inf) -> None:
         """A slow rank is waited for. One that stands still for the run's `timeout`, or has failed, is not."""
         began = time.monotonic()
 
@@ -202,8 +205,9 @@ class Peers:
                 return True
             return time.monotonic() > max(began, reducer.last_move()) + self._timeout
 
-        while link.wait(self._timeout + _GRACE_SECONDS, is_over) and not is_over():
-            pass
+        while (left := began + at_most - time.monotonic()) > 0:
+            if not link.wait(min(left, self._timeout + _GRACE_SECONDS), is_over) or is_over():
+                return
 
     def _close(self) -> None:
         if not self.key:

@@ -35,7 +35,7 @@ class Reducer:
         warn: WarnOnce,
     ) -> None:
         self._size, self._timeout, self._log, self._warn = size, timeout, log, warn
-        self.has_values = False
+        self.has_values = self._is_logging = False
         self._steps: dict[int, _Step] = {}
         self._progress: dict[int, int] = {}
         self._moved_at: dict[int, float] = {}
@@ -45,9 +45,16 @@ class Reducer:
         """The points that were logged without a rank, whose value must not become a second point."""
 
     def waits_for(self, progress: int, name: str | None = None) -> bool:
-        """Whether a point is still to come that was logged before a rank had more than this progress."""
-        steps = list(self._steps.values())
-        return any(step.progress <= progress and (name is None or name in step.points) for step in steps)
+        """Whether a point is still to come that rank 0, at this progress, has a value in or has gone past.
+
+        Any other point waits for rank 0 itself.
+        """
+        return self._is_logging or any(
+            step.progress < progress or any(0 in values for values in repeats)
+            for step in list(self._steps.values())
+            for each, repeats in list(step.points.items())
+            if name in (None, each)
+        )
 
     def have_all_reached(self, progress: int) -> bool:
         """Of the ranks that have been heard from, and are still waited for."""
@@ -93,6 +100,7 @@ class Reducer:
                             self._give_up_on(missing, number, name)
                         if not ready or name in ready[-1]:
                             ready.append({})
+                        self._is_logging = True
                         ready[-1][name] = _reduced(repeats.pop(0))
                     else:
                         held_back.add(name)
@@ -100,6 +108,7 @@ class Reducer:
                     del step.points[name]
             for values in ready:
                 self._log(values, number, step.time, step.epoch)
+            self._is_logging = False
             if not step.points:
                 del self._steps[number]
 
