@@ -30,7 +30,7 @@ def test_outside_a_group_each_is_its_value():
 
 
 TWO_RANKS = """
-import os, torch
+import os, time, torch
 from trackhub.integrations.torch import Mean
 
 def on_two_ranks(train):
@@ -89,6 +89,26 @@ def test_flush_wait_and_the_state_have_the_reductions_that_were_under_way():
         on_two_ranks(train)
     """)
     assert trackhub.read("job").series("alone") == [(2, 7)]
+
+
+@pytest.mark.slow
+def test_a_rewind_takes_back_the_reductions_that_were_under_way():
+    two_ranks("""
+        from trackhub._run.controls import controls
+        from trackhub._run.logging.clock import Clock
+
+        def train(rank):
+            with trackhub.start(id="job", trackers=[]) as run:
+                for _ in range(4):
+                    run.step({"loss": Mean(rank)})
+                controls(run).move_to(Clock(step=1, stepped=True), rewind=True)
+                torch.distributed.barrier()  # As the gradients' all-reduce would.
+                time.sleep(0.4 * rank)
+                run.step({"loss": Mean(rank + 1)})
+
+        on_two_ranks(train)
+    """)
+    assert trackhub.read("job").series("loss") == [(1, 0.5), (2, 1.5)]
 
 
 class Ranks:

@@ -41,6 +41,8 @@ class Peers(Protocol):
 
     def settle(self, name: str | None = None) -> None: ...
 
+    def go_back(self) -> None: ...
+
 
 class Timeline:
     peers: Peers
@@ -288,6 +290,8 @@ class Timeline:
 
     def move_to(self, clock: Clock, *, rewind: bool) -> None:
         """Take the position of a trainer that keeps its own counts."""
+        if rewind:
+            self.peers.settle()  # A point that came after the rewind would stay.
         with self._recorder.lock:
             self.starts_over = self._epoch_is_open = self._epoch_was_left = False
             if rewind and not clock.position:
@@ -295,6 +299,8 @@ class Timeline:
             elif rewind:
                 self.go_back_to(clock, clock.position)
             self._recorder.clock, self._recorder.leader, self.found_at = clock, None, None
+            if rewind:
+                self.peers.go_back()
         self._recorder.settle()
 
     def saved_clock(self, epoch_done: bool) -> Clock:

@@ -113,6 +113,11 @@ class Peers:
             with signals.set_aside(self._recorder.lock):
                 self._wait_while_ranks_move(lambda reducer: not reducer.waits_for(mine, name), at_most)
 
+    def go_back(self) -> None:
+        """Call it once the clock has been set back."""
+        if self._reducer:
+            self._reducer.go_back_to(self._own_progress())
+
     def end(self, status: Status, error: BaseException | None) -> Status:
         """Exchange the last news, and return the status that the run has on all ranks together."""
         self._has_failed = status != "finished"

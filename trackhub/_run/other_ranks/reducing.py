@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from trackhub._base.messages import WarnOnce
-from trackhub._run.other_ranks.messages import NOT_HERE, Share
+from trackhub._run.other_ranks.messages import NOT_HERE, RUN_IS_OVER, Share
 
 # How many times the run's `timeout` a rank may stand still, as for a long validation, if it has been heard from.
 _PATIENCE = 10
@@ -81,6 +81,13 @@ class Reducer:
         if self._progress.get(rank) != progress:
             self._progress[rank], self._moved_at[rank] = progress, time.monotonic()
             self._given_up.discard(rank)
+
+    def go_back_to(self, progress: int) -> None:
+        """The steps after a rewind are new ones, which no rank has gone past."""
+        for rank, count in dict(self._progress).items():
+            if progress < count < RUN_IS_OVER:
+                self._progress[rank] = progress
+        self._logged_early = {}
 
     def log_ready(self, *, give_up: bool = False) -> None:
         """Log each point that every rank has a value for, or has gone past, or is not waited for any more."""
