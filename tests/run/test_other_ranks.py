@@ -50,22 +50,27 @@ def two_ranks(source):
 
 
 @pytest.mark.slow
-def test_ranks_that_go_on_under_an_id_reduce_at_the_runs_steps():
-    """Only rank 0 reads the journal, so the others count from 0 again."""
+def test_ranks_reduce_at_the_runs_steps_whichever_of_them_know_where_it_stood():
     two_ranks("""
         def train(rank):
-            with trackhub.start(id="job", trackers=[]) as run:
-                for _ in range(2):
-                    run.step({"loss": Mean(rank)})
-                run.log({"early": Mean(rank)}, step=1)
+            for how in ({"id": "id"}, {"resume": None if rank else states["one"]}, {"resume": states["all"]}):
+                with trackhub.start(**how, trackers=[]) as run:
+                    for _ in range(2):
+                        run.step({"loss": Mean(rank)})
+                    run.log({"early": Mean(rank)}, step=1)
+                    run.step({"loss": Mean(rank)}, step=10)
 
-        with trackhub.start(id="job", trackers=[]) as run:
-            for _ in range(3):
-                run.step({"loss": 9})
+        states = {}
+        for id in ("id", "one", "all"):
+            with trackhub.start(id=id, trackers=[]) as run:
+                for _ in range(3):
+                    run.step({"loss": 9})
+                states[id] = run.state_dict()
         on_two_ranks(train)
     """)
-    assert trackhub.read("job").series("loss") == [(1, 9), (2, 9), (3, 9), (4, 0.5), (5, 0.5)]
-    assert trackhub.read("job").series("early") == [(1, 0.5)]
+    for id in ("id", "one", "all"):
+        assert trackhub.read(id).series("loss") == [(1, 9), (2, 9), (3, 9), (4, 0.5), (5, 0.5), (10, 0.5)]
+        assert trackhub.read(id).series("early") == [(1, 0.5)]
 
 
 @pytest.mark.slow

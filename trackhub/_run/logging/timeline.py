@@ -52,8 +52,8 @@ class Timeline:
     ) -> None:
         self.starts_over = False
         """The run was opened with `id=` alone, so its first epoch is epoch 0 again."""
-        self.found_at: int | None = None
-        """The step from which a run counts on under `id=` alone. None once the trainer has set the count."""
+        self.counts_on = True
+        """The steps count on from where this process found the run. False once the trainer has set the count."""
         self.is_fork = False
         """The run was forked in this attempt."""
         self.training = Training(recorder, history.pending, rankings, history.furthest)
@@ -143,7 +143,7 @@ class Timeline:
                 if step is None:
                     step = clock.step + 1
                 else:
-                    self.found_at = None
+                    self.counts_on = False
                 clock.step = step
                 if not (clock.stepped and self._has_stepped):
                     clock.stepped = self._has_stepped = True
@@ -298,7 +298,7 @@ class Timeline:
                 self._go_back_to_scratch(clock)
             elif rewind:
                 self.go_back_to(clock, clock.position)
-            self._recorder.clock, self._recorder.leader, self.found_at = clock, None, None
+            self._recorder.clock, self._recorder.leader, self.counts_on = clock, None, False
             if rewind:
                 self.peers.go_back()
         self._recorder.settle()
@@ -343,7 +343,7 @@ class Timeline:
                 self._recorder.clock.epochs_begun = 0
             else:
                 self._go_back_to_scratch(Clock())
-                self._recorder.clock, self.found_at = Clock(), None
+                self._recorder.clock, self.counts_on = Clock(), False
 
     def _go_back_to_scratch(self, clock: Clock) -> None:
         self.go_back_to(clock, -1 if self.has_step_zero else 0)

@@ -142,8 +142,7 @@ class Opening:
             send_diff=setup.send_diff,
         )
         series = f"{self._parent_key}/{parts.identity.name}" if request.parent else ""
-        if request.decision.kind == "by id":
-            parts.timeline.starts_over, parts.timeline.found_at = True, recorder.clock.step
+        parts.timeline.starts_over = request.decision.kind == "by id"
         parts.peers.open(series, with_console=setup.console)
         if parts.rankings.checkpoints.rankings:
             with parts.rankings.changing():

@@ -52,7 +52,7 @@ class Peers:
         self._series = ""
         self._reducer: Reducer | None = None
         self._sent_progress: int | None = None
-        self._opening_progress = 0
+        self._opening_progress = self._found_at = 0
         self._has_shared = self._is_over = self._gives_up = self._has_failed = False
         timeline.peers = self
 
@@ -60,7 +60,7 @@ class Peers:
         """Ranks make up their own ids and names, so runs are matched by their order within a `series`."""
         self._series, self.key = series, f"{series}#{link.runs_opened[series]}"
         link.runs_opened[series] += 1
-        self._opening_progress = self._own_progress()
+        self._found_at, self._opening_progress = self._recorder.clock.step, self._progress_from(0)
         link.keeps_lines = with_console
         link.open(self)
 
@@ -85,24 +85,16 @@ class Peers:
             link.hold_store()
         self._has_shared = True
         epoch = self._recorder.clock.epoch
+        step, is_relative = self._step_to_send(step)
         link.outbox.append(
-            Share(
-                self.key,
-                step,
-                epoch,
-                when or time.time(),
-                self._own_progress(),
-                values,
-                self._is_relative(step),
-            )
+            Share(self.key, step, epoch, when or time.time(), self._own_progress(), values, is_relative)
         )
 
     def send_points(self, values: Mapping[str, float], step: int) -> None:
         if self.job:
             epoch = self._recorder.clock.epoch
-            link.outbox.append(
-                Points(self.key, step, epoch, time.time(), dict(values), self._is_relative(step))
-            )
+            step, is_relative = self._step_to_send(step)
+            link.outbox.append(Points(self.key, step, epoch, time.time(), dict(values), is_relative))
 
     def settle(self, name: str | None = None, at_most: float = math.inf) -> None:
         """On rank 0, wait for the reductions that are under way, or that of `name`, which is about to be read."""
@@ -153,7 +145,7 @@ class Peers:
         if not (job := self.job):
             return
         if isinstance(message, (Share, Points)) and message.is_relative:
-            message = msgspec.structs.replace(message, step=message.step + (self._timeline.found_at or 0))
+            message = msgspec.structs.replace(message, step=message.step + self._found_at)
         if isinstance(message, Failure):
             self.failures.add(message)
         elif isinstance(message, Points):
@@ -224,14 +216,18 @@ class Peers:
 
     @property
     def _is_used(self) -> bool:
-        return self._has_shared or self._has_failed or self._own_progress() != self._opening_progress
+        return self._has_shared or self._has_failed or self._progress_from(0) != self._opening_progress
 
-    def _is_relative(self, step: int) -> bool:
-        """Only rank 0 reads the journal, so under `id=` alone the other ranks count from 0 again."""
-        return bool(self._rank) and self._timeline.found_at is not None and step == self._recorder.clock.step
+    def _step_to_send(self, step: int) -> tuple[int, bool]:
+        """Ranks can find a run at different steps: only rank 0 reads the journal, and it alone may have the state."""
+        if self._rank and self._timeline.counts_on and step == self._recorder.clock.step:
+            return step - self._found_at, True
+        return step, False
 
     def _own_progress(self) -> int:
         """See `Progress.count`."""
+        return self._progress_from(self._found_at if self._timeline.counts_on else 0)
+
+    def _progress_from(self, step: int) -> int:
         clock, timeline = self._recorder.clock, self._timeline
-        position = clock.position - (timeline.found_at or 0) if clock.has_moved else timeline.logged_step
-        return position + timeline.epochs_ended
+        return (clock.position - step if clock.has_moved else timeline.logged_step) + timeline.epochs_ended
