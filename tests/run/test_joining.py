@@ -321,6 +321,16 @@ def test_a_child_in_a_joined_process_keeps_no_console_if_that_is_switched_off(mo
     assert not trackhub.read(child.id).console
 
 
+def test_the_end_of_a_joined_process_ends_its_open_children():
+    trackhub.start(id="run", trackers=[]).finish()
+    with contextlib.suppress(ZeroDivisionError), trackhub.join("run", role="evaluator") as run:
+        run.child("done").finish()
+        child = run.child("trial")
+        raise ZeroDivisionError
+    assert trackhub.read(child.id).status == "failed"
+    assert trackhub.read("done").status == "finished"
+
+
 def test_mistakes_name_their_cause():
     with trackhub.start(id="run", trackers=[]) as owner:
         with pytest.raises(trackhub.SetupError, match=r"trackhub\.join\('run', role="):

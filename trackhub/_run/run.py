@@ -320,7 +320,7 @@ class Run(RunInfo):
             with self._recorder.lock:
                 self._timeline.training.take_status()
                 self._recorder.write(Kind.CHILD, {"id": child.id})
-        if self._recorder.is_owner and not self._finishing:
+        if (self._recorder.is_owner or self._recorder.joiner) and not self._finishing:
             opening.parts.parent = self._parts
             self._parts.open_children.append(child.finish)
         return child

@@ -108,6 +108,8 @@ class _Joined(Run):
         if os.getpid() != self._pid:
             return super()._finish(status)
         parts, recorder = self._parts, self._recorder
+        for finish_child in list(parts.open_children):
+            finish_child(status)
         if status == "finished":
             parts.inputs.wait()
         with recorder.lock:
