@@ -20,8 +20,10 @@ class Share(msgspec.Struct, tag=0, array_like=True):
     """The rank's `Progress` when it made the call."""
     values: dict[str, tuple[str, int | float, float]]
     """By name: the reduction, the value and its weight."""
+    origin: int | None = None
+    """The step at which the rank found the run, if it counts on from there. Rank 0 puts its own in its place."""
     is_relative: bool = False
-    """Whether `step` counts from where rank 0 found the run."""
+    """Whether `step` is that count."""
 
 
 class Progress(msgspec.Struct, tag=1, array_like=True):
@@ -30,6 +32,7 @@ class Progress(msgspec.Struct, tag=1, array_like=True):
     run: str
     count: int
     """Its position plus the epochs that it has ended, or one of the two constants."""
+    origin: int | None = None
 
 
 class Points(msgspec.Struct, tag=2, array_like=True):
@@ -40,6 +43,7 @@ class Points(msgspec.Struct, tag=2, array_like=True):
     epoch: int | None
     time: float
     values: dict[str, float]
+    origin: int | None = None
     is_relative: bool = False
 
 

@@ -60,7 +60,7 @@ class Peers:
         """Ranks make up their own ids and names, so runs are matched by their order within a `series`."""
         self._series, self.key = series, f"{series}#{link.runs_opened[series]}"
         link.runs_opened[series] += 1
-        self._found_at, self._opening_progress = self._recorder.clock.step, self._progress_from(0)
+        self._found_at, self._opening_progress = self._recorder.clock.step, self._own_progress()
         link.keeps_lines = with_console
         link.open(self)
 
@@ -84,17 +84,28 @@ class Peers:
         if not self._has_shared and not self._rank:
             link.hold_store()
         self._has_shared = True
-        epoch = self._recorder.clock.epoch
-        step, is_relative = self._step_to_send(step)
+        clock, progress = self._recorder.clock, self._own_progress()
         link.outbox.append(
-            Share(self.key, step, epoch, when or time.time(), self._own_progress(), values, is_relative)
+            Share(
+                self.key,
+                step,
+                clock.epoch,
+                when or time.time(),
+                progress,
+                values,
+                self._origin(),
+                step == clock.step,
+            )
         )
 
     def send_points(self, values: Mapping[str, float], step: int) -> None:
         if self.job:
-            epoch = self._recorder.clock.epoch
-            step, is_relative = self._step_to_send(step)
-            link.outbox.append(Points(self.key, step, epoch, time.time(), dict(values), is_relative))
+            clock = self._recorder.clock
+            link.outbox.append(
+                Points(
+                    self.key, step, clock.epoch, time.time(), dict(values), self._origin(), step == clock.step
+                )
+            )
 
     def settle(self, name: str | None = None, at_most: float = math.inf) -> None:
         """On rank 0, wait for the reductions that are under way, or that of `name`, which is about to be read."""
@@ -136,16 +147,19 @@ class Peers:
             return None
         with self._recorder.lock:
             count = self._own_progress() if not self._is_over else RUN_IS_OVER if self._is_used else NOT_HERE
+            origin = (
+                self._origin() if NOT_HERE < count < RUN_IS_OVER and self._recorder.clock.has_moved else None
+            )
         if count == self._sent_progress:
             return None
         self._sent_progress = count
-        return Progress(self.key, count)
+        return Progress(self.key, count, origin)
 
     def take(self, rank: int, message: Message) -> None:
         if not (job := self.job):
             return
-        if isinstance(message, (Share, Points)) and message.is_relative:
-            message = msgspec.structs.replace(message, step=message.step + self._found_at)
+        if not isinstance(message, Failure):
+            message = self._on_own_axis(message)
         if isinstance(message, Failure):
             self.failures.add(message)
         elif isinstance(message, Points):
@@ -216,18 +230,23 @@ class Peers:
 
     @property
     def _is_used(self) -> bool:
-        return self._has_shared or self._has_failed or self._progress_from(0) != self._opening_progress
+        return self._has_shared or self._has_failed or self._own_progress() != self._opening_progress
 
-    def _step_to_send(self, step: int) -> tuple[int, bool]:
+    def _origin(self) -> int | None:
+        """The step from which this rank counts on. None if its count is the trainer's own."""
+        return self._found_at if self._timeline.counts_on else None
+
+    def _on_own_axis(self, message: Share | Progress | Points) -> Share | Progress | Points:
         """Ranks can find a run at different steps: only rank 0 reads the journal, and it alone may have the state."""
-        if self._rank and self._timeline.counts_on and step == self._recorder.clock.step:
-            return step - self._found_at, True
-        return step, False
+        if message.origin is None or not (ahead := self._found_at - message.origin):
+            return message
+        if isinstance(message, Progress):
+            return Progress(message.run, message.count + ahead)
+        if isinstance(message, Share):
+            message = msgspec.structs.replace(message, progress=message.progress + ahead)
+        return msgspec.structs.replace(message, step=message.step + ahead * message.is_relative)
 
     def _own_progress(self) -> int:
         """See `Progress.count`."""
-        return self._progress_from(self._found_at if self._timeline.counts_on else 0)
-
-    def _progress_from(self, step: int) -> int:
-        clock, timeline = self._recorder.clock, self._timeline
-        return (clock.position - step if clock.has_moved else timeline.logged_step) + timeline.epochs_ended
+        timeline = self._timeline
+        return self._recorder.clock.position_or(timeline.logged_step) + timeline.epochs_ended
