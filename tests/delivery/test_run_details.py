@@ -138,7 +138,7 @@ def test_provenance_has_packages_and_a_diff_that_is_sent_only_on_request():
     assert (kept["dirty"], kept["diff"]) == (True, None)
     assert b"+depth = 2" in Path(".trackhub/kept/journal/0001.diff").read_bytes()
     diff = provenance("sent", send_diff=True)["diff"]
-    assert "+depth = 2\n+api_key=***\n" in diff and diff.endswith("left out]\n") and len(diff) < 501_000
+    assert "+depth = 2\n+api_key='***'\n" in diff and diff.endswith("left out]\n") and len(diff) < 501_000
 
 
 @pytest.mark.early_provenance
