@@ -145,6 +145,7 @@ sys.stdin.read()
         assert eventually(lambda: Seen().statuses) == ["killed"]
 
 
+@pytest.mark.slow
 def test_an_orphaned_worker_gives_up_on_an_outage_and_sync_sends_the_rest():
     Path("probe").mkdir()
     Path("probe/down").touch()

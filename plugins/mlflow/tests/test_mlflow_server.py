@@ -172,6 +172,7 @@ def test_a_server_that_limits_sizes_and_forbids_deleting(place, gateway, caplog)
     assert state(run).rejected == 1 and "delete files" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_worker_joins_the_users_run_across_a_restart_of_the_server(place, mlflow_server, monkeypatch):
     server = mlflow_server
     monkeypatch.setenv("MLFLOW_TRACKING_URI", server.uri)

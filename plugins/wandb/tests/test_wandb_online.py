@@ -15,6 +15,7 @@ from trackhub._delivery import back_off
 
 
 @pytest.mark.essential
+@pytest.mark.slow
 def test_a_worker_acknowledges_only_what_the_server_has(stub):
     Path("model.pt").write_bytes(b"weights")
     with trackhub.start("demo", name="one", config={"lr": 0.1}, tags=["t"], trackers=["wandb"]) as run:
@@ -93,6 +94,7 @@ def test_an_offline_folder_with_a_files_last_copy_is_not_marked_as_synced(stub):
     assert not list(Path("wandb").glob("offline-run-*/*.synced"))
 
 
+@pytest.mark.slow
 def test_a_slow_and_flaky_server_gets_everything_once(stub):
     stub.delay = 0.05
     stub.fault = failing(
@@ -127,6 +129,7 @@ def test_the_id_can_be_used_after_a_failed_init(stub):
     assert stub.runs[run.id].series("loss") == points(3)
 
 
+@pytest.mark.slow
 def test_rows_that_do_not_arrive_are_not_acknowledged(stub, impatient, caplog):
     with trackhub.start("demo", trackers=INLINE, timeout=120) as run:
         stub.fault = lambda operation: 503 if operation == "stream" else None

@@ -49,6 +49,7 @@ def own_worker():
     return worker
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_replaced_and_wandb_sync_takes_the_files():
     with trackhub.start("demo", trackers=["wandb"]) as run:
         log_some(run, range(1, 101))
@@ -84,6 +85,7 @@ def test_a_killed_worker_is_replaced_and_wandb_sync_takes_the_files():
         stub.stop()
 
 
+@pytest.mark.slow
 def test_a_dead_core_is_replaced(stub):
     with trackhub.start("demo", trackers=["wandb"], timeout=120) as run:
         steps(run, range(1, 101))

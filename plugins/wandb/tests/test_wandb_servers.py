@@ -79,6 +79,7 @@ def test_slow_files_hold_up_no_point_param_or_status(stub):
 @pytest.mark.parametrize(
     "source", ["variable", *(pytest.param(each, marks=pytest.mark.slow) for each in ("netrc", "token file"))]
 )
+@pytest.mark.slow
 def test_renewed_credentials_reach_the_sdk(stub, monkeypatch, caplog, source):
     def give(key):
         if source == "variable":

@@ -111,6 +111,7 @@ def test_the_stop_button_reaches_no_trainer_and_costs_no_row(stub, caplog):
     assert stub.rows_sent == 3
 
 
+@pytest.mark.slow
 def test_steady_logging_makes_few_requests_and_is_acknowledged(stub, monkeypatch):
     """Time runs 15 times as fast: the SDK sends each second, and a minute has four."""
     monkeypatch.setattr(limits, "ASK_EVERY", 4)
