@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import pytest
 from mlflow_store import stored_runs
 from mlflow_support import Place, file, new_database, paused
 from scripts import command, eventually
@@ -20,6 +21,7 @@ assert "mlflow" not in sys.modules
 """
 
 
+@pytest.mark.slow
 def test_jobs_that_start_at_once_share_one_new_database(tmp_path):
     file("notes.txt", b"notes")
     # What a worker leaves when it is killed while MLflow creates the database.
