@@ -20,7 +20,7 @@ from trackhub_mlflow._store.run import StoredRun
 
 _FOLDER = "trackhub.folder"
 _ALIASES = "trackhub.aliases"
-"""Those that a version was given. They are given once: by a later delivery, a person may have moved them."""
+"""The aliases that a version was given. Each is given once, since a person may move it afterwards."""
 _PASSED_OVER = "trackhub.passed_over"
 """Why a checkpoint did not get the alias of its rank."""
 _PLACE = "the model registry"

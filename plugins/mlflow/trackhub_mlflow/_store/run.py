@@ -27,7 +27,7 @@ _ITEMS_PER_REQUEST = 100
 
 
 class StoredRun:
-    """It caches what it has read, so each thread needs its own."""
+    """An MLflow run as it was last read. Each thread needs an instance of its own."""
 
     def __init__(self, store: Store, info: TrackerRun, latest: Run) -> None:
         self.store = store

@@ -66,7 +66,7 @@ class Home:
         self._began: int | None = None
         self._first_folder: Path | None = None
         self._folders: set[Path] = set()
-        """Those that the session has written to."""
+        """The folders that the session has written to."""
         self._is_part = self._is_settled = False
         self._waiting: list[_Entry] = []
         self._sent: list[_Entry] = []

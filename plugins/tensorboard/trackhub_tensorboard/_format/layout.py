@@ -69,7 +69,7 @@ class Contents(NamedTuple):
     files: list[EventFile]
     trials: list[EventFile]
     names: set[str]
-    """Those in the run's folder that the files lie in or below."""
+    """The names of the run's sub-folders that hold the files."""
 
 
 def contents_of(

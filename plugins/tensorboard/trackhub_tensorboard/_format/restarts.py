@@ -60,7 +60,7 @@ class Session:
 
     def __init__(self, series: dict[Key, Steps]) -> None:
         self.series = series
-        """Those of the training, with this session's steps."""
+        """The training's series, with this session's steps."""
         self.starts_over: bool | None = None if series else False
         self.rewind: int | None = None
         """The step after which the training's earlier values are out of date."""
