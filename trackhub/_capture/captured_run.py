@@ -229,7 +229,7 @@ class CapturedRun:
 
     def release(self) -> None:
         with self.shared.lock:
-            deferred, self.held = self.deferred, []
+            deferred, self.deferred = self.deferred, []
             if self.relay:
                 self.relay.add_trackers([each for each in deferred if not self._is_double(each)])
 
