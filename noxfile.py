@@ -126,7 +126,9 @@ def test_older_wandb(session: nox.Session) -> None:
             session.install("--no-deps", "--target", overlay, f"wandb=={release}")
         files = [f"plugins/wandb/tests/test_wandb_{name}.py" for name in names]
         options = ["-q", "-n", "2", "--dist", "loadfile", "-m", marks]
-        options += ["-k", "not the_console_and_the_packages"]  # It imports into TensorBoard.
+        # The first imports into TensorBoard, and the second uses a feature that came after 0.19.
+        left_out = ["the_console_and_the_packages", *["incremental_tables"] * (release == "0.19.10")]
+        options += ["-k", f"not ({' or '.join(left_out)})"]
         session.run("python", "-m", "pytest", *options, *files, env={"PYTHONPATH": overlay})
 
     session.install("hypothesis")

@@ -9,11 +9,12 @@ from released import unpack
 from wandb_support import environment
 
 SCRIPT = """
-import wandb
+import time, wandb
 
 for project, loss in [("one", 1), ("two", 2)]:
     with wandb.init(project=project, id="baseline", name=project) as run:
         run.log({"loss": loss})
+    time.sleep(1)  # Old releases name a folder by id and second, and would overwrite the first.
 
 with wandb.init(name="axes") as run:
     run.define_metric("late/*", step_metric="epoch")
