@@ -16,7 +16,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 _SPARE_TOOL_IDS = (4, 3)
-"""Those that `sys.monitoring` has not set aside for debuggers, profilers and the like."""
+"""The tool ids that `sys.monitoring` has not set aside for debuggers, profilers and the like."""
 
 
 class _StandIn:

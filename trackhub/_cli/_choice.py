@@ -103,7 +103,7 @@ class Choice:
         return found
 
     def columns(self, most_metrics: int | None) -> Selection:
-        """Those that were asked for. Failing that, names that runs were chosen or sorted by come first."""
+        """The columns that were asked for. Otherwise, names that runs were chosen or sorted by come first."""
         runs, params, metrics = self.runs, self._params, self._metrics
         if not params:
             leading = [name for name in self._chosen_by if any(name in run.params for run in runs)]

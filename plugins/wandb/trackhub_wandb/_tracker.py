@@ -58,7 +58,7 @@ class WandbTracker:
         }
         self._target = _target or {}
         self._join = _join
-        # They stay None when W&B is disabled, and the writer also for an edit of an online run.
+        # The session and the writer stay None when W&B is disabled, the writer also for an edit of an online run.
         self._session: Session | None = None
         self._writer: Writer | None = None
         self._uploads: Uploads | None = None  # for an online run, whose files go apart from it

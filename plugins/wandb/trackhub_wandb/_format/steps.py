@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-# Those of Lightning, Transformers and `sync_tensorboard`, and the one that scripts use most.
+# The step columns of Lightning, Transformers and `sync_tensorboard`, and the one that scripts use most.
 _COLUMNS = ("trainer/global_step", "train/global_step", "global_step", "step")
 
 
