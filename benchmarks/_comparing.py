@@ -15,7 +15,7 @@ from _report import Report
 import trackhub
 from trackhub._cli import app
 from trackhub._journal.folder import RunFolder
-from trackhub._reading import outline
+from trackhub._reading import outline, outline_cache
 
 RUNS, STEPS, EXPORTED_RUNS = 100, 100_000, 25
 NAMES = ("train/loss", "train/acc", "grad_norm", "lr")
@@ -31,7 +31,7 @@ def record() -> None:
     for number in range(1, RUNS):
         copy = run.dir.with_name(f"run-{number}")
         shutil.copytree(run.dir / "journal", copy / "journal", copy_function=os.link)
-        outline._store(RunFolder(copy), summed_up)  # noqa: SLF001
+        outline_cache.store(RunFolder(copy), summed_up)
 
 
 def command_turn(*words: str) -> Iterator[tuple[float, float]]:

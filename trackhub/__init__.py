@@ -4,7 +4,7 @@ import importlib as _importlib
 
 from trackhub._base.former_names import restore_modules as _restore_modules
 
-# Every Python below `trackhub run` imports this file, and `typing` takes longer than all the rest.
+# Every Python process under `trackhub run` imports this file, and importing `typing` would take most of that time.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from trackhub._base.errors import DeliveryError, SetupError, TrackhubError
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from trackhub._values.text import Text
     from trackhub._values.video import Video
 else:
-    # On first use, since the command and the workers need only a part of the package.
+    # Each name is imported on first use, since the command and the workers need only a part of the package.
     _MODULES = {
         "_base.errors": ("DeliveryError", "SetupError", "TrackhubError"),
         "_capture.session": ("capture",),

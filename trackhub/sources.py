@@ -1,11 +1,11 @@
 """What a source of runs implements and yields. Sources are found in the entry points `trackhub.sources`.
 
-A source is a class without arguments, and marks its hooks with `trackhub.hookimpl`.
+A source is a class that takes no arguments, and marks its hooks with `trackhub.hookimpl`.
 
-For `trackhub import`, it names what it reads in `formats`, a tuple of strings. It only reads: it changes no byte, makes
-no file, and unpickles nothing.
+For `trackhub import`, a source names the formats that it reads in `formats`, a tuple of strings. It must only read: it
+changes no file, creates none, and unpickles nothing.
 
-For `trackhub run`, it names the modules that it wraps in `captures`, a tuple of strings, and imports none of them
+For `trackhub run`, a source names the modules that it wraps in `captures`, a tuple of strings, and must not import them
 itself. Its entry point has the name of the tracker that those modules write to.
 """
 
@@ -47,7 +47,7 @@ __all__ = [
 
 
 StepWas = Literal["given", "counted", "missing"]
-"""Where a captured step comes from: the script, the SDK's own count of rows, or nowhere, so that it is 0."""
+"""Where a captured step comes from: the script gave it, the SDK counted rows, or there is none and it is 0."""
 
 
 class Values(Struct, frozen=True):
@@ -59,38 +59,38 @@ class Values(Struct, frozen=True):
 
 
 class Params(Struct, frozen=True):
-    """Params, nested or not, laid over the earlier ones."""
+    """Params, nested or not. They are merged into the earlier params."""
 
     values: Mapping[str, Any]
 
 
 class Summary(Struct, frozen=True):
-    """Final numbers and strings, laid over the earlier ones."""
+    """Final numbers and strings. They are merged into the earlier summary."""
 
     values: Mapping[str, Any]
 
 
 class Axes(Struct, frozen=True):
-    """Patterns and their axes, as for `run.define_axis()`, laid over the earlier ones."""
+    """Patterns and their axes, as for `run.define_axis()`. They are merged into the earlier axes."""
 
     values: Mapping[str, str]
 
 
 class File(Struct, frozen=True, kw_only=True):
-    """A file or folder, which becomes an artifact. One that comes again with other content is a new version."""
+    """A file or folder, which becomes an artifact. The same name with other content makes a new version."""
 
     name: str
     content: Path | bytes | Callable[[Path], object]
-    """A function writes the file or folder to the path that it is given. It is called after the run has been read."""
+    """A path, the bytes, or a function that writes to the path it is given. That is called after the run is read."""
     stamp: str = ""
-    """For a function: anything that changes with the content, such as its size. It is called once per stamp."""
+    """Text that changes with the content, such as its size. A `content` function is called once for each stamp."""
     type: str = "file"
     aliases: Sequence[str] = ()
     metadata: Mapping[str, Any] = {}
     step: int | None = None
     time: float | None = None
     replaces: bool = False
-    """The SDK keeps one file under this name, so capture too keeps only the newest, in the slot "newest"."""
+    """True if the SDK keeps only the newest file of this name. Capture then does the same, in the slot "newest"."""
 
 
 class Restart(Struct, frozen=True):
@@ -101,14 +101,14 @@ class Restart(Struct, frozen=True):
 
 
 class End(Struct, frozen=True):
-    """How the run ended, and when. Without one, it finished with its last value."""
+    """How the run ended, and when. A run without an `End` counts as finished at the time of its last value."""
 
     status: Status
     time: float | None = None
 
 
 class Console(Struct, frozen=True):
-    """More of what the run printed. Only import takes it, since a captured run records its own."""
+    """The next piece of what the run printed. Only import takes this, since a captured run records its own console."""
 
     text: str
 
@@ -121,7 +121,7 @@ class Provenance(Struct, frozen=True):
 
 
 class LeftOut(Struct, frozen=True):
-    """Something sound that is not carried over. `kind` is a plural, such as "graphs", and the report counts by it."""
+    """Undamaged data that is not carried over. The report counts these by `kind`, a plural such as "graphs"."""
 
     kind: str
     count: int = 1
@@ -142,9 +142,9 @@ class FoundRun(Struct, frozen=True, kw_only=True):
     """A run that a source has found, and not yet read."""
 
     key: str
-    """The run's id follows from it. It begins with the source's name, and stays when the run moves or grows."""
+    """Determines the run's id. Begin it with the source's name, and keep it the same when the run moves or grows."""
     former_keys: Sequence[str] = ()
-    """The keys under which earlier releases of the source found its values, so that those are not imported again."""
+    """The keys that earlier releases of the source gave this run, so that its values are not imported twice."""
     part: str = ""
     """Tells apart the pieces of one key, such as a resumed run's folders. They are joined in order of `created`."""
     read: Callable[[], Iterable[Item]]
@@ -152,7 +152,7 @@ class FoundRun(Struct, frozen=True, kw_only=True):
     format: str
     """One of the source's `formats`."""
     origin: Path | str
-    """Where it is: a path or a URI."""
+    """Where the run was found: a path or a URI."""
     name: str
     project: str | None = None
     group: str | None = None
@@ -161,11 +161,11 @@ class FoundRun(Struct, frozen=True, kw_only=True):
     """Becomes the note at the first import, and the artifact `notes.md`, which also gets later changes."""
     parent: "FoundRun | None" = None
     created: float | None = None
-    """In Unix seconds. By default, the time of the first value."""
+    """When the run began, in Unix seconds. By default, the time of the first value."""
     has_times: bool = True
-    """False if the format has no times, so that a file's own time stands in."""
+    """False if the format stores no times, and the source gives the file's modification time instead."""
     has_fixed_params: bool = False
-    """True if a run keeps its params as it grows. Another value then marks another training that begins alike."""
+    """True if a run's params never change. Other params under the same key then mean that it is another training."""
     environment: Mapping[str, str] = {}
     """What is known of the trainer, under the keys of `RunInfo.environment`."""
     remarks: Sequence[str] = ()
@@ -184,23 +184,23 @@ class Stream(Protocol):
     ) -> None:
         """The quick way to add `Values`. Without `time`, they are from now.
 
-        A point that goes through two SDKs gets the better of its two steps, by `step_was`.
+        If two SDKs log the same point, `step_was` decides whose step it gets: "given", then "counted", then "missing".
         """
 
     def add(self, item: Item) -> None:
-        """A `File` is copied before this returns. `End` closes the stream, and `Damage` is a warning."""
+        """Record an item. A `File` is copied at once, `End` closes the stream, and `Damage` becomes a warning."""
 
     def describe(
         self, *, name: str | None = None, tags: Sequence[str] | None = None, note: str | None = None
     ) -> None:
-        """Replace what is given."""
+        """Set the run's name, tags or note. An argument that is None changes nothing."""
 
     def close(self, status: Status | None = None) -> None:
-        """Without a status, an exception that is on its way decides. Later calls add to the same run."""
+        """End the stream. Without a status, any exception in flight decides it. Later values still go to this run."""
 
 
 class Capture(Protocol):
-    """What a source records a running script with."""
+    """The object through which a source records a running script. `on_import` is given one."""
 
     def open(
         self,
@@ -224,16 +224,16 @@ class Capture(Protocol):
 
         Args:
             tracker: The tracker that the script writes to, which gets no second copy.
-            id: The SDK's id of the run, if no other run anywhere has it. One that comes again continues its run.
+            id: The SDK's id of the run, if no other run anywhere has it. A known id continues its run.
             former_id: What earlier releases of the source gave as `id`. Its run is continued if it has this project.
             folder: Where the SDK writes, if it has no such id.
             resumes: Continue the run that last wrote to `folder`.
             name_is_made_up: The script did not choose `name`, so it names only a new run.
             parent: Makes this a child run.
-            is_run: Whether the SDK calls it a run, so that two of them are never one. A mere writer becomes part
-                of the run that is under way. Otherwise each folder is a run, which all processes share.
+            is_run: True if the SDK calls it a run. Two such streams are never merged. With False it is only a writer,
+                and joins the run that is under way. If there is none, its folder is a run that all processes share.
             points_elsewhere: Whether the tracker, given these options, would store the run in another place.
-            flush: Adds what the source has not yet seen. It is called if the stream is open when the script ends.
+            flush: Called if the stream is still open when the script ends, to add what the SDK has buffered.
         """
 
     def expect(
@@ -243,17 +243,17 @@ class Capture(Protocol):
         points_elsewhere: Callable[[Mapping[str, Any]], bool] | None = None,
         flush: Callable[[], object] | None = None,
     ) -> None:
-        """Say that the script has opened a writer, if only its first values will tell which run that is.
+        """Announce a writer that cannot be opened yet, because only its first values will tell which run it is.
 
         The arguments are those of `open()`, but `flush` is always called when the script ends.
         """
 
     @property
     def is_in_run(self) -> bool:
-        """Whether an SDK's run or a framework's training is under way, of which a mere writer would be part."""
+        """Whether an SDK's run or a framework's training is under way. A stream with `is_run=False` would join it."""
 
     def wrap(self, owner: object, name: str, after: Callable[..., object]) -> None:
-        """Have `after(result, *args, **kwargs)` called, guarded, whenever this function or method has returned.
+        """Call `after(result, *args, **kwargs)`, inside `guard()`, each time that `owner.name` has returned.
 
         `args` begin with the instance for a method, and with the class for a class method.
         """
@@ -274,19 +274,19 @@ def find_in_folder(
 ) -> Iterable[FoundRun | LeftOut | Damage] | None:
     """Fires for each folder, from the top down. For a file that the user named, `names` has that file alone.
 
-    Remove from `names` what you take or pass over: no other source then sees it, and the search stays out of it.
-    Open any path that is not in `names` only if `inside(path)`: it is a file or folder, and no link leads it out.
+    Remove from `names` each entry that you read or want skipped. Other sources and the search then leave it alone.
+    Before you open any other path, check `inside(path)`. It is false if a link leads out of the searched folder.
     """
 
 
 @_hookspec
 def find_at_uri(uri: str) -> Iterable[FoundRun | LeftOut | Damage] | None:
-    """Fires for an argument that is no path on this machine. Yield nothing unless it is of your kind."""
+    """Fires for an argument that is no path on this machine. Yield nothing for a URI that you do not know."""
 
 
 @_hookspec
 def on_import(module: ModuleType, capture: Capture) -> None:
     """Fires once for each module in the source's `captures`, as soon as the captured script has imported it.
 
-    Let the SDK do its work first, and record what it took.
+    Wrap the module's functions here. Let the SDK do its work first, and then record what it accepted.
     """

@@ -37,7 +37,7 @@ def test_a_note_stays_until_it_is_removed_and_a_repeat_adds_nothing():
     cli("edit", "one", "--tag", "x")
     assert "Note first" in cli("show", "one").lines
     journal = files_in(".trackhub/one/journal")
-    assert cli("edit", "one", "--note", "first", "--tag", "x").lines == ["one: it is like that already"]
+    assert cli("edit", "one", "--note", "first", "--tag", "x").lines == ["one: nothing to change"]
     assert files_in(".trackhub/one/journal") == journal
     cli("edit", "one", "--note", "")
     assert trackhub.read("one").note is None

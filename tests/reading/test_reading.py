@@ -15,7 +15,7 @@ from cli_support import flip_a_byte, segment, start, write, write_newer_run
 import trackhub
 from trackhub._journal import frames
 from trackhub._journal.folder import RunFolder
-from trackhub._reading import outline, series
+from trackhub._reading import outline, outline_cache, series
 
 
 def train(run, steps, value=1.0):
@@ -182,7 +182,7 @@ def test_a_cache_is_never_believed_over_the_journal():
         state = run.state_dict()
         run.step({"abandoned": 1})
     assert trackhub.read("one").series_names == ("loss", "abandoned")
-    cache = run.dir / outline.CACHE
+    cache = run.dir / outline_cache.CACHE
     cache.write_bytes(cache.read_bytes().replace(b"abandoned", b"abandoneD"))
     assert trackhub.read("one").series_names == ("loss", "abandoned")
     with start(resume=state) as resumed:
@@ -283,6 +283,6 @@ def test_a_cache_from_an_earlier_release_is_rebuilt(monkeypatch):
     folder = RunFolder(run.dir)
     earlier = msgspec.structs.replace(outline.outline_of(folder), media=[])
     with monkeypatch.context() as patch:
-        patch.setattr(outline, "_CACHE_FORMAT", 2)
-        outline._store(folder, earlier)
+        patch.setattr(outline_cache, "_FORMAT", 2)
+        outline_cache.store(folder, earlier)
     assert len(trackhub.read("one").media) == 1

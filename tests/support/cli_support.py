@@ -15,7 +15,7 @@ import trackhub
 from trackhub._cli import main
 from trackhub._journal import frames
 from trackhub._journal.records import ROWS
-from trackhub._journal.writer import Writer
+from trackhub._journal.writer import SegmentWriter
 
 
 class Outcome(NamedTuple):
@@ -97,7 +97,7 @@ def flip_a_byte(id="one"):
 
 def write_newer_run(id):
     segment(id).parent.mkdir(parents=True)
-    writer = Writer(segment(id), pytest.fail)
+    writer = SegmentWriter(segment(id), pytest.fail)
     writer.append(("start", 0.0, 0, None, {"format": frames.FORMAT + 1}))
     writer.close()
 

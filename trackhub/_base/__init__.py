@@ -1,1 +1,1 @@
-"""What knows nothing of runs: errors, messages, files, locks and secrets."""
+"""Utilities that know nothing of runs: errors, messages, files, locks and secrets."""

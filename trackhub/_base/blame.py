@@ -1,4 +1,4 @@
-"""Telling the exceptions that must reach the trainer from an adapter's own faults, which need not."""
+"""Marking the exceptions that must reach the trainer. An adapter's guard turns any other into a warning."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _E = TypeVar("_E", bound=BaseException)
 
 
 def for_trainer(error: _E) -> _E:
-    """Have `error` pass every adapter's guard, since it is the user's or the framework's."""
+    """Mark `error` as the user's or the framework's own, so that no adapter's guard catches it."""
     vars(error)[_MARK] = True  # Not `setattr`, which a frozen dataclass refuses.
     return error
 
@@ -31,4 +31,4 @@ class _Unguarded:
 
 
 unguarded = _Unguarded()
-"""Whatever is raised in `with unguarded:` is for the trainer."""
+"""Any exception that is raised in `with unguarded:` is marked with `for_trainer()`."""

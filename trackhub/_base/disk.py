@@ -16,8 +16,8 @@ _RESERVE_BYTES = 10**9
 def require_room(path: Path, size: int) -> None:
     """Raise `NoRoom` unless `size` bytes can be written at `path`, which need not exist, and leave the reserve.
 
-    The reserve is 1 GB, or a tenth of a disk that is smaller than 10 GB. On top of that come another `size`
-    bytes, so that the trainer can save the file once more.
+    The reserve is 1 GB, or a tenth of a disk that is smaller than 10 GB. Another `size` bytes must stay free as
+    well, so that the trainer can save the file once more.
     """
     _require(path, size, still_to_write=size)
 
@@ -33,6 +33,6 @@ def _require(path: Path, size: int, still_to_write: int) -> None:
     total, _, free = shutil.disk_usage(existing)
     # Mounted buckets report a size of 0.
     if total and free - still_to_write < min(_RESERVE_BYTES, total // 10) + size:
-        # The text is the same for each file, so that it is shown once.
+        # The message names the disk and not the file, so that the warning is shown only once.
         disk = next(each for each in (existing, *existing.parents) if os.path.ismount(each))
-        raise NoRoom(f"the disk at {disk} is nearly full, and trackhub leaves its last room to you")
+        raise NoRoom(f"the disk at {disk} is nearly full, and trackhub leaves the rest for training")

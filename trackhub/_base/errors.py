@@ -8,7 +8,7 @@ class TrackhubError(Exception):
     """The base of trackhub's own exceptions."""
 
     def __init__(self, *args: object) -> None:
-        # Spelled out, since `inspect.signature` cannot read a built-in's.
+        # Defined here, since `inspect.signature` cannot read the constructor of a built-in exception.
         super().__init__(*args)
 
 
@@ -24,15 +24,15 @@ class DeliveryError(TrackhubError):
 
 @public("trackhub.plugin")
 class RecordRejected(TrackhubError):
-    """Raised by a tracker for a record that it will never accept. The record is passed over with a warning.
+    """Raised by a tracker for a record that it will never accept. The record is skipped with a warning.
 
-    From `on_scalars`, the rows come again one at a time, so that only the bad ones are passed over.
+    If `on_scalars` raises it, the rows are sent again one at a time, so that only the bad ones are skipped.
     """
 
 
 @public("trackhub.plugin")
 class NoRoom(RecordRejected, OSError):
-    """A copy would take a disk's reserve. Let it leave the hook: the file is passed over, and the rest goes on."""
+    """A copy would leave a disk too full. Do not catch it in a hook: the file is then skipped, and delivery goes on."""
 
 
 @public("trackhub.plugin")
@@ -47,5 +47,6 @@ class RunRefused(TrackhubError):
 class AccessDenied(RunRefused):
     """Raised by a tracker whose server refuses the credentials, which may be renewed at any moment.
 
-    It is retried slowly while the run lives, with the trainer's current credentials. After that it is a refusal.
+    While the run is live, delivery is retried slowly with the trainer's current credentials. Once the run has ended,
+    this acts like `RunRefused`.
     """

@@ -1,7 +1,7 @@
 """Learning the code with which a script exits, which Python does not tell `atexit` handlers.
 
 From Python 3.12 on, `sys.monitoring` shows the `SystemExit` that leaves the script. Before that, only a stand-in
-for `exit()` can see the code. Every process below `trackhub run` loads this module, so it imports little.
+for `exit()` can see the code. Every process under `trackhub run` loads this module, so it imports little.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ class _StandIn:
 class ExitWatch:
     def __init__(self) -> None:
         self._exit: tuple[SystemExit, FrameType | None] | None = None
-        """The last one, with the script's outermost frame if something may have caught it."""
+        """The last `SystemExit`. If the script may have caught it, also the script's outermost frame."""
         self._replaced: list[tuple[dict[str, Any], str, _StandIn]] = []
         self._monitoring: Any = getattr(sys, "monitoring", None)
         self._tool: int | None = None
@@ -58,7 +58,7 @@ class ExitWatch:
                 self._replaced.append((namespace, name, stand_in))
 
     def install_before_script(self) -> None:
-        """`sys.exit(main())` and `raise SystemExit(main())` look their names up before `main()` starts a run."""
+        """`install()` comes too late for `sys.exit(main())`, which looks up `exit` before `main()` starts a run."""
         if self._monitoring:
             return
         sys.exit = _StandIn(sys.exit, self._note_call)
@@ -75,7 +75,7 @@ class ExitWatch:
                 namespace[name] = stand_in.original
 
     def ending(self) -> SystemExit | None:
-        """What has ended the script. Ask at exit."""
+        """Return the `SystemExit` that ended the script, if one did. Call this from an `atexit` handler."""
         from dis import opname
 
         if not self._exit:
@@ -115,7 +115,7 @@ def _stack() -> list[FrameType]:
 
 
 def _bindings_of(exit: object) -> Iterator[tuple[dict[str, Any], str]]:
-    """Find it as `exit` in any module, and under any name in the modules that are calling."""
+    """Find the names bound to `exit`: "exit" in any module, and any name in the modules on the call stack."""
     for module in list(sys.modules.values()):
         if issubclass(type(module), ModuleType):
             # Not `vars()`, which would make a lazy module load.

@@ -18,14 +18,14 @@ from trackhub._base.public import public
 _waits_for_disk = ContextVar("waits_for_disk", default=True)
 _FICLONE = 0x40049409
 SHARED_FROM_BYTES = 1_000_000
-"""Smaller files save little room, and are the ones that people edit in place."""
+"""Smaller files are never hard-linked. That would save little room, and people edit small files in place."""
 
 
 @public("trackhub.plugin")
 def copy(source: Path, target: Path, *, share: bool = False) -> None:
     """Copy a file or folder to a path that does not exist yet, by reflink where the disk has them.
 
-    Links are followed. If the copy would take the disk's reserve, this raises `NoRoom` and leaves nothing.
+    Links are followed. If `require_room()` refuses the copy, this raises `NoRoom` and leaves no partial copy.
 
     With `share`, a file of 1 MB or more is made read-only and hard-linked where that is possible, which takes no
     room. Pass `artifact.is_snapshot` for it, and only if your store replaces files and never writes into them.
@@ -66,7 +66,7 @@ def _clone(source: Path, target: Path) -> bool:
     if sys.platform == "linux":
         import fcntl
 
-        # A file that is there may share its bytes with others, so it must not be written into.
+        # An existing target may be a hard link, and writing into it would change the other files too.
         target.unlink(missing_ok=True)
         with contextlib.suppress(OSError), source.open("rb") as reader, target.open("wb") as writer:
             fcntl.ioctl(writer, _FICLONE, reader.fileno())
@@ -99,7 +99,7 @@ def files_below(folder: Path, skipped: frozenset[Path] = frozenset()) -> Iterato
 
 @public("trackhub.sources")
 def is_inside(root: Path, path: Path) -> bool:
-    """Whether `path` is a file or folder below `root`, a resolved path, and no link leads it out."""
+    """Whether `path` is a file or folder below `root`, a resolved path, also once its links are followed."""
     try:
         real = Path(os.path.realpath(path))
         return real.is_relative_to(root) and (real.is_file() or real.is_dir())
@@ -108,7 +108,7 @@ def is_inside(root: Path, path: Path) -> bool:
 
 
 def sync(fd: int) -> None:
-    """Return when a file is on the disk. On macOS, `fsync` leaves it in the drive's cache."""
+    """Wait until a file is on the disk. On macOS, `fsync` alone would leave it in the drive's cache."""
     import fcntl
 
     if full := getattr(fcntl, "F_FULLFSYNC", None):
@@ -119,7 +119,7 @@ def sync(fd: int) -> None:
 
 
 def sync_all(path: Path) -> None:
-    """Return when a file, or each file in a folder, is on the disk."""
+    """Wait until a file, or each file in a folder, is on the disk."""
     for file in files_below(path) if path.is_dir() else [path]:
         with file.open("rb") as opened:
             os.fsync(opened.fileno())
@@ -161,7 +161,7 @@ def digest(path: Path) -> str:
 
 
 def sample(path: Path) -> str:
-    """Hash the end of the largest file alone. What differs in this differs in its `digest()` too."""
+    """Hash only the end of the largest file. This is a quick way to rule out that two paths have the same digest."""
     members = files_below(path) if path.is_dir() else [path]
     if not (largest := max(members, key=lambda file: file.stat().st_size, default=None)):
         return ""
@@ -188,7 +188,7 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 @contextlib.contextmanager
 def without_fsync() -> Iterator[None]:
-    """Spare `write_atomically` the milliseconds of waiting for the disk, as a logging call must."""
+    """Make `write_atomically` skip its `fsync` within the block. A logging call cannot afford those milliseconds."""
     token = _waits_for_disk.set(False)
     try:
         yield

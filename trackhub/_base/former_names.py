@@ -42,7 +42,7 @@ _MOVED = {
     "integrations._tracking": {"integrations._shared.tracking": "Tracking _Extras"},
     "integrations._ultralytics_reports": {"integrations.ultralytics._reports": "Plots"},
 }
-# These are packages today, whose own `__getattr__` is a `finder()`.
+# These former modules are packages today. Each sets its own `__getattr__` to a `finder()`.
 _STILL_EXIST = ("_reading", "_run")
 
 

@@ -1,7 +1,7 @@
 """Locks that hold among the nodes of a shared disk, even where `flock` is local to each node.
 
-The holder takes the `flock`, and beside it keeps a heartbeat: a file that names its node and that it touches
-again and again. On that node the `flock` decides. On any other, the heartbeat does.
+The holder takes the `flock`, and keeps a heartbeat file beside it, which names its node and is touched every few
+seconds. Processes on the holder's node check the `flock`. Processes on other nodes watch the heartbeat.
 """
 
 from __future__ import annotations
@@ -19,14 +19,15 @@ from trackhub._base.locks import Lock
 
 BEAT_SECONDS = 2.0
 SILENCE_SECONDS = 30.0
-"""A heartbeat that was watched for this long, and did not change, has stopped. That needs no clock to be right."""
-_SECONDS_AT_A_GLANCE = 30 * 60.0
-"""For those who cannot wait and watch. It allows for clocks that differ."""
+"""A heartbeat has stopped if it does not change while it is watched this long. The nodes' clocks need not agree."""
+_SECONDS_PRESUMED_ALIVE = 30 * 60.0
+"""A caller that cannot wait takes a heartbeat younger than this for alive. It is long, since clocks may differ."""
 _SECONDS_ON_ONE_KERNEL = 10.0
-_SECONDS_OF_DOUBT = 7 * 24 * 3600.0
-"""A suspended job is silent too, and can come back."""
+_SECONDS_MAYBE_SUSPENDED = 7 * 24 * 3600.0
+"""For this long, a silent holder may be a suspended job that will come back."""
 
 Pulse = Literal["none", "beating", "unsure", "silent"]
+"""The state of another node's heartbeat. It is "unsure" until it has changed, or has been watched long enough."""
 
 
 class _Beat(NamedTuple):
@@ -77,11 +78,11 @@ class Lease:
         if self._is_held_elsewhere() or not self._claim():
             self._lock.release()
             return False
-        _heart.add(self)
+        _heartbeats.add(self)
         return True
 
     def release(self) -> None:
-        _heart.leases.discard(self)
+        _heartbeats.leases.discard(self)
         if self._lock.mine and self._names_this_node():
             with contextlib.suppress(OSError):
                 self._heartbeat.unlink()
@@ -89,7 +90,7 @@ class Lease:
 
     @property
     def is_lost(self) -> bool:
-        """Whether its files were removed, or another node has taken this one for dead."""
+        """Whether the lock file was removed, or another node has given this holder up for dead."""
         if not self._lock.mine:
             return False
         return not self.path.exists() or (self._has_heartbeat and not self._names_this_node())
@@ -104,16 +105,16 @@ class Lease:
         with contextlib.suppress(OSError):
             os.utime(self._heartbeat)
 
-    # For the others
+    # For processes that do not hold the lease
 
     def is_held(self) -> bool:
-        """Answers at once, and in doubt with yes."""
+        """Answer without waiting. A recent heartbeat from another node counts as held until it is seen to stop."""
         return self._lock.is_held() or self._is_held_elsewhere()
 
     def doubt(self) -> tuple[str, Path] | None:
-        """The node of a holder that fell silent and may yet come back, and the file that tells of it."""
+        """If a holder on another node may only be suspended, return that node's name and its heartbeat file."""
         for path in (self._heartbeat, self._silenced):
-            if (beat := _beat_elsewhere(path)) and beat.age < _SECONDS_OF_DOUBT:
+            if (beat := _beat_elsewhere(path)) and beat.age < _SECONDS_MAYBE_SUSPENDED:
                 return beat.node.rpartition(" ")[0], path
         return None
 
@@ -133,8 +134,8 @@ class Lease:
         with contextlib.suppress(OSError):
             self._heartbeat.replace(self._silenced)
 
-    def vouch(self) -> None:
-        """Tell the other nodes what this one knows. A holder that keeps the GIL cannot beat, nor a dead one say so."""
+    def beat_for_holder(self) -> None:
+        """Beat for a holder on this node, whose own thread may be stuck on the GIL. If it is dead, remove its beat."""
         if not self._names_this_node():
             return
         with contextlib.suppress(OSError):
@@ -146,14 +147,14 @@ class Lease:
     def _is_held_elsewhere(self) -> bool:
         pulse = self.pulse()
         if pulse == "unsure":
-            return _watched[self._heartbeat].beat.age < _SECONDS_AT_A_GLANCE
+            return _watched[self._heartbeat].beat.age < _SECONDS_PRESUMED_ALIVE
         return pulse == "beating"
 
     def _names_this_node(self) -> bool:
         return (beat := _read(self._heartbeat)) is not None and beat.node == _this_node()
 
     def _claim(self) -> bool:
-        """Of two nodes that get here at once, one creates the file. On a full disk, the `flock` has to do."""
+        """Create the heartbeat file, or return False if another node was first. A full disk leaves just the `flock`."""
         self._has_heartbeat = False
         try:
             self._silenced.unlink(missing_ok=True)
@@ -186,12 +187,13 @@ def _beat_elsewhere(path: Path) -> _Beat | None:
     beat = _read(path)
     if not beat or beat.node == _this_node():
         return None
-    # Another name on this kernel is a container, whose lock would show. A cloned machine looks the same, but beats.
+    # Another host name with the same kernel id is usually a container, and the `flock` already covers those. A cloned
+    # machine has the same id too, so such a heartbeat counts while it is fresh.
     kernel = _this_node().rpartition(" ")[2]
     return None if kernel and beat.node.endswith(kernel) and beat.age > _SECONDS_ON_ONE_KERNEL else beat
 
 
-class _Heart:
+class _HeartbeatThread:
     """One thread that beats for all of this process's leases."""
 
     def __init__(self) -> None:
@@ -218,6 +220,6 @@ class _Heart:
                 lease.after_beat()
 
 
-_heart = _Heart()
+_heartbeats = _HeartbeatThread()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=functools.partial(_Heart.__init__, _heart))
+    os.register_at_fork(after_in_child=functools.partial(_HeartbeatThread.__init__, _heartbeats))

@@ -12,7 +12,7 @@ from trackhub._base.public import public
 
 _held: set[Lock] = set()
 while_waiting: list[Callable[[float], None]] = []
-"""Each is told four times a second for how long `locked()` has been waiting."""
+"""While `locked()` waits, it calls each of these four times a second with the seconds that it has waited."""
 
 
 class Lock:

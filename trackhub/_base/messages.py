@@ -1,4 +1,4 @@
-"""Telling the user things. Nothing here raises, since a closed terminal must not end a training."""
+"""Messages to the user. Nothing here raises, since a closed terminal must not end a training."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from trackhub._base.secrets import mask_text
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, so that a name cannot steer the terminal."""
+    """Escape control characters, so that a logged name cannot send commands to the terminal."""
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def encodable(text: str, encoding: str = "utf-8") -> str:
-    """Return a plain `str` in which what `encoding` cannot hold, such as a lone surrogate, is spelled out."""
+    """Return a plain `str`, with escapes for the characters that `encoding` cannot hold, such as lone surrogates."""
     return str.encode(text, encoding, "backslashreplace").decode(encoding)
 
 
@@ -58,7 +58,7 @@ class WarnOnce:
 
 
 def describe(error: BaseException) -> str:
-    """One masked line for an exception."""
+    """Describe an exception in one line, with secrets masked."""
     text = " ".join(mask_text(str(error)).split())[:500]
     if isinstance(error, TrackhubError):
         return text

@@ -1,4 +1,4 @@
-"""Finding the secrets that a text gives away by itself: by a name before them, their place in a URI, or their shape."""
+"""Recognising secrets in a text: by the name before them, by their place in a URI, or by their shape."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ _PREFIXES = (
 )  # fmt: skip
 # A token may also follow the `\n` of a string that was printed with `repr`.
 _TOKEN = re.compile(rf"(?:(?<![\w-])|(?<=\\n))(?:{'|'.join(_PREFIXES)})([\w-]{{16,}})", re.ASCII)
-# A word that each pattern needs, and the pattern. Its group is the secret.
+# Each pattern comes with a cue, a string that every match contains. The pattern's group is the secret.
 _PLACES = [
     (cue, re.compile(pattern, re.DOTALL))
     for cue, pattern in [
-        # A database's password may hold a slash, which must not make `host:8080/a@b` look like one.
+        # A database's password may hold a slash, but `host:8080/a@b` has no password.
         ("://", r"://[^/\s:@]*:([^\s/]+|(?!\d*/)[^\s@]+)@"),
         ("://", r"https?://([\w-]{20,})@"),
         ("://", r"://(?:hooks\.slack\.com/\w+|discord(?:app)?\.com/api/webhooks)/([\w/-]+)"),
@@ -39,7 +39,7 @@ _LABELLED = re.compile(rf"{_QUOTED}({_SCHEME}[^\s,]+))")
 
 _NO_PART_OF_A_WORD = b"0123456789" + bytes(range(128, 256))
 _SHAPE_CUES = {*(cue for cue, _ in _PLACES), *(prefix.replace("1", "") for prefix in _PREFIXES)}
-# Part of the telling word of a secret's name, and the pattern of the rest of that name before a value.
+# Each cue is part of a secret's name. It comes with a search for the rest of such a name, up to its `=` or `:`.
 _NAME_CUES = [
     (word, re.compile(rf"{word}{rest}(?:[_.-][a-z]{{2,7}})?[^a-z=:]{{0,20}}[=:]").search)
     for word, rest in [
@@ -78,8 +78,8 @@ def _named_spans(line: str) -> Iterator[tuple[int, int]]:
 
 
 def _has_cue(text: str) -> bool:
-    """A test that is quick enough for every `print`."""
-    # Without their digits and bars, a loop's lines are all the same.
+    """Whether a text may hold a secret at all. This check is quick enough to run on every `print`."""
+    # Without their digits and progress bars, the lines of a training loop are all the same, so the answer is cached.
     shape = text.encode("utf-8", "surrogatepass").translate(None, _NO_PART_OF_A_WORD)
     return _shape_has_cue(shape) if len(shape) < 500 else _shape_has_cue.__wrapped__(shape)
 

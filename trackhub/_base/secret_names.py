@@ -16,14 +16,14 @@ _SECRET_ENDINGS = (
     *("apikey", "apitoken", "authorization", "authtoken", "credential", "jwt"),
     *("passphrase", "passwd", "password", "secret", "webhook"),
 )
-# Words that may follow the telling one, as in HF_TOKEN_WRITE.
+# Words at the end of a name that say nothing about secrecy, as in HF_TOKEN_WRITE.
 _ROLES = frozenset({"base", "dev", "new", "old", "prod", "read", "ro", "rw", "staging", "value", "write"})
-# Words that make a credential of a "key", "pass" or "token".
+# After one of these words, "key", "pass" or "token" means a credential.
 _SERVICES = frozenset(
     {"access", "account", "admin", "anthropic", "api", "auth", "bearer", "db", "encryption", "github", "hf"}
     | {"hub", "kaggle", "license", "openai", "private", "refresh", "secret", "smtp", "storage", "wandb"}
 )
-# Words that make plain data of a "key" or "token".
+# After one of these words, "key" or "token" means plain data.
 _DATA = frozenset(
     {"audio", "blank", "bos", "cache", "class", "cls", "delimiter", "end", "eod", "eos", "eot", "first"}
     | {"image", "last", "mask", "next", "oov", "pad", "padding", "per", "placeholder", "prefix", "public"}
@@ -32,7 +32,7 @@ _DATA = frozenset(
 
 _SWITCHES = frozenset({"", "false", "no", "none", "null", "true", "yes"})
 _NUMBER = re.compile(r"[-+]?\d[\d.,_]*(?:e[-+]?\d+)?[a-zµ%/]{0,3}")
-# As a vocabulary has them: "yes", "Answer:", "[Q]", "<|im_start|>".
+# Values that look like entries of a tokenizer's vocabulary: "yes", "Answer:", "[Q]", "<|im_start|>".
 _SHORT_WORD = re.compile(r".{0,5}|\W*(?:[^\W\d_]?[^\W\d_A-Z]{0,14}|[A-Z]{0,15})\W*|.*[\s(<\[].*", re.DOTALL)
 
 looks_random = re.compile(r"[A-Za-z0-9]{20}|(?=[A-Za-z]{0,11}\d)(?=\d{0,11}[A-Za-z])[A-Za-z0-9]{12}").search

@@ -27,7 +27,7 @@ class _KnownSecrets:
         self._values: set[str] = set()
         self._longest_first: list[str] = []
         self._watched_variables: list[Any] = []
-        self._last_glance: tuple[Any, ...] = ()
+        self._last_signature: tuple[Any, ...] = ()
 
     def add(self, secret: str) -> None:
         lines = {line.strip() for line in secret.splitlines()}
@@ -49,12 +49,12 @@ class _KnownSecrets:
     def values(self) -> list[str]:
         # `os.environ` decodes each entry that it is asked for, which takes 100 times as long.
         variables = getattr(os.environ, "_data", None) or dict(os.environ)
-        if self._glance(variables) != self._last_glance:
+        if self._signature(variables) != self._last_signature:
             self._read(variables.copy())
         return self._longest_first
 
-    def _glance(self, variables: dict[Any, Any]) -> tuple[Any, ...]:
-        """Changes when a secret does, and when a variable is added, since that becomes the last."""
+    def _signature(self, variables: dict[Any, Any]) -> tuple[Any, ...]:
+        """Return a cheap value that changes when a secret variable changes, or any variable is added."""
         try:
             return (
                 len(variables),
@@ -71,7 +71,7 @@ class _KnownSecrets:
         self._watched_variables = [
             name for name in variables if secrecy(os.fsdecode(name)) is not Secrecy.NONE
         ]
-        self._last_glance = self._glance(variables)
+        self._last_signature = self._signature(variables)
 
 
 _known = _KnownSecrets()
@@ -82,7 +82,7 @@ def remember(secret: str) -> None:
 
 
 def mask_text(text: str) -> str:
-    """Mask all that is known to be secret, and all that the text gives away by itself."""
+    """Mask the remembered secrets, and those that can be recognised in the text itself."""
     return mask_location(mask_known(text))
 
 
@@ -94,9 +94,9 @@ def mask_known(text: str) -> str:
 
 
 def mask_location(text: str) -> str:
-    """Mask only what the text gives away by itself.
+    """Mask only the secrets that can be recognised in the text itself, and not the remembered ones.
 
-    For a path or a URI that must lead to the same place later, even if a password such as "postgres" is part of it.
+    Use this for a path or URI that must still work later. A remembered password such as "postgres" may be part of it.
     """
     if not (spans := secret_spans(text)):
         return text
@@ -133,7 +133,7 @@ def mask_arguments(arguments: Iterable[str]) -> list[str]:
 
 
 def mask_unfinished(line: str) -> str:
-    """`mask_text`, and also the start of a known secret whose rest has yet to be written."""
+    """Mask as `mask_text` does, and also mask the start of a known secret whose rest has yet to be written."""
     line = mask_text(line)
     for value in _known.values():
         start = line.find(value[:4], -len(value))
@@ -145,7 +145,7 @@ def mask_unfinished(line: str) -> str:
 
 
 def _masked_value(value: str, text: str) -> str:
-    # The password "postgres" is not in "postgresql", nor "123456" in "0.123456".
+    # Match whole words and numbers only: the password "postgres" must not mask "postgresql", nor "123456" "0.123456".
     if value.isdigit():
         return re.sub(rf"(?<![\d.]){value}(?!\.?\d)", MASK, text)
     if value.isalpha() and len(value) < 12:

@@ -1,4 +1,4 @@
-"""Reading a stranger's YAML as plain data."""
+"""Reading untrusted YAML as plain data."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from trackhub._base.public import public
 _MOST_BYTES = 5_000_000
 _MOST_VALUES = 200_000
 _DEEPEST = 50
-# PyYAML follows YAML 1.1. It takes the first for text, and the second for a boolean or a number in base 60.
+# PyYAML follows YAML 1.1. It reads `1e-3` as text, `no` as a boolean, and `1:30` as a number in base 60.
 _EXPONENT = re.compile(r"-?\d+e[-+]\d+")
 TEXT_IN_1_2 = re.compile(r"(?i)yes|no|on|off|.*:.*")
 
@@ -20,8 +20,8 @@ TEXT_IN_1_2 = re.compile(r"(?i)yes|no|on|off|.*:.*")
 def read_yaml(path: Path, *, version: Literal["1.1", "1.2"] = "1.1") -> Any:
     """Return a YAML file as plain data, or raise `ValueError` with its name and the cause.
 
-    No tag is built: a Python object becomes its fields, and a class its name. The limits are 5 MB, 50 levels
-    and 200,000 values, with aliases spelled out.
+    No tagged object is constructed: a Python object becomes its fields, and a class its name. The limits are 5 MB,
+    50 levels and 200,000 values, counted with aliases expanded.
 
     `version` is that of the program that wrote the file: 1.1 for PyYAML, and 1.2 for ruamel.yaml. In 1.2, `no` and
     `1:30` are text.
@@ -32,7 +32,7 @@ def read_yaml(path: Path, *, version: Literal["1.1", "1.2"] = "1.1") -> Any:
         if path.stat().st_size > _MOST_BYTES:
             raise ValueError(f"it is larger than {_MOST_BYTES // 10**6} MB")
         data, loader = path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-        # The parser keeps no stack, unlike the composer, so it can be trusted with any depth.
+        # The composer recurses and the parser does not, so the depth is checked with the parser first.
         depth = 0
         for event in yaml.parse(data, loader):
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)

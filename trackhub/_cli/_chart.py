@@ -11,13 +11,13 @@ from rich.text import Text
 
 from trackhub._base.messages import suggest
 from trackhub._cli._screen import Screen, number
-from trackhub._reading.listing import Listed
+from trackhub._reading.listing import ListedRun
 from trackhub._reading.outline import Outline
 
 Curve = Sequence[tuple[float, float]]
 
 FRAME = 3
-"""The lines that a chart has beside its curves: the title, the axis and its labels."""
+"""How many lines a chart has apart from its curves: the title, the axis and its labels."""
 _COLOURS = ("cyan", "magenta", "green", "yellow", "blue", "red")
 _MARKS = "*o+x#%@=~^"
 _HEIGHT = 8
@@ -34,14 +34,14 @@ def legend(run: int) -> Text:
 class Chart(NamedTuple):
     title: str
     axis: str | None
-    """The series that runs along it. None: the step."""
+    """The series on the x axis, or None for the step."""
     curves: Mapping[int, Curve]
-    """By the number of their run."""
+    """Each run's curve, by the run's position in the list."""
     run_count: int
 
 
-def charts(runs: Sequence[Listed], names: Iterable[str], x: str | None) -> Iterator[Chart]:
-    """For those of the series that have two points to join. Without `x`, each is drawn against its own axis."""
+def charts(runs: Sequence[ListedRun], names: Iterable[str], x: str | None) -> Iterator[Chart]:
+    """Yield a chart for each series that has two points to join. Without `x`, each is drawn against its own axis."""
     for name in names:
         axis = axis_for(runs, name, x)
         curves = {}
@@ -55,8 +55,8 @@ def charts(runs: Sequence[Listed], names: Iterable[str], x: str | None) -> Itera
             yield Chart(name, axis, curves, len(runs))
 
 
-def axis_for(runs: Sequence[Listed], name: str, x: str | None) -> str | None:
-    """The series that `name` is drawn against. None: the step, which all runs share even if their axes differ."""
+def axis_for(runs: Sequence[ListedRun], name: str, x: str | None) -> str | None:
+    """Return the series that `name` is drawn against, or None for the step, which is also used if the runs disagree."""
     if x is not None:
         return x if any(x in run.outline.sketches for run in runs) else None
     outlines = [run.outline for run in runs if name in run.outline.sketches]
@@ -110,7 +110,7 @@ def side_by_side(screen: Screen, charts: Sequence[Chart], width: int, height: in
 
 
 def drawn(screen: Screen, chart: Chart, whole_width: int, height: int) -> list[Text]:
-    """The lines of a chart: at most `height`, and `FRAME` more."""
+    """Return the lines of a chart: at most `height` for the curves, and `FRAME` more."""
     across_values = [x for curve in chart.curves.values() for x, _ in curve]
     values = [value for curve in chart.curves.values() for _, value in curve]
     # Braille dots draw finer curves than characters do, but need colour to tell one curve from another.

@@ -44,4 +44,4 @@ Sort = Annotated[
         metavar="[min:|max:]NAME", help="Sort by a metric or param: lowest first, or highest for max:."
     ),
 ]
-Reverse = Annotated[bool, typer.Option("--reverse", help="Turn the order round.")]
+Reverse = Annotated[bool, typer.Option("--reverse", help="Reverse the order.")]

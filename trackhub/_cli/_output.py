@@ -23,8 +23,8 @@ def from_extra(module: str, purpose: str) -> ModuleType:
 
 
 def check_out(out: Path, *suffixes: str) -> Path:
-    """Refuse before the runs are read, which can take minutes. A shell leaves the `~` in `--out=~/a` as it is."""
-    out = Path(os.path.expanduser(out))
+    """Check `--out` before the runs are read, which can take minutes."""
+    out = Path(os.path.expanduser(out))  # A shell does not expand the `~` in `--out=~/a`.
     if out.suffix.lower() not in suffixes:
         raise SetupError(f"--out must end in {' or '.join(suffixes)}, and {out} does not.")
     if not out.parent.is_dir():
@@ -37,7 +37,7 @@ def check_out(out: Path, *suffixes: str) -> Path:
 
 @contextlib.contextmanager
 def draft_of(out: Path) -> Iterator[Path]:
-    """A path to write, which becomes `out` once it is whole. Half a CSV file would look like a whole one."""
+    """Yield a temporary path, and rename it to `out` at the end. Half a CSV file would look like a whole one."""
     draft = out.with_name(f".{os.urandom(6).hex()}.tmp")
     try:
         yield draft

@@ -10,7 +10,7 @@ from typing import Any
 
 from trackhub._cli._run_export import iso_time
 from trackhub._journal.records import Record
-from trackhub._reading.listing import Listed
+from trackhub._reading.listing import ListedRun
 from trackhub._values.tabular import csv_cell
 
 _COLUMNS = ("run", "name", "step", "time", "value")
@@ -18,7 +18,7 @@ _ROW_GROUP = 100_000
 _END_OF_9999 = 253_402_300_800
 
 
-def write_csv(path: Path, runs: Sequence[Listed]) -> None:
+def write_csv(path: Path, runs: Sequence[ListedRun]) -> None:
     as_text = functools.cache(csv_cell)
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
@@ -30,7 +30,7 @@ def write_csv(path: Path, runs: Sequence[Listed]) -> None:
             )
 
 
-def write_parquet(path: Path, runs: Sequence[Listed]) -> None:
+def write_parquet(path: Path, runs: Sequence[ListedRun]) -> None:
     import pyarrow
     import pyarrow.parquet
 
@@ -47,11 +47,11 @@ def write_parquet(path: Path, runs: Sequence[Listed]) -> None:
             writer.write_batch(pyarrow.record_batch(columns, schema=schema))
 
 
-def _rows(runs: Sequence[Listed]) -> Iterator[tuple[str, Record]]:
+def _rows(runs: Sequence[ListedRun]) -> Iterator[tuple[str, Record]]:
     return ((run.outline.identity.id, row) for run in runs for row in run.outline.rows(run.folder))
 
 
-def _row_groups(runs: Sequence[Listed]) -> Iterator[list[list[Any]]]:
+def _row_groups(runs: Sequence[ListedRun]) -> Iterator[list[list[Any]]]:
     columns: list[list[Any]] = [[] for _ in _COLUMNS]
     ids, names, steps, times, values = columns
     for id, row in _rows(runs):

@@ -19,7 +19,7 @@ from trackhub._reading.interest import (
     metrics_by_interest,
     params_by_interest,
 )
-from trackhub._reading.listing import Listed
+from trackhub._reading.listing import ListedRun
 
 _LABEL_WIDTH = 10
 _FEWEST_LINES = 24
@@ -34,10 +34,10 @@ _FOOTER = "--all shows everything, and --metric NAME draws a series."
 
 
 def print_brief(
-    screen: Screen, runs: Sequence[Listed], names: Sequence[str], axis: str | None, *, asked: bool
+    screen: Screen, runs: Sequence[ListedRun], names: Sequence[str], axis: str | None, *, asked: bool
 ) -> None:
-    """`names` are series, the most telling first. If the user has `asked` for them, all are drawn."""
-    # Less the footer, the command above and the next prompt.
+    """`names` are series, the most interesting first. If the user has `asked` for them, all are drawn."""
+    # Three lines go to the footer, the command above and the next prompt.
     room = max(screen.height, _FEWEST_LINES) - 3
     head = (
         _head(screen, runs[0], room // 15 or 1) if len(runs) == 1 else _comparison(screen, runs, names, room)
@@ -62,7 +62,7 @@ def print_brief(
 
 
 def _grid(screen: Screen, charts: Sequence[_chart.Chart], room: int) -> list[Text]:
-    """As many of the charts as `room` lines take."""
+    """Lay out as many of the charts as fit in `room` lines."""
     abreast = 2 if len(charts) > 1 and screen.width >= 2 * _CHART_WIDTHS[0] else 1
     rows = [charts[start : start + abreast] for start in range(0, len(charts), abreast)]
     del rows[max(room, 0) // (_CHART_HEIGHTS[0] + _chart.FRAME + 1) :]
@@ -74,8 +74,8 @@ def _grid(screen: Screen, charts: Sequence[_chart.Chart], room: int) -> list[Tex
     return lines
 
 
-def _head(screen: Screen, run: Listed, most: int) -> list[Text]:
-    """Each part takes at most `most` lines."""
+def _head(screen: Screen, run: ListedRun, most: int) -> list[Text]:
+    """Return the lines above the series. `most` limits the lines of each part, such as the params."""
     facts, environment = _run_facts.facts(run), run.outline.identity.environment
     title = Text.assemble(
         screen.text(run.outline.identity.name, "bold"),
@@ -135,14 +135,14 @@ def _error(screen: Screen, traceback: str, most: int) -> list[Text]:
     return [*code, *(screen.text(line, "red") for line in message)]
 
 
-def _files(run: Listed) -> list[str]:
-    """The newest version of each, with the best checkpoints and then models in front."""
+def _files(run: ListedRun) -> list[str]:
+    """List the newest version of each file, with the best checkpoints and then models in front."""
     newest = {logged.key: logged for logged in run.outline.files.values()}
     ordered = sorted(newest.values(), key=lambda each: (each.slot != "best", each.file.type != "model"))
     return [f"{reference(each)} ({amount(each.file.size)})" for each in ordered]
 
 
-def _media(run: Listed) -> list[str]:
+def _media(run: ListedRun) -> list[str]:
     steps: dict[tuple[str, str], set[int]] = {}
     for each in run.outline.media:
         stem, _, index = each.name.rpartition("/")
@@ -152,7 +152,7 @@ def _media(run: Listed) -> list[str]:
 
 
 def _flowed(screen: Screen, items: Sequence[str], most: int) -> list[Text]:
-    """As many items as `most` lines take, and a count of the rest."""
+    """Lay out as many items as fit in `most` lines, followed by a count of the rest."""
     width = _room(screen)
     lines: list[Text] = []
     for done, item in enumerate(items):
@@ -177,8 +177,8 @@ def _labelled(label: str, lines: Iterable[Text]) -> list[Text]:
     ]
 
 
-def _comparison(screen: Screen, runs: Sequence[Listed], names: Sequence[str], room: int) -> list[Text]:
-    """It leaves a third of the screen to the charts."""
+def _comparison(screen: Screen, runs: Sequence[ListedRun], names: Sequence[str], room: int) -> list[Text]:
+    """Return a table that compares the runs, short enough to leave a third of the screen to the charts."""
     sections = compared(runs, names)
     facts = sections.pop("")
     facts = {key: each for key, each in facts.items() if key in ("status", "step") or len(set(each)) > 1}

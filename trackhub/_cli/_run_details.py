@@ -9,14 +9,14 @@ from rich.text import Text
 from trackhub._cli import _chart, _run_facts
 from trackhub._cli._run_facts import shortened
 from trackhub._cli._screen import Screen, amount, counted, number
-from trackhub._reading.listing import Listed
+from trackhub._reading.listing import ListedRun
 
 INDENT = "  "
 Sections = dict[str, dict[str, list[str]]]
-"""By title and then by name, a value for each run."""
+"""The rows of a comparison, by their section's title and then by name. A row has a value for each run."""
 
 
-def print_details(screen: Screen, runs: Sequence[Listed], names: Sequence[str], axis: str | None) -> None:
+def print_details(screen: Screen, runs: Sequence[ListedRun], names: Sequence[str], axis: str | None) -> None:
     if len(runs) == 1:
         _print_one(screen, runs[0], names)
     else:
@@ -41,7 +41,7 @@ def print_details(screen: Screen, runs: Sequence[Listed], names: Sequence[str], 
         _print_text(screen, "Uncommitted changes", provenance.diff)
 
 
-def _print_one(screen: Screen, run: Listed, names: Sequence[str]) -> None:
+def _print_one(screen: Screen, run: ListedRun, names: Sequence[str]) -> None:
     screen.print(screen.text(run.outline.identity.name, "bold"))
     environment = run.outline.identity.environment
     facts = _run_facts.facts(run) | {key: environment.get(key, "") for key in ("host", "command")}
@@ -77,12 +77,12 @@ def _print_pairs(screen: Screen, pairs: Mapping[str, str]) -> None:
         screen.print(INDENT, key, " " * max(width - key.cell_len, 0), "  ", value)
 
 
-def compared(runs: Sequence[Listed], names: Sequence[str]) -> Sections:
-    def gathered(values: Callable[[Listed], Mapping[str, str]]) -> dict[str, list[str]]:
+def compared(runs: Sequence[ListedRun], names: Sequence[str]) -> Sections:
+    def gathered(values: Callable[[ListedRun], Mapping[str, str]]) -> dict[str, list[str]]:
         each = [values(run) for run in runs]
         return {key: [own.get(key, "-") for own in each] for own in each for key in own}
 
-    def last_values(run: Listed) -> dict[str, str]:
+    def last_values(run: ListedRun) -> dict[str, str]:
         sketches = run.outline.sketches
         return {name: number(sketches[name].last[1]) for name in names if name in sketches}
 
@@ -95,8 +95,8 @@ def compared(runs: Sequence[Listed], names: Sequence[str]) -> Sections:
     }
 
 
-def side_by_side(screen: Screen, runs: Sequence[Listed], sections: Sections) -> list[Text]:
-    """One table, so that each run's column is straight from top to bottom."""
+def side_by_side(screen: Screen, runs: Sequence[ListedRun], sections: Sections) -> list[Text]:
+    """Put all sections in one table, so that each run's column is straight from top to bottom."""
     rows: list[list[Text | str]] = [[""]]
     for position, run in enumerate(runs):
         mark = _chart.legend(position)
@@ -108,7 +108,7 @@ def side_by_side(screen: Screen, runs: Sequence[Listed], sections: Sections) -> 
     return screen.table_lines([screen.column("", cells, least=12) for cells in zip(*rows, strict=True)])
 
 
-def _print_files(screen: Screen, run: Listed, title: str) -> None:
+def _print_files(screen: Screen, run: ListedRun, title: str) -> None:
     if not (files := _run_facts.files(run)):
         return
     screen.heading(title)
@@ -132,7 +132,7 @@ def _print_files(screen: Screen, run: Listed, title: str) -> None:
     screen.table(columns, indent=INDENT)
 
 
-def _print_media(screen: Screen, run: Listed, title: str) -> None:
+def _print_media(screen: Screen, run: ListedRun, title: str) -> None:
     if media := _run_facts.media(run):
         screen.heading(title)
         columns = [

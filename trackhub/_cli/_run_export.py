@@ -6,22 +6,22 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timezone
 from typing import Any
 
-from trackhub._cli._run_table import Selection, param_title, spread_text
+from trackhub._cli._run_table import ShownColumns, param_title, spread_text
 from trackhub._cli._screen import date, number, write_plain
 from trackhub._reading.groups import Group
-from trackhub._reading.listing import Listed, as_text
+from trackhub._reading.listing import ListedRun, as_text
 from trackhub._values.base import distinct
 from trackhub._values.table import Table, TableContent
 from trackhub._values.tabular import as_csv, as_markdown
 
 
-def print_csv(runs: Sequence[Listed], shown: Selection) -> None:
-    """Numbers have all their digits."""
+def print_csv(runs: Sequence[ListedRun], shown: ShownColumns) -> None:
+    """Print the table as CSV, in which numbers keep all their digits."""
     facts = _facts(runs) | {"started": [iso_time(run.outline.identity.created) for run in runs]}
     write_plain(as_csv(_table(facts, runs, shown, exact=True)))
 
 
-def print_markdown(runs: Sequence[Listed], shown: Selection) -> None:
+def print_markdown(runs: Sequence[ListedRun], shown: ShownColumns) -> None:
     facts = {
         title: cells
         for title, cells in _facts(runs).items()
@@ -51,7 +51,7 @@ def _group_table(
     return _unlimited([*(param_title(name, ["runs", *titles]) for name in by), "runs", *titles], rows)
 
 
-def _facts(runs: Sequence[Listed]) -> dict[str, list[Any]]:
+def _facts(runs: Sequence[ListedRun]) -> dict[str, list[Any]]:
     identities = [run.outline.identity for run in runs]
     return {
         **{key: [getattr(each, key) for each in identities] for key in ("id", "name", "project", "group")},
@@ -62,7 +62,9 @@ def _facts(runs: Sequence[Listed]) -> dict[str, list[Any]]:
     }
 
 
-def _table(facts: Mapping[str, list[Any]], runs: Sequence[Listed], shown: Selection, *, exact: bool) -> Table:
+def _table(
+    facts: Mapping[str, list[Any]], runs: Sequence[ListedRun], shown: ShownColumns, *, exact: bool
+) -> Table:
     titles = [*facts, *(param_title(name, [*facts, *shown.metrics]) for name in shown.params), *shown.metrics]
     rows = []
     for run, *cells in zip(runs, *facts.values(), strict=True):
@@ -73,7 +75,7 @@ def _table(facts: Mapping[str, list[Any]], runs: Sequence[Listed], shown: Select
 
 
 def _unlimited(titles: list[str], rows: list[list[Any]]) -> Table:
-    """Not through the constructor, whose limits are for what a training logs."""
+    """Make a `Table` without its constructor, whose size limits are meant for what a training logs."""
     return Table.__from_content__(TableContent(columns=distinct(titles), rows=rows))
 
 

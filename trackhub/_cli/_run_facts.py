@@ -17,7 +17,7 @@ from trackhub._journal.folder import RunFolder
 from trackhub._journal.freed import freed
 from trackhub._maintenance.wanted import reference
 from trackhub._reading.lineage import producers
-from trackhub._reading.listing import Listed
+from trackhub._reading.listing import ListedRun
 from trackhub._reading.recorded_run import RecordedRun
 from trackhub._reading.roles import RecordedRole, by_role
 from trackhub._reading.series import Point
@@ -25,7 +25,7 @@ from trackhub._reading.series import Point
 _LONGEST_VALUE = 300
 
 
-def details_as_json(run: Listed) -> dict[str, Any]:
+def details_as_json(run: ListedRun) -> dict[str, Any]:
     found = run.outline.provenance(run.folder)
     return run.as_json() | {
         "environment": run.outline.identity.environment,
@@ -40,7 +40,7 @@ def details_as_json(run: Listed) -> dict[str, Any]:
     }
 
 
-def facts(run: Listed) -> dict[str, str]:
+def facts(run: ListedRun) -> dict[str, str]:
     outline, identity = run.outline, run.outline.identity
     minutes, seconds = divmod(round(max(outline.last_time - identity.created, 0)), 60)
     provenance = outline.provenance(run.folder)
@@ -64,25 +64,25 @@ def facts(run: Listed) -> dict[str, str]:
     return {key: fact or "" for key, fact in found.items()}
 
 
-def roles(run: Listed) -> dict[str, RecordedRole]:
+def roles(run: ListedRun) -> dict[str, RecordedRole]:
     return by_role(run.folder, run.outline.joiners.values())
 
 
-def joined(run: Listed) -> list[str]:
-    """Such as "actor (7 running, 1 failed)"."""
+def joined(run: ListedRun) -> list[str]:
+    """Describe each role, as in "actor (7 running, 1 failed)"."""
     counts = {name: Counter(role.statuses) for name, role in roles(run).items()}
     return [
         f"{name} ({', '.join(f'{n} {word}' for word, n in each.items())})" for name, each in counts.items()
     ]
 
 
-def alerts(run: Listed) -> list[str]:
+def alerts(run: ListedRun) -> list[str]:
     return [
         f"{date(each.time)}, step {each.step:,}: {' '.join(each.text.split())}" for each in run.outline.alerts
     ]
 
 
-def _origin(run: Listed) -> str | None:
+def _origin(run: ListedRun) -> str | None:
     if not run.outline.forked_from:
         return None
     id, step = run.outline.forked_from
@@ -90,15 +90,15 @@ def _origin(run: Listed) -> str | None:
     return f"{id if name == id else f'{name} ({id})'} at step {step:,}"
 
 
-def _name_of(run: Listed, id: str, otherwise: str) -> str:
-    """The name that a run beside this one has now."""
+def _name_of(run: ListedRun, id: str, otherwise: str) -> str:
+    """Return the current name of the run `id` in the same folder, or `otherwise` if it cannot be read."""
     try:
         return RunFolder(run.folder.path.with_name(id)).newest()[1].name
     except (SetupError, OSError, ValueError):
         return otherwise
 
 
-def params(run: Listed) -> dict[str, str]:
+def params(run: ListedRun) -> dict[str, str]:
     return {key: _written(value) for key, value in run.params.items()}
 
 
@@ -107,7 +107,7 @@ def shortened(value: str) -> str:
 
 
 def _written(value: Any) -> str:
-    """Quoted where it could pass for another value, so that "1" is seen to differ from 1."""
+    """Format a param. Text is quoted where it could pass for another value, so that "1" differs from 1."""
     if isinstance(value, str) and value.strip() == value and value not in ("", "-"):
         try:
             json.loads(value)
@@ -116,11 +116,11 @@ def _written(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
 
 
-def summary(run: Listed) -> dict[str, str]:
+def summary(run: ListedRun) -> dict[str, str]:
     return {key: number(value) for key, value in run.outline.so_far.summary.items()}
 
 
-def series_columns(screen: Screen, run: Listed, names: Sequence[str]) -> list[Column]:
+def series_columns(screen: Screen, run: ListedRun, names: Sequence[str]) -> list[Column]:
     sketches = [run.outline.sketches[name] for name in names]
     columns = [
         screen.column("", names, least=12),
@@ -139,7 +139,7 @@ def _with_step(point: Point | None) -> str:
     return f"{number(point[1])} ({point[0]:,})" if point else ""
 
 
-def files(run: Listed) -> list[dict[str, Any]]:
+def files(run: ListedRun) -> list[dict[str, Any]]:
     cleaned, found = freed(run.folder), []
     artifacts = RecordedRun(run.folder, run.outline).artifacts
     for logged, artifact in zip(run.outline.files.values(), artifacts, strict=True):
@@ -153,8 +153,8 @@ def files(run: Listed) -> list[dict[str, Any]]:
     return found
 
 
-def inputs(run: Listed) -> list[dict[str, Any]]:
-    """Each with the run that logged those bytes, if that is here."""
+def inputs(run: ListedRun) -> list[dict[str, Any]]:
+    """List the run's inputs, each with the run that logged those bytes, if that run is in the same folder."""
     origins = {
         digest: {"id": other.identity.id, "name": other.identity.name, "artifact": reference(logged)}
         for digest, (other, logged) in producers(run.folder, run.outline).items()
@@ -172,7 +172,7 @@ def described(input: dict[str, Any]) -> str:
     return ", ".join(filter(None, words))
 
 
-def media(run: Listed) -> list[dict[str, Any]]:
+def media(run: ListedRun) -> list[dict[str, Any]]:
     """One entry for each name of rich values."""
     found: dict[str, dict[str, Any]] = {}
     for logged in run.outline.media:
@@ -181,7 +181,7 @@ def media(run: Listed) -> list[dict[str, Any]]:
     return list(found.values())
 
 
-def tracker_lines(screen: Screen, run: Listed) -> list[Text]:
+def tracker_lines(screen: Screen, run: ListedRun) -> list[Text]:
     if not run.trackers:
         return [screen.text(f"None. To choose one: trackhub sync {run.folder.path.name} --to TRACKER")]
     lines, width = [], max(map(len, run.trackers))

@@ -11,21 +11,21 @@ from rich.text import Text
 from trackhub._cli._screen import STYLES, Screen, counted, date, number
 from trackhub._delivery.state import DeliveryState
 from trackhub._reading.groups import Group
-from trackhub._reading.listing import Listed, as_text
+from trackhub._reading.listing import ListedRun, as_text
 
 _LONGEST_PARAM = 40
 _SHORTEST_SILENCE = 5
-# The order in which columns give way on a narrow screen.
+# The order in which columns are dropped on a narrow screen.
 _SPARE = (
     "param 3", "group", "started", "metric 2", "param 2", "metric 1", "project", "param 1", "step", "param 0",
 )  # fmt: skip
 
 
-class Selection(NamedTuple):
+class ShownColumns(NamedTuple):
     params: Sequence[str]
     metrics: Sequence[str]
     asked_params: int
-    """How many of the first the user has named. Those never give way."""
+    """How many of the first `params` the user has named. Their columns are never dropped."""
     asked_metrics: int
 
 
@@ -33,7 +33,7 @@ def param_title(name: str, taken: Sequence[str]) -> str:
     return f"{name} (param)" if name in taken else name
 
 
-def print_groups(screen: Screen, groups: Sequence[Group], by: Sequence[str], shown: Selection) -> None:
+def print_groups(screen: Screen, groups: Sequence[Group], by: Sequence[str], shown: ShownColumns) -> None:
     columns = [
         screen.column(name, [brief(group.params.get(name, "")) for group in groups], least=10) for name in by
     ]
@@ -57,8 +57,8 @@ def spread_text(group: Group, metric: str, sign: str = "±") -> str:
     return f"{text} (n={size})" if 0 < size < len(group.runs) else text
 
 
-def print_runs(screen: Screen, runs: Sequence[Listed], shown: Selection) -> list[str]:
-    """Return the params that found room."""
+def print_runs(screen: Screen, runs: Sequence[ListedRun], shown: ShownColumns) -> list[str]:
+    """Print the table, and return the params whose columns fitted."""
     identities = [run.outline.identity for run in runs]
     columns = {
         "id": screen.column("ID", [run.folder.path.name for run in runs]),
@@ -95,8 +95,8 @@ def print_runs(screen: Screen, runs: Sequence[Listed], shown: Selection) -> list
     return [name for position, name in enumerate(shown.params) if f"param {position}" in columns]
 
 
-def silence(run: Listed) -> str:
-    """Empty for a run that has ended, or that is between two steps."""
+def silence(run: ListedRun) -> str:
+    """Say for how long a live run has logged nothing. This is empty for an ended run, and for a short pause."""
     seconds = int(run.silence or 0)
     if seconds < _SHORTEST_SILENCE:
         return ""
@@ -105,22 +105,22 @@ def silence(run: Listed) -> str:
     return f"{seconds // 60} min" if seconds < 7200 else f"{seconds // 3600} h"
 
 
-def status_text(screen: Screen, run: Listed) -> Text:
+def status_text(screen: Screen, run: ListedRun) -> Text:
     note = f", silent for {silence(run)}" if silence(run) else ""
     return Text.assemble(screen.state(run.outline.status), note)
 
 
 def brief(value: object) -> str:
-    """A sweep draws values with all 17 digits."""
+    """Format a param for a table. Long floats are rounded, since a sweep draws values with all 17 digits."""
     text = as_text(value)
     return number(value) if isinstance(value, float) and len(text) > 10 else text
 
 
-def delivery_word(run: Listed, state: DeliveryState) -> str:
+def delivery_word(run: ListedRun, state: DeliveryState) -> str:
     return "sending" if run.outline.status == "running" and state.state == "pending" else state.state
 
 
-def _trackers(run: Listed, *, brief: bool) -> Text:
+def _trackers(run: ListedRun, *, brief: bool) -> Text:
     by_word: dict[str, list[str]] = {}
     for name, state in run.trackers.items():
         word = delivery_word(run, state)

@@ -34,7 +34,7 @@ class Column(NamedTuple):
     cells: Sequence[Text]
     right: bool = False
     least: int | None = None
-    """The width to which it may be cut when the screen is narrow. None: it is never cut."""
+    """The width to which it may be cut when the screen is narrow. With None, the column is never cut."""
 
     @property
     def width(self) -> int:
@@ -88,7 +88,7 @@ class Screen:
             self._console.print(Text("\n").join(lines))
 
     def table_lines(self, columns: Sequence[Column], *, indent: str = "") -> list[Text]:
-        """Laid out here, since rich's own tables take seconds for a thousand rows."""
+        """Lay a table out by hand, since rich's own tables take seconds for a thousand rows."""
         widths = [column.width for column in columns]
         room = self._room(columns, indent)
         widths = [
@@ -116,7 +116,7 @@ class Screen:
         return lines
 
     def cut(self, cell: Text, width: int) -> Text:
-        """From the middle, since names in a sweep tend to differ at their end."""
+        """Shorten a cell by cutting out its middle, since names in a sweep tend to differ at their end."""
         if cell.cell_len <= width:
             return cell
         mark, words, kept = "…" if self.has_unicode else "..", cell.plain, width
@@ -126,7 +126,7 @@ class Screen:
 
 
 def write_plain(text: str) -> None:
-    """Write text as it is, but for the control characters other than tabs and line ends."""
+    """Write text as it is, except that control characters other than tabs and line ends are escaped."""
     sys.stdout.write(encodable(_CONTROL.sub(lambda match: printable(match[0]), text), sys.stdout.encoding))
     sys.stdout.flush()
 

@@ -27,15 +27,15 @@ def clean(
         ),
     ] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Say what would go, and remove nothing.")
+        bool, typer.Option("--dry-run", help="Say what would be removed, and remove nothing.")
     ] = False,
     force: Annotated[
-        bool, typer.Option("--force", help="Ask no tracker: remove undelivered data and only copies too.")
+        bool, typer.Option("--force", help="Remove data even if no tracker has a copy of it.")
     ] = False,
     timeout: ReadTimeout = 300,
     dir: Dir = None,
 ) -> None:
-    """Free the snapshots and old runs that a tracker holds."""
+    """Delete the local snapshots and old runs that a tracker has a copy of."""
     from trackhub._cli._screen import Screen, amount, counted
     from trackhub._maintenance.cleaning import Cleaner
     from trackhub._maintenance.leftovers import remove_discarded_runs

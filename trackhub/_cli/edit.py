@@ -46,7 +46,7 @@ def edit(
     outline = outline_of(folder, announce=say)
     if change := planned(outline, name, tag or (), untag or (), note):
         apply(folder, outline, change)
-    Screen().print(f"{folder.path.name}: {'edited' if change else 'it is like that already'}")
+    Screen().print(f"{folder.path.name}: {'edited' if change else 'nothing to change'}")
     try:
         is_everywhere = _pass_on(Sync(settings), folder)
     finally:

@@ -58,7 +58,7 @@ def logs(
 
 
 def _with_errors(console: str, errors: Sequence[str]) -> str:
-    """Python prints a traceback after the `with` has ended, and so only without one does the console have it."""
+    """Add the tracebacks that the console lacks. If a process joined in a `with`, Python printed them too late."""
     return console + "".join(error for error in errors if error not in console)
 
 
@@ -76,14 +76,14 @@ def _follow_attempt(folder: RunFolder, attempt: int) -> None:
     screen, position, seen = Screen(), 0, None
     erase = _ERASE_LINE if sys.stdout.isatty() else ""
     while True:
-        # Asked before reading: the owner may write its last lines and let go at any moment.
+        # Ask before reading. Otherwise the last lines of a run that ends in between would be missed.
         is_live = folder.is_live(attempt)
         if not is_live or seen != (seen := signature(folder, attempt)):
             console = printed(folder, attempt) if is_live else printed(folder, attempt).finished()
             sys.stdout.write(erase)
             write_plain(console.since(position))
             position = max(position, console.end)
-            # A progress bar is no finished line for as long as it runs, which may be the whole training.
+            # Show the last unfinished line too, since a progress bar may stay unfinished for the whole training.
             if erase and (bars := console.unfinished.decode(errors="replace").splitlines()):
                 write_plain(screen.cut(screen.text(bars[-1]), max(screen.width - 1, 10)).plain)
         if not is_live:

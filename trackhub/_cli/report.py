@@ -49,16 +49,16 @@ def report(
     dir: Dir = None,
 ) -> None:
     """Write one HTML file that compares runs, and opens without a network."""
-    from trackhub._cli._choice import Choice
     from trackhub._cli._output import check_out, draft_of, from_extra
     from trackhub._cli._report.page import contents, page
     from trackhub._cli._screen import amount, counted
+    from trackhub._cli._selection import RunSelection
     from trackhub._reading.interest import metrics_by_interest
     from trackhub._reading.listing import chosen
 
     out = check_out(out, ".html", ".htm")
     library = from_extra("plotly.offline", "A report").get_plotlyjs()
-    choice = Choice(
+    selection = RunSelection(
         dir,
         named=runs,
         project=project,
@@ -71,18 +71,18 @@ def report(
         sort=sort,
         reverse=reverse,
     )
-    for problem in choice.unreadable.values():
+    for problem in selection.unreadable.values():
         say(problem)
-    if not choice.runs:
-        raise SetupError(choice.absence)
-    known = metrics_by_interest(choice.runs, with_summary=False)
+    if not selection.runs:
+        raise SetupError(selection.absence)
+    known = metrics_by_interest(selection.runs, with_summary=False)
     asked = chosen(curve or (), known, "There is no series")
     if x not in (None, "step", *known):
         raise SetupError(f"There is no series {x!r} to draw against. {suggest(str(x), known)}")
-    choice.begin_reading()
-    data = contents(choice, asked, x, title)
+    selection.begin_reading()
+    data = contents(selection, asked, x, title)
     with draft_of(out) as draft:
         draft.write_text(page(data, library), encoding="utf-8")
     for remark in data["remarks"]:
         say(remark)
-    say(f"wrote {counted(len(choice.runs), 'run')} to {out} ({amount(out.stat().st_size)})")
+    say(f"wrote {counted(len(selection.runs), 'run')} to {out} ({amount(out.stat().st_size)})")

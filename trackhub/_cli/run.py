@@ -10,7 +10,7 @@ from trackhub._cli._options import Dir
 from trackhub._setup import settings as _settings
 
 RUN_SETTINGS = {"allow_interspersed_args": False}
-"""What follows the command's name is its own."""
+"""Options after the command's name belong to that command, and not to `trackhub run`."""
 
 Command = Annotated[list[str], typer.Argument(metavar="COMMAND...", help="Such as: python train.py")]
 To = Annotated[
@@ -40,6 +40,6 @@ def run(
     settings = _settings.load(**given, dir=dir)
     if not settings.disabled:
         check_plugins(settings, settings.trackers or ())
-    # As variables, they reach every process below the command, and a script that calls `trackhub.start()` too.
+    # As variables, the settings reach all the command's subprocesses, and a script that calls `trackhub.start()` too.
     variables = {f"TRACKHUB_{key.upper()}": text for key, text in {**given, "dir": settings.dir}.items()}
     launch(command, {name: str(value) for name, value in variables.items()})

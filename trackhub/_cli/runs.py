@@ -24,7 +24,7 @@ from trackhub._cli._options import (
 )
 
 if TYPE_CHECKING:
-    from trackhub._cli._choice import Choice
+    from trackhub._cli._selection import RunSelection
 
 _UNASKED_PARAMS = 4
 _UNASKED_METRICS = 3
@@ -51,14 +51,14 @@ def runs(
     as_json: Json = False,
 ) -> None:
     """List the recorded runs, newest first, with the params that differ."""
-    from trackhub._cli._choice import Choice
     from trackhub._cli._screen import Screen, print_json
+    from trackhub._cli._selection import RunSelection
 
     if as_json and format is not Format.TABLE:
         raise SetupError(f"Give either --json or --format {format.value}.")
     if group_by and param:
         raise SetupError("Give either --param or --group-by, whose params are the columns.")
-    choice = Choice(
+    selection = RunSelection(
         dir,
         project=project,
         group=group,
@@ -71,25 +71,25 @@ def runs(
         reverse=reverse,
     )
     if as_json:
-        print_json(_groups_as_json(choice) if group_by else _runs_as_json(choice))
-    elif choice.runs or format is not Format.TABLE:
-        (_print_groups if group_by else _print_runs)(choice, format)
-    elif choice.is_filtered or not choice.unreadable:
-        Screen().print(choice.absence)
-    for problem in choice.problems:
+        print_json(_groups_as_json(selection) if group_by else _runs_as_json(selection))
+    elif selection.runs or format is not Format.TABLE:
+        (_print_groups if group_by else _print_runs)(selection, format)
+    elif selection.is_filtered or not selection.unreadable:
+        Screen().print(selection.absence)
+    for problem in selection.problems:
         say(problem)
 
 
-def _runs_as_json(choice: Choice) -> list[dict[str, Any]]:
+def _runs_as_json(selection: RunSelection) -> list[dict[str, Any]]:
     unreadable = [
         {"id": path.name, "name": path.name, "status": "unreadable", "dir": str(path), "problems": [why]}
-        for path, why in choice.unreadable.items()
+        for path, why in selection.unreadable.items()
     ]
-    return [run.as_json() for run in choice.runs] + ([] if choice.is_filtered else unreadable)
+    return [run.as_json() for run in selection.runs] + ([] if selection.is_filtered else unreadable)
 
 
-def _groups_as_json(choice: Choice) -> list[dict[str, Any]]:
-    metrics = choice.columns(None).metrics
+def _groups_as_json(selection: RunSelection) -> list[dict[str, Any]]:
+    metrics = selection.columns(None).metrics
     return [
         {
             "params": group.params,
@@ -98,43 +98,43 @@ def _groups_as_json(choice: Choice) -> list[dict[str, Any]]:
                 name: dict(zip(("count", "mean", "std"), group.spread(name), strict=True)) for name in metrics
             },
         }
-        for group in choice.groups
+        for group in selection.groups
     ]
 
 
-def _print_runs(choice: Choice, format: Format) -> None:
+def _print_runs(selection: RunSelection, format: Format) -> None:
     from trackhub._cli._run_export import print_csv, print_markdown
     from trackhub._cli._run_table import print_runs
     from trackhub._cli._screen import Screen
     from trackhub._reading.interest import differing_params
 
-    shown = choice.columns(None if format is Format.CSV else _UNASKED_METRICS)
+    shown = selection.columns(None if format is Format.CSV else _UNASKED_METRICS)
     if format is Format.CSV:
-        print_csv(choice.runs, shown)
+        print_csv(selection.runs, shown)
     elif format is Format.MARKDOWN:
-        print_markdown(choice.runs, shown)
+        print_markdown(selection.runs, shown)
     elif shown.asked_params:
-        print_runs(Screen(), choice.runs, shown)
+        print_runs(Screen(), selection.runs, shown)
     else:
-        printed = print_runs(Screen(), choice.runs, shown._replace(params=shown.params[:_UNASKED_PARAMS]))
-        if rest := [name for name in differing_params(choice.runs) if name not in printed]:
+        printed = print_runs(Screen(), selection.runs, shown._replace(params=shown.params[:_UNASKED_PARAMS]))
+        if rest := [name for name in differing_params(selection.runs) if name not in printed]:
             say(f"the runs also differ in {_some(rest)}; see --param or --format csv")
 
 
-def _print_groups(choice: Choice, format: Format) -> None:
+def _print_groups(selection: RunSelection, format: Format) -> None:
     from trackhub._cli._run_export import print_groups_as_csv, print_groups_as_markdown
     from trackhub._cli._run_table import print_groups
     from trackhub._cli._screen import Screen
     from trackhub._reading.groups import averaged_over
 
-    shown = choice.columns(None if format is Format.CSV else _UNASKED_METRICS)
+    shown = selection.columns(None if format is Format.CSV else _UNASKED_METRICS)
     if format is Format.CSV:
-        print_groups_as_csv(choice.groups, choice.group_by, shown.metrics)
+        print_groups_as_csv(selection.groups, selection.group_by, shown.metrics)
     elif format is Format.MARKDOWN:
-        print_groups_as_markdown(choice.groups, choice.group_by, shown.metrics)
+        print_groups_as_markdown(selection.groups, selection.group_by, shown.metrics)
     else:
-        print_groups(Screen(), choice.groups, choice.group_by, shown)
-        if varied := averaged_over(choice.groups):
+        print_groups(Screen(), selection.groups, selection.group_by, shown)
+        if varied := averaged_over(selection.groups):
             say(f"mean and standard deviation over runs that differ in {_some(varied)}")
 
 

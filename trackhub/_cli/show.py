@@ -32,11 +32,11 @@ def show(
     from trackhub._cli._run_facts import details_as_json
     from trackhub._cli._screen import Screen, print_json
     from trackhub._reading.interest import metrics_by_interest
-    from trackhub._reading.listing import Listed, chosen
+    from trackhub._reading.listing import ListedRun, chosen
 
     root = settings_for_reading(dir, announce=say).dir
     folders = {folder.path: folder for folder in (find_run(root, run) for run in runs)}
-    listed = [Listed.of(folder, say) for folder in folders.values()]
+    listed = [ListedRun.of(folder, say) for folder in folders.values()]
     known = metrics_by_interest(listed, with_summary=False)
     names = chosen(metric or (), known, "There is no series") or known
     if x not in (None, "step", *known):

@@ -46,7 +46,7 @@ def sync(
     try:
         for folder in folders:
             try:
-                outcomes += __sync_run(session, folder, trackers, again)
+                outcomes += _sync_run(session, folder, trackers, again)
             except SetupError as error:
                 say(f"{folder.path.name}: {error}")
                 outcomes.append(False)
@@ -58,7 +58,7 @@ def sync(
         print("Nothing is pending." if folders else printable(f"There are no runs in {settings.dir}."))
 
 
-def __sync_run(session: Sync, folder: RunFolder, trackers: list[str], again: bool) -> list[bool]:
+def _sync_run(session: Sync, folder: RunFolder, trackers: list[str], again: bool) -> list[bool]:
     """Return whether each delivery succeeded."""
     from trackhub._delivery.cursor import Cursor, stored_state
 
@@ -71,7 +71,7 @@ def __sync_run(session: Sync, folder: RunFolder, trackers: list[str], again: boo
         if again:
             Cursor.discard(folder, target)
         if stored_state(folder, target).state == "delivered":
-            print(printable(f"{folder.path.name}: {target.name} already has it. If not, add --again."))
+            print(printable(f"{folder.path.name}: {target.name} already has it. To resend it, add --again."))
             outcomes.append(True)
         else:
             targets.append(target)
@@ -87,7 +87,7 @@ def deliver(session: Sync, folder: RunFolder, targets: list[Target]) -> list[boo
         state = handle.state(None)
         outcomes.append(state.state == "delivered")
         if state.state == "delivered":
-            aside = f", but for {state.rejected} records set aside" if state.rejected else ""
+            aside = f", except for {state.rejected} records set aside" if state.rejected else ""
             where = f": {state.link}" if state.link else ""
             print(printable(f"{folder.path.name}: delivered to {handle.target.name}{aside}{where}"))
         else:

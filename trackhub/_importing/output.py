@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 
 from trackhub._base.messages import encodable
-from trackhub._base.screen import Screen
 from trackhub._base.secrets import mask_text
+from trackhub._base.terminal import Terminal
 from trackhub._journal.console import ConsoleWriter
 from trackhub._journal.folder import RunFolder
 
@@ -19,16 +19,16 @@ class Output:
     def __init__(self, path: Path) -> None:
         self.size = 0
         self._path = path
-        self._screen = Screen()
+        self._terminal = Terminal()
 
     def add(self, text: str) -> None:
-        finished = self._screen.write(text)
-        if len(self._screen.rows[self._screen.row]) > _LONGEST_LINE:
-            finished += self._screen.write("\n")
+        finished = self._terminal.write(text)
+        if len(self._terminal.rows[self._terminal.row]) > _LONGEST_LINE:
+            finished += self._terminal.write("\n")
         self._store(finished)
 
     def finish(self) -> None:
-        self._store("".join(f"{row}\n" for row in self._screen.rows if row.strip()))
+        self._store("".join(f"{row}\n" for row in self._terminal.rows if row.strip()))
 
     def copy_to(self, folder: RunFolder, attempt: int, start: int) -> None:
         """Make what follows `start` the console of an attempt that is about to be added."""

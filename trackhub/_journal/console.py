@@ -1,4 +1,4 @@
-"""What a run printed. It has files of its own, since a segment can only grow and a console must stay bounded.
+"""What a run printed. This is kept outside the segments, since those only grow and the console has a size limit.
 
 An attempt's finished lines are one stream of UTF-8, stored in pieces that are named after their position in it.
 The first piece and the last few are kept. Lines that may still change, such as a progress bar, are in another file.
@@ -24,7 +24,7 @@ _PIECE = re.compile(r"(\d{4,})\.console(-local)?-(\d{1,18})")
 _OWNER_ONLY = 0o600
 
 Span = tuple[int, bytes]
-"""Some of a stream, and its position in it."""
+"""A position in the console's stream, and the bytes that begin there."""
 
 
 class Printed(NamedTuple):
@@ -54,7 +54,7 @@ def printed(folder: RunFolder, attempt: int) -> Printed:
             spans.append((position, data[: data.rfind(b"\n") + 1]))
     result = Printed(spans, b"")
     with contextlib.suppress(OSError), _unfinished_path(folder, attempt).open("rb") as file:
-        # It names the position that it follows, so that it need not be emptied when its lines are finished.
+        # The file begins with the position that its lines follow. If the stream has grown past that, they are stale.
         follows, _, lines = file.read(TAIL_BYTES).partition(b"\0")[0].partition(b"\n")
         if follows == b"%d" % result.end:
             return Printed(spans, lines)
@@ -62,7 +62,7 @@ def printed(folder: RunFolder, attempt: int) -> Printed:
 
 
 def console_of(folder: RunFolder, last_attempt: int | None = None, *, sent_only: bool = False) -> str:
-    """The console of all attempts, or of those sent to trackers: its head, a line on the gap, and its tail."""
+    """Return the console of all attempts, or of those sent to trackers. The middle of a long one is left out."""
     spans: list[Span] = []
     start = 0
     for attempt in sorted(_pieces(folder, sent_only=sent_only)):
@@ -79,7 +79,7 @@ def was_sent(folder: RunFolder) -> bool:
 
 
 def signature(folder: RunFolder, attempt: int, *, sent_only: bool = False) -> tuple[int, int] | None:
-    """Changes whenever the console does, and is cheap. None if the attempt has printed nothing."""
+    """Return a cheap value that changes whenever the console does, or None if the attempt has printed nothing."""
     if not (pieces := _pieces(folder, sent_only=sent_only).get(attempt)):
         return None
     end = changed = 0
@@ -132,9 +132,9 @@ def _joined(spans: Iterable[Span], position: int) -> str:
 
 
 class ConsoleWriter:
-    """Each call reaches the operating system before it returns, so the last line survives `kill -9`.
+    """Writes one attempt's console. Nothing is buffered, so the last line survives `kill -9`.
 
-    What a full disk refuses is left out. No file is made until something is printed.
+    Lines that a full disk refuses are left out. No file is made until something is printed.
     """
 
     def __init__(self, folder: RunFolder, attempt: int, *, is_sent: bool) -> None:

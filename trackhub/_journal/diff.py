@@ -19,7 +19,7 @@ def keep_diff(folder: RunFolder, attempt: int, diff: str) -> None:
 
 
 def kept_diff(folder: RunFolder, attempt: int) -> str | None:
-    """None if there is none, or if it is another user's."""
+    """Return an attempt's diff, or None if it has none or this user may not read it."""
     path = folder.own_segment(attempt).with_suffix(".diff")
     with contextlib.suppress(OSError):
         if path.is_file() and not path.is_symlink():

@@ -26,13 +26,13 @@ def add_edit(
 ) -> int:
     """Add an attempt that holds only `edit`, and return its number.
 
-    `identity`, `status` and `ended` are the run's as they stand. Raises `SetupError` while the run is live.
+    `identity`, `status` and `ended` are the run's current ones. Raises `SetupError` while the run is live.
     """
     identity = msgspec.structs.replace(edit.applied_to(identity), started=start_of_edit(identity.started))
     head = {"format": FORMAT, **msgspec.to_builtins(identity), "kept": PriorOutcome(status, edit_only=True)}
     attempt, ownership, writer = folder.begin_attempt(warn)
     try:
-        for _ in range(2):
+        for _ in range(2):  # In case one copy is damaged.
             writer.append((Kind.START, ended, 0, None, head))
         writer.append((Kind.EDIT, time.time(), 0, None, msgspec.to_builtins(edit)))
         writer.append((Kind.END, ended, 0, None, {"status": status}))

@@ -29,7 +29,7 @@ from trackhub._journal.frames import Entry
 from trackhub._journal.losses import Loss, losses
 from trackhub._journal.merging import merged
 from trackhub._journal.records import Edit, Kind, PriorOutcome, Record
-from trackhub._journal.writer import Writer
+from trackhub._journal.writer import SegmentWriter
 
 ID_PATTERN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _SEGMENT = re.compile(r"(\d{4,})(-[0-9a-f]+)?\.journal")
@@ -38,6 +38,8 @@ _ENOUGH_FOR_AN_END = 256
 
 
 class _Head(NamedTuple):
+    """What an attempt's `start` record says."""
+
     identity: Identity | None = None
     kept: PriorOutcome | None = None
     format: int = frames.FORMAT
@@ -50,7 +52,7 @@ class RunFolder:
 
     @cached_property
     def rankings(self) -> Path:
-        """The file that is rewritten after each record of a ranking."""
+        """The file through which processes share their checkpoint rankings. Each new ranking rewrites it."""
         return self.path / "rankings.cache"
 
     @cached_property
@@ -59,7 +61,7 @@ class RunFolder:
 
     def segments(self) -> dict[int, dict[str, int]]:
         """The size of each segment, by attempt, oldest first."""
-        # Otherwise the sizes could take in one process's ranking, and miss the earlier one of another.
+        # Measure again if a ranking was logged meanwhile. The sizes could include it, and miss an earlier one.
         while True:
             before = _version_of(self.rankings)
             sizes = self._sizes()
@@ -83,19 +85,19 @@ class RunFolder:
         return sum(sum(sizes.values()) for number, sizes in self.segments().items() if number <= last_attempt)
 
     def is_live(self, attempt: int | None = None) -> bool:
-        """Whether the owner of an attempt, by default of any, is still running. In doubt, it is."""
+        """Whether the owner of an attempt, by default of any, is still running. If unsure, this says yes."""
         if attempt is not None:
             return self.owner_lease(attempt).is_held()
         return any(self.owner_lease(number).is_held() for number in self.segments())
 
     def is_open(self, attempt: int) -> bool:
-        """Whether an attempt is live and has not written its end, so that its deliveries take in any record so far."""
+        """Whether an attempt is live and has no `end` record yet. Its workers will then deliver every record so far."""
         with contextlib.suppress(FileNotFoundError):
             return self.is_live(attempt) and self.end_of(attempt) is None
         return False
 
     def is_there(self, attempt: int) -> bool:
-        """False between the removal of a live attempt's files and its owner putting them back."""
+        """Whether an attempt's files exist. If someone removes those of a live attempt, its owner puts them back."""
         return self.own_segment(attempt).exists() and self.owner_lease(attempt).path.exists()
 
     def wait_out_other_nodes(self, announce: Callable[[str], None]) -> None:
@@ -106,7 +108,7 @@ class RunFolder:
                 f"{self.path.name} was left open on another node; watching for up to "
                 f"{_leases.SILENCE_SECONDS:.0f} s whether it still runs there"
             )
-            # One wait then serves for all that died with the same job, such as a sweep's children.
+            # Start watching the other runs too, so that one wait covers all that died with the same job.
             for path in self.path.parent.iterdir():
                 with contextlib.suppress(OSError):
                     for lease in RunFolder(path).leases():
@@ -117,15 +119,15 @@ class RunFolder:
             if lease.pulse() == "silent":
                 lease.give_up_on_holder()
 
-    def begin_attempt(self, warn: Callable[[str], None]) -> tuple[int, Lease, Writer]:
-        """Become the run's one owner, for as long as the lease is held."""
+    def begin_attempt(self, warn: Callable[[str], None]) -> tuple[int, Lease, SegmentWriter]:
+        """Start the next attempt. The caller is the run's only owner for as long as it holds the returned lease."""
         self._journal.mkdir(parents=True, exist_ok=True)
         previous = max(self.segments(), default=0)
         lock = self.owner_lease(previous + 1)
         # A worker takes the lock for an instant to see whether the run is live, so one try is not enough.
         if not self.is_live() and lock.acquire(patience=0.2):
             try:
-                return previous + 1, lock, Writer(self._journal / _own_segment(previous + 1), warn)
+                return previous + 1, lock, SegmentWriter(self._journal / _own_segment(previous + 1), warn)
             except BaseException as error:
                 lock.release()
                 if not isinstance(error, FileExistsError):
@@ -144,7 +146,7 @@ class RunFolder:
             if identity := parent.identity_as_written(number):
                 names = sorted(sizes, key=len)
                 attempts.append(
-                    past.Attempt([sizes[name] for name in names], identity.started > saved_in.started)
+                    past.AncestorAttempt([sizes[name] for name in names], identity.started > saved_in.started)
                 )
                 paths += [parent.own_segment(number).with_name(name) for name in names]
         if attempts:
@@ -167,18 +169,18 @@ class RunFolder:
             self.path.rmdir()
 
     def attempt_to_join(self, newest: int) -> int:
-        """The last one up to `newest` that can hold values. Trackers take nothing but the edit from an edit's."""
+        """Return the last attempt up to `newest` that is not just an edit. Trackers take no values from those."""
         numbers = range(newest, 0, -1)
         return next(
             (each for each in numbers if self._head(each).identity and not self.is_edit_only(each)), newest
         )
 
-    def join_attempt(self, attempt: int, warn: Callable[[str], None]) -> Writer:
+    def join_attempt(self, attempt: int, warn: Callable[[str], None]) -> SegmentWriter:
         """Open a segment for a process other than the owner, since appends are not atomic on NFS."""
-        return Writer(self._journal / f"{attempt:04d}-{os.urandom(5).hex()}.journal", warn)
+        return SegmentWriter(self._journal / f"{attempt:04d}-{os.urandom(5).hex()}.journal", warn)
 
     def identity(self, attempt: int) -> Identity | None:
-        """Who the run is in an attempt. None: it died before it had a head, or both copies are damaged."""
+        """Return the run's identity in an attempt, or None if its `start` record is missing or damaged."""
         head = self._head(attempt)
         if head.identity and head.kept and head.kept.environment and not self._has_trained(attempt, head):
             return msgspec.structs.replace(head.identity, environment=head.kept.environment)
@@ -194,7 +196,7 @@ class RunFolder:
         return {each.name for each in named if each}
 
     def prior_outcome(self, attempt: int) -> PriorOutcome | None:
-        """What stays as it was, for as long as an attempt only adds to the run."""
+        """Return the status and environment that an attempt inherited, or None if it inherited none or has trained."""
         head = self._head(attempt)
         return head.kept if head.kept and not self._has_trained(attempt, head) else None
 
@@ -215,13 +217,13 @@ class RunFolder:
         return next((record for record, *_ in tail if record.kind is Kind.END), None)
 
     def status_without_end(self, attempt: int) -> Status:
-        """That of an attempt that is over, and has no `end` record."""
+        """Return the status of an attempt that is over, and has no `end` record."""
         if self.own_segment(attempt).with_suffix(".failed").exists():
             return "failed"
         return status.without_end(self.losses().get(attempt, Loss()).status, self.prior_outcome(attempt))
 
     def note_failure(self, attempt: int) -> None:
-        """A rank has failed, so the attempt has failed even if its launcher now kills it."""
+        """Record that a rank has failed. The attempt then counts as failed, even if its launcher kills it next."""
         with contextlib.suppress(OSError):
             self.own_segment(attempt).with_suffix(".failed").touch()
 
@@ -229,7 +231,7 @@ class RunFolder:
         return losses(self._journal)
 
     def newest(self) -> tuple[int, Identity]:
-        """The number of the last attempt, and who the run was when it last said so."""
+        """Return the number of the last attempt, and the run's newest readable identity, with its edits applied."""
         attempts = list(self.segments())
         for attempt in reversed(attempts):
             if identity := self.identity(attempt):
@@ -238,12 +240,12 @@ class RunFolder:
         raise SetupError(f"{self.path} holds no readable run.")
 
     def note_edit(self, attempt: int, edit: Edit) -> None:
-        """Call it with each `edit` record in a live attempt, so that `newest` need not search for those."""
+        """Keep a live attempt's newest `edit` in a file of its own, so that `newest()` need not read the journal."""
         with contextlib.suppress(OSError):
             write_atomically(self.own_segment(attempt).with_suffix(".edited"), msgspec.json.encode(edit))
 
     def refuse_links(self) -> None:
-        """trackhub makes no links, and a stranger's could lead to any file on this machine."""
+        """Raise if the folder holds a symlink. trackhub makes none, and one from elsewhere could lead to any file."""
         for folder, subfolders, files in os.walk(self.path):
             for path in (Path(folder, name) for name in subfolders + files):
                 with contextlib.suppress(FileNotFoundError):
@@ -277,7 +279,7 @@ class RunFolder:
         return entry[0] if entry and entry[2] == id.position else None
 
     def fingerprint(self) -> str:
-        """Changes when the folder is copied or moved. Someone who prepares a folder elsewhere cannot know it."""
+        """Return a value that changes when the folder is copied or moved, and that cannot be forged elsewhere."""
         actual = self._actual_fingerprint()
         with contextlib.suppress(OSError, ValueError, TypeError):
             if (note := self._journal / _RESTORED).is_file():
@@ -286,7 +288,7 @@ class RunFolder:
         return actual
 
     def keep_fingerprint(self, original: str) -> None:
-        """Have a folder that was removed and made again count as the same."""
+        """Keep the `original` fingerprint for a folder that was removed and has been restored."""
         if self.fingerprint() != original:
             note = json.dumps([self._actual_fingerprint(), original])
             write_atomically(self._journal / _RESTORED, note.encode())

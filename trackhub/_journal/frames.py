@@ -40,13 +40,13 @@ def fresh_size(path: Path) -> int:
 
 
 def fresh_facts(path: Path) -> os.stat_result:
-    """NFS would answer a bare `stat` from its cache."""
+    """Open the file to `stat` it, since NFS would otherwise answer from its cache."""
     with path.open("rb", buffering=0) as file:
         return os.fstat(file.fileno())
 
 
 class _Window:
-    """Reads a file in chunks without keeping it open: a run can have more segments than a process has files."""
+    """Reads a file in chunks without keeping it open: a run can have more segments than a process may open."""
 
     def __init__(self, path: Path, size: int) -> None:
         self._path = path
@@ -78,7 +78,7 @@ class _Window:
             return None
 
     def records_from(self, offset: int) -> Iterator[Entry]:
-        """Yield the sound records that follow each other within the chunk at hand. This is most of all reading."""
+        """Yield the consecutive sound records in the current chunk. Most reading time is spent in this loop."""
         chunk, base, unpack, header = self._chunk, self._start, HEADER.unpack_from, HEADER.size
         name, at = self._path.name, offset - base
         try:

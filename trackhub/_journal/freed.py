@@ -13,7 +13,7 @@ NOTE = "freed.json"
 
 
 def freed(folder: RunFolder) -> dict[str, str | None]:
-    """The digest of each freed snapshot, by its token. None where it was not taken."""
+    """The digest of each freed snapshot, by its token. The digest is None if `clean` did not compute it."""
     try:
         return msgspec.json.decode((folder.path / NOTE).read_bytes(), type=dict[str, str | None])
     except (OSError, msgspec.DecodeError):

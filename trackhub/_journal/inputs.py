@@ -8,7 +8,7 @@ from trackhub._base.secrets import mask_text
 from trackhub._contract.data import Input
 from trackhub._values.params import text_of
 
-# Within what every bundled tracker stores whole.
+# Every bundled tracker stores a text of this length without cutting it.
 _LONGEST = 250
 
 

@@ -1,4 +1,4 @@
-"""The note of what a full disk did not take. It is all in the name of an empty file, which needs no room."""
+"""Counting what a full disk did not take. The counts are kept in the name of an empty file, which needs no room."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class Loss(msgspec.Struct, frozen=True):
     records: int = 0
     files: int = 0
     status: Status | None = None
-    """How the attempt ended, if its `end` is among the records."""
+    """How the attempt ended, if its `end` record is among those that were lost."""
 
     def __bool__(self) -> bool:
         return bool(self.records or self.files)
@@ -51,7 +51,7 @@ class LossNote:
 
 
 def losses(journal: Path) -> dict[int, Loss]:
-    """By attempt."""
+    """Return what each attempt has lost, by its number."""
     found: dict[int, Loss] = {}
     for path in journal.glob("*.lost-*"):
         if match := _NOTE.fullmatch(path.name):

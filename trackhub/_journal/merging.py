@@ -16,7 +16,11 @@ _ENOUGH_FOR_A_MARK = 128
 
 
 def merged(segments: Mapping[Path, Iterator[Entry]], owners: Path) -> Iterator[Entry]:
-    """A guest's records go where its marks say that the owner's segment stood. Without marks, time decides."""
+    """Merge the guests' records into those of `owners`, the owner's segment.
+
+    A guest writes marks (`after` records) that say how long the owner's segment was at that moment, and its records
+    are placed there. If any guest's segment has no marks, all records are ordered by time instead.
+    """
     if not all(path == owners or _has_marks(path) for path in segments):
         return heapq.merge(*segments.values(), key=lambda entry: entry[0].time)
     placed = [
@@ -32,7 +36,7 @@ def _has_marks(path: Path) -> bool:
 
 
 def _placed(entries: Iterator[Entry]) -> Iterator[tuple[tuple[int, float], Entry]]:
-    # A reader that goes on between two marks has already had what the owner wrote before the first.
+    # A reader may start between two marks. It has then read the owner's records up to the first mark, so 0 will do.
     offset = 0
     for entry in entries:
         record = entry[0]

@@ -16,10 +16,10 @@ def start_after(previous: float | None, wanted: float) -> float:
 
 
 def start_of_edit(previous: float) -> float:
-    """An edit goes right behind the attempt that it edits, so that one which another machine has added stays newer."""
+    """Place an edit right after the attempt that it edits. A later attempt on another machine then stays newer."""
     return previous + _GAP_SECONDS / 100
 
 
 def start_of_prelude(started: float) -> float:
-    """The start under which trackers get the part of an attempt that comes before it trains."""
+    """Return the start that trackers see for a prelude: the part of a reopened run's attempt before it trains."""
     return started - _GAP_SECONDS / 2

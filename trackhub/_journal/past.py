@@ -25,30 +25,30 @@ from trackhub._journal.records import ROWS, Kind, Record
 
 FOLDER = "past"
 SEGMENT = "0001-0.journal"
-"""The name under which readers see it. No file has this name."""
+"""The segment name under which readers see the whole past. No file has this name."""
 
 _INDEX = "index.json"
 _BYTES_BETWEEN_MARKS = 1 << 20
 
 
-class Attempt(msgspec.Struct, frozen=True):
+class AncestorAttempt(msgspec.Struct, frozen=True):
     sizes: list[int]
-    """Of its segments, the owner's first."""
+    """The size of each of the attempt's segments, the owner's first."""
     is_later: bool
     """Whether it began after the attempt that saved the fork's state."""
 
 
 class Ancestor(msgspec.Struct, frozen=True):
     step: int
-    """Where the next run branched off."""
-    attempts: list[Attempt]
+    """The step at which this ancestor's child was forked from it."""
+    attempts: list[AncestorAttempt]
 
 
 class _Segment(NamedTuple):
     path: Path
     size: int
     offset: int
-    """Where it begins among all of them."""
+    """Where this segment begins if all segments of the past are laid end to end."""
     attempt: int
 
 
@@ -67,7 +67,7 @@ class Past:
         self._path = journal / FOLDER
 
     def take_from(self, parents: Past, parent: Ancestor, segments: Sequence[Path]) -> None:
-        """Hold the parent's own past, and then its `segments`. Raises `OSError`."""
+        """Link in the parent's own past, and then the parent's `segments`. Raises `OSError`."""
         self._path.mkdir()
         inherited = [each.path for each in parents._segments()]
         for number, source in enumerate([*inherited, *segments]):
@@ -79,11 +79,11 @@ class Past:
 
     @property
     def size(self) -> int:
-        """Never 0, so that a damaged index is read, and reported."""
+        """The size in bytes. It is at least 1, so that readers still call `read()` and report a damaged index."""
         return sum(each.size for each in self._segments()) or 1
 
     def read(self, offset: int, warn: Callable[[str], None]) -> Iterator[Entry]:
-        """Yield the scalars and their axes from `offset` on. For the rest, a few empty records mark progress."""
+        """Yield the scalars and their axes from `offset` on. Empty records mark progress over what is skipped."""
         if not self._ancestors:
             warn(f"{self._path / _INDEX} is damaged, so the fork lacks its parent's scalars.")
         segments, cuts = self._lineage
@@ -116,7 +116,7 @@ class Past:
 
     @cached_property
     def _ancestors(self) -> list[Ancestor]:
-        """The oldest first."""
+        """The runs that the fork descends from, oldest first."""
         try:
             return msgspec.json.decode((self._path / _INDEX).read_bytes(), type=list[Ancestor])
         except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
@@ -133,7 +133,7 @@ class Past:
 
     @cached_property
     def _lineage(self) -> tuple[list[_Segment], list[_Cut]]:
-        """The segments that led to the fork's state, and the cuts among them. It reads them all."""
+        """The segments that led to the fork's state, and the cuts among them. This reads every segment."""
         everything, numbers = self._segments(), count()
         segments: list[_Segment] = []
         cuts: list[_Cut] = []

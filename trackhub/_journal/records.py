@@ -54,13 +54,13 @@ FILES = (Kind.ARTIFACT, Kind.CHECKPOINT)
 
 
 class PriorOutcome(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What an attempt found when it reopened a run. It holds until the attempt trains."""
+    """The status and environment that a run had when an attempt reopened it. The run keeps them until it trains."""
 
     status: Status
     environment: dict[str, str] | None = None
-    """None if the command and the commit are the same again."""
+    """None if the new attempt resumes the run, or has the same command and commit."""
     edit_only: bool = False
-    """`trackhub edit` has added the attempt."""
+    """True if `trackhub edit` added the attempt."""
 
 
 class Edit(msgspec.Struct, frozen=True):
@@ -93,12 +93,12 @@ class Record(msgspec.Struct, array_like=True):
 
     @property
     def status(self) -> Status:
-        """Of an `END`. A status that this release does not know is not taken for a success."""
+        """The status in an `END` record. A status that this release does not know counts as "failed", to be safe."""
         status: Any = self.body.get("status")
         return status if status in get_args(Status) else "failed"
 
     def parsed(self, shape: type[_T]) -> _T | None:
-        """The body as an `Edit` or a `Provenance`, or None if it is none."""
+        """Return the body as a `shape`, such as `Edit`, or None if it does not fit."""
         try:
             return msgspec.convert(self.body, shape)
         except msgspec.ValidationError:

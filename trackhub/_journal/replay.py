@@ -18,7 +18,7 @@ from trackhub._values import codec
 from trackhub._values.table import Table, with_step
 
 _BATCH_VALUES = 5000
-# Trackers' bookkeeping of format 1 has a Unix time in the place of this count, which must rank above it.
+# Files are ordered by a count that starts here. Format 1 stored a Unix time instead, and new files must sort later.
 _FIRST_ORDER = 10**10
 
 
@@ -35,11 +35,11 @@ _STEP, _TRAINING = Kind.STEP, Phase.TRAINING
 
 
 class TableSize(msgspec.Struct):
-    """Of a growing table, in rows, those that a rewind took back included."""
+    """The number of rows in a growing table, including those that a rewind took back."""
 
     logged: int = 0
     sent: int = 0
-    """As of the last `on_table`."""
+    """How many rows had been logged at the last `on_table`."""
 
 
 class RunSoFar(msgspec.Struct):
@@ -74,7 +74,7 @@ class AttemptSoFar(msgspec.Struct):
     inputs_held: list[Input] = []
     """The inputs whose digest is still to come."""
     edit: Edit | None = None
-    """The newest, without its note."""
+    """The attempt's newest edit, without its note."""
 
 
 class Version(msgspec.Struct, frozen=True):
@@ -90,6 +90,8 @@ class Version(msgspec.Struct, frozen=True):
 
 
 class Receiver(Protocol):
+    """What a replay sends its events to, such as a tracker or a run's callbacks."""
+
     def has(self, hook: str) -> bool: ...
 
     def call(self, hook: str, **arguments: Any) -> Any: ...
@@ -168,7 +170,7 @@ class Replay:
                 self._receiver.take_media(id, record)
             if rows := appended_rows(record):
                 self._run.tables.setdefault(str(record.body.get("name")), TableSize()).logged += rows
-                # Sending the whole only when it has grown by half keeps the cost in proportion to the rows.
+                # The whole table is sent only when it has grown by half, so the total cost is linear in its rows.
                 self._send_tables(lambda size: size.logged >= 1.5 * size.sent)
         elif kind is Kind.ARTIFACT:
             self._attempt.file_records += 1
@@ -200,7 +202,7 @@ class Replay:
             self._call("on_train_end", summary=self._run.summary)
 
     def wind_up(self, status: Status) -> None:
-        """Send all that comes before the end."""
+        """Send everything that is due before `on_run_end`, such as the checkpoints that were held back."""
         self._reach(Phase.SETTING_UP)
         if status == "finished":
             self.finish_training()
@@ -220,7 +222,7 @@ class Replay:
             self._receiver.call("on_scalars", rows=rows)
 
     def _call(self, hook: str, **arguments: Any) -> None:
-        # A batch may span the events that a plugin does not listen to.
+        # Pending rows go first to keep the order. An event that the plugin does not listen to need not end a batch.
         if self._receiver.has(hook):
             self.send_rows()
             self._receiver.call(hook, **arguments)
@@ -265,7 +267,7 @@ class Replay:
                 self._run.checkpoints_sent.pop(f"{slot}/{name}", None)
                 self._attempt.checkpoints_held.get(name, {}).pop(slot, None)
         if keys := record.body.get("summary"):
-            # Most trackers cannot delete from a summary.
+            # Most trackers cannot delete from a summary, so the values are overwritten with NaN.
             self._call(
                 "on_summary", summary=dict.fromkeys(keys, math.nan), step=record.step, time=record.time
             )

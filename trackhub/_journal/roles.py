@@ -21,7 +21,7 @@ class Joiner(msgspec.Struct, frozen=True, omit_defaults=True):
     role: str
     number: int
     status: Status | None = None
-    """None until it has left."""
+    """How the process ended, or None if it has not left the run yet."""
     traceback: str | None = None
 
 

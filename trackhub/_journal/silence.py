@@ -13,7 +13,7 @@ from trackhub._journal.records import Kind
 
 
 def silence_of(folder: RunFolder, attempt: int) -> float:
-    """In seconds. Joined processes do not count, since busy actors would hide a learner that hangs."""
+    """Return the seconds since the last record. Joined processes do not count, or they could hide a hung trainer."""
     journal = folder.own_segment(attempt).parent
     with contextlib.suppress(OSError):  # The folder was removed.
         sizes = folder.segments().get(attempt, {})
@@ -27,6 +27,6 @@ def silence_of(folder: RunFolder, attempt: int) -> float:
 
 
 def _is_joined(segment: Path, size: int) -> bool:
-    # Only an `after` comes before the `joined`.
+    # A `joined` record is the segment's first, or follows one `after` record.
     first = islice(frames.read(segment, 0, size, lambda _: None), 2)
     return any(record.kind is Kind.JOINED for record, *_ in first)

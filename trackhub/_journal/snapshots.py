@@ -28,10 +28,10 @@ class StoredFile(msgspec.Struct, frozen=True, kw_only=True):
     original: str | None = None
     """The user's own path, when there is no snapshot."""
     fingerprint: str | None = None
-    """The run folder's. Once the run has moved, `original` is a stranger's word and is not read."""
+    """The run folder's fingerprint. If the run has moved since, `original` is not trusted and is never read."""
     modified: int | None = None
-    """When the file was last written, in nanoseconds, if someone may write into it: the owner of an `original`
-    that stands in for a snapshot for which there was no room, or anyone through a tracker's hard link."""
+    """The file's modification time in nanoseconds, kept where a later write must be noticed. That is for an
+    `original` that there was no room to copy, and for a snapshot that a tracker may share by a hard link."""
     size: int
     name: str
     type: str
@@ -44,11 +44,11 @@ class StoredFile(msgspec.Struct, frozen=True, kw_only=True):
         return Path(self.original) if self.original else run_folder / "files" / self.token / self.filename
 
     def has_changed(self, path: Path) -> bool:
-        # A model's next checkpoint has the same size.
+        # The size alone is not enough, since a model's next checkpoint has the same size.
         return files.size(path) != self.size or bool(self.original and self._is_rewritten(path))
 
     def may_be_edited(self, folder: RunFolder) -> bool:
-        """Whether a snapshot seems to have been written into. A mere `touch` looks the same, so it is still sent."""
+        """Whether a snapshot's modification time has changed. It may only have been touched, so it is still sent."""
         is_at_home = not self.original and self.fingerprint == folder.fingerprint()
         return is_at_home and self._is_rewritten(self.path_in(folder.path))
 
@@ -85,7 +85,7 @@ def store(
 ) -> StoredFile:
     """Snapshot a file or folder into the run's folder, or without `copy` just point to it. Raises `OSError`.
 
-    `earlier` has snapshots by their size. One that has the same bytes is shared.
+    `earlier` maps sizes to earlier snapshots. If one of those has the same bytes, the new snapshot shares them.
     """
     path = Path(os.path.abspath(os.path.expanduser(source)))
     if not (path.is_file() or path.is_dir()):
@@ -95,7 +95,7 @@ def store(
     if folder and snapshot:
         try:
             if not _share(path, (earlier or {}).get(path.stat().st_size), snapshot):
-                # The folder may hold the journals, and with them every earlier snapshot.
+                # Skip the journals if they lie inside the user's folder, since they hold every earlier snapshot.
                 files.copy_except(path, snapshot, folder.path.parent)
         except BaseException:
             shutil.rmtree(snapshot.parent, ignore_errors=True)

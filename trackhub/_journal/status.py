@@ -17,7 +17,7 @@ _TRAINING_IN_FORMAT_1 = (Kind.STEP, Kind.LOG, Kind.TRAIN_START, Kind.EPOCH_START
 
 
 def status_after(error: BaseException | None) -> Status:
-    """The status that the exception which ended a script deserves."""
+    """Return the status of a script that `error` has ended. None means that it ended normally."""
     if error is None or isinstance(error, GeneratorExit):
         return "finished"
     if isinstance(error, SystemExit):
@@ -35,7 +35,7 @@ def signs_of_training(format: int) -> tuple[Kind, ...]:
 def outcome_to_keep(
     attempt: Identity, previous: Identity, status: Status, *, has_trained: bool, resumes: bool
 ) -> PriorOutcome | None:
-    """What a new attempt leaves as it is, unless it trains. None: it sets the status whatever it does."""
+    """Return what the run keeps unless the new attempt trains, or None if the attempt sets the status anyway."""
     before, now = previous.environment, attempt.environment
     if not has_trained and before.get("command") == now.get("command"):
         return None  # A job that never trains, such as one that prepares data, is tried again.
@@ -44,10 +44,10 @@ def outcome_to_keep(
 
 
 def at_end(status: Status, kept: PriorOutcome | None, *, failure_counts: bool) -> Status:
-    """The status of an attempt that ends as `status`. `kept` is None if it has trained."""
+    """Return the status to record for an attempt that ends as `status`. `kept` is None if the attempt has trained."""
     return kept.status if kept and not (failure_counts and status != "finished") else status
 
 
 def without_end(unwritten: Status | None, kept: PriorOutcome | None) -> Status:
-    """The status of an attempt that is over and has no `end` record. A full disk may have left that `unwritten`."""
+    """Return the status of an attempt that left no `end` record. `unwritten` is a status that a full disk lost."""
     return unwritten or at_end("killed", kept, failure_counts=False)

@@ -34,7 +34,7 @@ class GrowingTable:
                     id = RecordId(source_name(identity, segment), start)
                     self._parts.append((record.step, attempt, id, record.body["value"].get("columns", [])))
         stem = safe_name(name, lambda text: re.sub(r"[^A-Za-z0-9_-]", "_", text), max_bytes=150)
-        # A journal that lacks the run's first attempts must not overwrite the rows that those have sent.
+        # If the run's first attempts are on another machine, use a new file name, so as not to overwrite their rows.
         since = f".since-{first.started:.0f}" if first and first.started > first.created else ""
         self.filename = f"{stem}{since}.csv"
 

@@ -24,8 +24,8 @@ _encode = msgspec.msgpack.Encoder().encode
 _pack = HEADER.pack
 
 
-class Writer:
-    """What the disk refuses is held in memory, within a bound, and tried again."""
+class SegmentWriter:
+    """Appends records to a segment. Those that the disk refuses wait in memory, up to a limit, and are retried."""
 
     def __init__(self, path: Path, warn: Callable[[str], None]) -> None:
         self.path = path
@@ -82,7 +82,7 @@ class Writer:
             self._warn(f"Cannot sync {self.path} ({error.strerror}).")
 
     def restore(self) -> bool:
-        """Write a segment that was removed again, from the open file. Return whether all of it could be read.
+        """Recreate a removed segment from the file that is still open. Return whether all of it could be read.
 
         Each record keeps its position, by which trackers know it. Raises `OSError`.
         """
@@ -115,9 +115,8 @@ class Writer:
     def _read(self, offset: int) -> bytes:
         try:
             return os.pread(self._fd, 1 << 20, offset)
-        except (
-            OSError
-        ):  # On NFS, a file that another node has removed is gone for those that have it open too.
+        except OSError:
+            # On NFS, a file that another node has removed is gone even for a process that has it open.
             return self._head[offset:]
 
     def _write_held(self) -> bool:

@@ -24,7 +24,8 @@ from trackhub._maintenance.comparison import Expected
 from trackhub._maintenance.findings import Part
 from trackhub._maintenance.leftovers import DISCARDED, discard_run, remove_leftovers_in
 from trackhub._maintenance.verification import Verifier
-from trackhub._reading.outline import CACHE, LoggedFile, Outline, Segments, outline_of
+from trackhub._reading.outline import LoggedFile, Outline, Segments, outline_of
+from trackhub._reading.outline_cache import CACHE
 from trackhub._setup.targets import Target, saved_targets
 from trackhub._workers.questions import Answer
 

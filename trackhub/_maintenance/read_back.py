@@ -33,7 +33,7 @@ class Readers(contextlib.AbstractContextManager["Readers"]):
         worker.send(Ask(msgspec.msgpack.encode(question, enc_hook=str)))
         status = None
         while status is None and time.monotonic() < deadline:
-            worker.wait_for_news(0.1)
+            worker.wait_for_pipes(0.1)
             status = worker.exit_status()
             for message in worker.exchange():
                 if isinstance(message, Reply):

@@ -1,4 +1,4 @@
-"""What a journal adds up to."""
+"""Reading recorded runs: finding them, summing up their journals, and comparing them."""
 
 from trackhub._base.former_names import finder
 

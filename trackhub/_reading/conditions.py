@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from trackhub._base.errors import SetupError
 from trackhub._base.messages import suggest
-from trackhub._reading.listing import Listed, as_number, as_text, metric_names
+from trackhub._reading.listing import ListedRun, as_number, as_text, metric_names
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _SIDE = r"""("[^"]*"|'[^']*'|[^<>=!"'\s](?:[^<>=!]*[^<>=!\s])?)"""
@@ -26,8 +26,8 @@ class Condition(NamedTuple):
     operator: str
     value: str
 
-    def holds_for(self, run: Listed) -> bool:
-        """Never for a run that lacks the name. A param beats a metric, unless only the metric is a number."""
+    def holds_for(self, run: ListedRun) -> bool:
+        """False if the run lacks the name. A param wins over a metric, unless only the metric is a number."""
         found, wanted = _values_in(run, self.name), as_number(self.value)
         numbers = [number for number in map(as_number, found) if number is not None]
         if self.operator in _ORDERS:
@@ -42,13 +42,13 @@ class Condition(NamedTuple):
 
 
 def parse(text: object) -> Condition:
-    """Raises `SetupError`, with the fix."""
+    """Parse one condition, or raise `SetupError` with the fix."""
     form = 'Write a name, one of < <= > >= = !=, and a value, as in "opt/lr < 0.05".'
     if not isinstance(text, str) or len(text) > _LONGEST:
         raise SetupError(f"A condition is text of at most {_LONGEST:,} characters. {form}")
     match = _CONDITION.fullmatch(text.strip())
     if _JOINED.search(text) and not (match and not _is_joined(match[3])):
-        raise SetupError(f"{text!r} joins conditions. Give each by itself, and all of them must hold.")
+        raise SetupError(f"{text!r} joins conditions. Give each by itself. A run must meet all of them.")
     if not match:
         raise SetupError(f"{text!r} is not a condition. {form} Quote a name or value that has such signs.")
     condition = Condition(_unquoted(match[1]), match[2], _unquoted(match[3]))
@@ -57,8 +57,8 @@ def parse(text: object) -> Condition:
     return condition
 
 
-def meeting(conditions: Sequence[Condition], runs: Sequence[Listed]) -> list[Listed]:
-    """Raises `SetupError` for a name that none of the runs has, which is more likely a slip than a question."""
+def meeting(conditions: Sequence[Condition], runs: Sequence[ListedRun]) -> list[ListedRun]:
+    """Return the runs that meet all conditions. A name that no run has is probably a typo, and raises `SetupError`."""
     for condition in conditions:
         if runs and not any(_values_in(run, condition.name) for run in runs):
             known = metric_names(runs).union(*(run.params for run in runs))
@@ -68,7 +68,7 @@ def meeting(conditions: Sequence[Condition], runs: Sequence[Listed]) -> list[Lis
     return [run for run in runs if all(condition.holds_for(run) for condition in conditions)]
 
 
-def _values_in(run: Listed, name: str) -> list[Any]:
+def _values_in(run: ListedRun, name: str) -> list[Any]:
     found = [run.params[name]] if name in run.params else []
     if (metric := run.value(name)) is not None:
         found.append(metric)
@@ -86,7 +86,7 @@ def _unquoted(side: str) -> str:
 
 
 def _meaning(text: str) -> Any:
-    """So that `True` equals `true`, and `[1,2]` equals `[1, 2]`."""
+    """Parse a value for comparison, so that `True` equals `true`, and `[1,2]` equals `[1, 2]`."""
     if text.startswith(("[", "{")):
         with contextlib.suppress(ValueError, RecursionError):
             return json.loads(text)

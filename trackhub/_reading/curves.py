@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from trackhub._reading.listing import Listed
+from trackhub._reading.listing import ListedRun
 
 Numbers = NDArray[np.float64]
 
@@ -25,7 +25,7 @@ class Line(NamedTuple):
         return self.at(np.argsort(self.x, kind="stable"))
 
     def against(self, axis: Line) -> Line:
-        """Replace each step by the axis, interpolated. A point before or after all of the axis has no place."""
+        """Replace each step by the interpolated value of `axis`. Points outside the axis' steps are dropped."""
         axis = axis.at(np.isfinite(axis.y))
         if not len(axis.x):
             return axis
@@ -60,12 +60,12 @@ class Band(NamedTuple):
     x: Numbers
     mean: Numbers
     std: Numbers
-    """The sample's. NaN where there is only one run."""
+    """The sample's standard deviation. NaN where there is only one run."""
     runs: Numbers
 
 
 def band_of(lines: Sequence[Line], most: int) -> Band:
-    """Each line, ordered by x, counts from its first point to its last, and is interpolated in between."""
+    """Average lines that are ordered by x. Each is interpolated, and counts only from its first point to its last."""
     x = np.unique(np.concatenate([line.x for line in lines]))
     if len(x) > most:
         x = x[np.linspace(0, len(x) - 1, most).round().astype(int)]
@@ -77,8 +77,8 @@ def band_of(lines: Sequence[Line], most: int) -> Band:
         return Band(x, mean, np.sqrt(np.square(values - mean).sum(axis=0, where=reaches) / (runs - 1)), runs)
 
 
-def lines_of(run: Listed, names: Collection[str]) -> dict[str, Line]:
-    """Those of these series that the run has, by rising step."""
+def lines_of(run: ListedRun, names: Collection[str]) -> dict[str, Line]:
+    """Return a line, ordered by step, for each of these series that the run has."""
     columns = {name: (array("d"), array("d")) for name in names if name in run.outline.sketches}
     for chunk in run.outline.scalars(run.folder):
         if chunk.name in columns and not chunk.out_of_date:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from trackhub._reading.interest import differing_params
-from trackhub._reading.listing import Listed, as_number, as_text
+from trackhub._reading.listing import ListedRun, as_number, as_text
 
 
 class Spread(NamedTuple):
@@ -21,8 +21,8 @@ class Spread(NamedTuple):
 
 class Group(NamedTuple):
     params: dict[str, Any]
-    """Without those that its runs lack."""
-    runs: list[Listed]
+    """The values that the group's runs share. A param that they lack is left out."""
+    runs: list[ListedRun]
 
     def spread(self, metric: str) -> Spread:
         """A run that diverged makes the mean NaN. Leaving that run out would flatter the setting."""
@@ -39,8 +39,8 @@ class Group(NamedTuple):
         )
 
 
-def grouped(runs: Sequence[Listed], params: Sequence[str]) -> list[Group]:
-    """In the order of the params' values: numbers, then text, and last the runs that lack the param."""
+def grouped(runs: Sequence[ListedRun], params: Sequence[str]) -> list[Group]:
+    """Group runs by `params`, ordered by their values: numbers, then text, and last the runs that lack the param."""
     groups: dict[tuple[tuple[int, float, str], ...], Group] = {}
     for run in runs:
         own = {name: run.params[name] for name in params if name in run.params}

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from trackhub._reading.listing import Listed
+from trackhub._reading.listing import ListedRun
 
 _LONG_VALUE = 24
 
@@ -35,8 +35,8 @@ _CORE_PARAMS = [
 ]
 
 
-def metrics_by_interest(runs: Sequence[Listed], *, with_summary: bool) -> list[str]:
-    """Best scores, then rewards, held-out scores and losses by turns, so that one sort does not hide the others."""
+def metrics_by_interest(runs: Sequence[ListedRun], *, with_summary: bool) -> list[str]:
+    """Order metrics: best scores first, then rewards, held-out scores and losses in turn, so that each kind is seen."""
     counts: Counter[str] = Counter()
     criteria = set()
     for run in runs:
@@ -46,21 +46,22 @@ def metrics_by_interest(runs: Sequence[Listed], *, with_summary: bool) -> list[s
         counts.update(list(dict.fromkeys([*scores, *run.outline.sketches])))
     turns: Counter[tuple[bool, int, int]] = Counter()
     places = {}
-    # What chose the best checkpoint leads its sort, unless its best value is there already.
+    # The metric that chose the best checkpoint comes first of its kind, unless the summary shows its best value.
     for name in sorted(counts, key=lambda name: (name in criteria) == with_summary):
         is_rare = counts[name] * 2 < len(runs)
-        tier, sort = _standing(name, is_criterion=name in criteria)
-        turns[is_rare, tier, sort] += 1
-        places[name] = (is_bookkeeping(name), is_rare, tier, turns[is_rare, tier, sort], sort)
+        tier, kind = _tier_and_kind(name, is_criterion=name in criteria)
+        turns[is_rare, tier, kind] += 1
+        places[name] = (is_bookkeeping(name), is_rare, tier, turns[is_rare, tier, kind], kind)
     return sorted(places, key=places.__getitem__)
 
 
 def is_bookkeeping(metric: str) -> bool:
-    """Whether it tells of counts and speed, and not of how well the model does."""
+    """Whether a metric measures counts or speed, and not how well the model does."""
     return bool(_BOOKKEEPING.search(metric))
 
 
-def _standing(name: str, *, is_criterion: bool) -> tuple[int, int]:
+def _tier_and_kind(name: str, *, is_criterion: bool) -> tuple[int, int]:
+    """Return a metric's tier, and its kind within the tier. Lower numbers are shown first."""
     if name.startswith("best/"):
         return 0, 0
     if _REWARD.search(name):
@@ -74,25 +75,25 @@ def _standing(name: str, *, is_criterion: bool) -> tuple[int, int]:
     return (1, 0) if is_criterion or _HELD_OUT.search(name) else (2, 0)
 
 
-def params_by_interest(run: Listed) -> list[str]:
-    """The few that nearly every training has, then the rest as logged, and last those that are unset."""
+def params_by_interest(run: ListedRun) -> list[str]:
+    """Order params: the few that nearly every training has, then the rest as logged, and unset ones last."""
 
     def place(name: str) -> tuple[bool, int]:
         core = (rank for rank, pattern in enumerate(_CORE_PARAMS) if pattern.search(name))
         return run.params[name] in (None, "", [], {}), next(core, len(_CORE_PARAMS))
 
-    # One of each sort before a second of any.
+    # Show one param of each kind before a second of any kind.
     turns: Counter[tuple[bool, int]] = Counter()
     places = {}
     for name in run.params:
-        is_unset, sort = key = place(name)
+        is_unset, kind = key = place(name)
         turns[key] += 1
-        places[name] = (is_unset, sort == len(_CORE_PARAMS), turns[key], sort)
+        places[name] = (is_unset, kind == len(_CORE_PARAMS), turns[key], kind)
     return sorted(places, key=places.__getitem__)
 
 
-def differing_params(runs: Sequence[Listed]) -> list[str]:
-    """First those that were varied. A path, a copy of the name, or a param that some runs lack tells less."""
+def differing_params(runs: Sequence[ListedRun]) -> list[str]:
+    """Return the params that differ. Paths, copies of the run's name, and params that some runs lack come last."""
     values: dict[str, list[str]] = {}
     incidental = set()
     for run in runs:

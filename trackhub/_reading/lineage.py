@@ -17,7 +17,7 @@ _SHA256_LENGTH = 64
 
 
 def producers(folder: RunFolder, outline: Outline) -> dict[str, tuple[Outline, LoggedFile]]:
-    """By an input's digest, the run beside this one that first logged those bytes, and its file."""
+    """Map each input's digest to the run in the same folder that first logged those bytes, and to its file."""
     wanted = {each.digest for each in outline.inputs if each.digest and len(each.digest) == _SHA256_LENGTH}
     found: list[tuple[str, Outline, LoggedFile]] = []
     for other in runs_in(folder.path.parent) if wanted else ():

@@ -28,13 +28,13 @@ from trackhub._setup.targets import saved_targets
 _T = TypeVar("_T")
 
 
-class Listed(msgspec.Struct, dict=True):
+class ListedRun(msgspec.Struct, dict=True):
     folder: RunFolder
     outline: Outline
     trackers: dict[str, DeliveryState]
 
     @classmethod
-    def of(cls, folder: RunFolder, announce: Callable[[str], None]) -> Listed:
+    def of(cls, folder: RunFolder, announce: Callable[[str], None]) -> ListedRun:
         outline = outline_of(folder, announce=announce)
         trackers = {}
         for target in saved_targets(folder, outline.damage.append):
@@ -112,13 +112,13 @@ class Listed(msgspec.Struct, dict=True):
 
 def listed_in(
     root: Path, project: str | None, group: str | None, tags: Iterable[str], announce: Callable[[str], None]
-) -> tuple[list[Listed], dict[Path, str]]:
+) -> tuple[list[ListedRun], dict[Path, str]]:
     """The runs that were asked for, newest first, and what is wrong with each folder that cannot be read."""
     listed, unreadable, required = [], {}, set(tags)
     for folder in runs_in(root):
         try:
             if is_among(folder, project, group, required):
-                listed.append(Listed.of(folder, announce))
+                listed.append(ListedRun.of(folder, announce))
         except (SetupError, OSError) as error:
             unreadable[folder.path] = describe(error)
     listed.sort(key=lambda run: run.outline.identity.created, reverse=True)
@@ -131,11 +131,11 @@ def is_among(folder: RunFolder, project: str | None, group: str | None, tags: It
     return is_wanted and set(tags) <= set(identity.tags)
 
 
-def metric_names(runs: Sequence[Listed]) -> set[str]:
+def metric_names(runs: Sequence[ListedRun]) -> set[str]:
     return {name for run in runs for name in (*run.outline.so_far.summary, *run.outline.sketches)}
 
 
-def check_metric(metric: str, runs: Sequence[Listed]) -> None:
+def check_metric(metric: str, runs: Sequence[ListedRun]) -> None:
     if runs and all(run.value(metric) is None for run in runs):
         raise SetupError(f"None of these runs has a metric {metric!r}. {suggest(metric, metric_names(runs))}")
 
@@ -155,7 +155,7 @@ def as_text(value: object) -> str:
 
 
 def sorted_by(name: str, rows: Iterable[_T], value_of: Callable[[_T], object], *, reverse: bool) -> list[_T]:
-    """Lowest first, or highest for "max:". Rows without a number come last either way."""
+    """Sort lowest first, or highest first for a name with "max:". Rows without a number come last either way."""
     sign = -1 if name.startswith("max:") != reverse else 1
 
     def key(row: _T) -> tuple[bool, float]:
@@ -174,7 +174,7 @@ def _matching(pattern: str, names: Sequence[str]) -> list[str]:
 
 
 def chosen(patterns: Iterable[str], names: Sequence[str], lack: str) -> list[str]:
-    """What the patterns match. One that matches nothing is refused, with words that begin as `lack` does."""
+    """Return the names that the patterns match. If one matches nothing, raise an error that begins with `lack`."""
     found = []
     for pattern in patterns:
         if not (matches := _matching(pattern, names)):

@@ -14,7 +14,7 @@ from trackhub._base.messages import suggest
 from trackhub._contract.info import Identity
 from trackhub._journal.folder import ID_PATTERN, RunFolder
 from trackhub._setup import settings as _settings
-from trackhub._setup.home import lasting, launch_folder
+from trackhub._setup.home import launch_folder, outside_scratch_copy
 
 _MOST_CANDIDATES = 10
 
@@ -25,14 +25,18 @@ def settings_for_reading(
     timeout: float | None = None,
     announce: Callable[[str], None] = lambda _: None,
 ) -> _settings.Settings:
-    """The settings, with the nearest `.trackhub` above if there is none here and no other is named."""
+    """Load the settings. If no `dir` is set and there is no `.trackhub` here, use the nearest one above."""
     settings = _settings.load(dir=dir, timeout=timeout)
     is_named = dir is not None or os.environ.get("TRACKHUB_DIR", "").strip()
-    if is_named or settings.dir != lasting(launch_folder() / ".trackhub") or os.path.isdir(settings.dir):
+    if (
+        is_named
+        or settings.dir != outside_scratch_copy(launch_folder() / ".trackhub")
+        or os.path.isdir(settings.dir)
+    ):
         return settings
     for folder in settings.dir.parent.parents:
         root = folder / ".trackhub"
-        # Anyone can put one in /tmp, and its runs would say where `sync` sends them with this user's keys.
+        # Only the user's own folder is trusted. One that somebody put in /tmp could send this user's keys anywhere.
         if os.path.isdir(root) and root.stat().st_uid == os.geteuid():
             announce(f"using the runs in {root}")
             return msgspec.structs.replace(settings, dir=root)

@@ -1,10 +1,8 @@
-"""What a journal adds up to. It is cached in the run's folder, and a live run's is extended, not rebuilt."""
+"""A run's outline: its status, params, files and a sketch of each series. It is cached, and extended as a run grows."""
 
 from __future__ import annotations
 
-import contextlib
 import sys
-import zlib
 from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any, Literal
@@ -12,7 +10,6 @@ from typing import Any, Literal
 import msgspec
 
 from trackhub._base.errors import SetupError
-from trackhub._base.files import without_fsync, write_atomically
 from trackhub._contract.axes import axis_of
 from trackhub._contract.data import Input, Media, RecordId, Status
 from trackhub._contract.info import Identity
@@ -24,12 +21,10 @@ from trackhub._journal.records import ROWS, Edit, Kind, Provenance, Record
 from trackhub._journal.replay import AttemptSoFar, Replay, RunSoFar, Version, appended_rows, media_in
 from trackhub._journal.roles import Joiner
 from trackhub._journal.snapshots import StoredFile
+from trackhub._reading import outline_cache
 from trackhub._reading.series import Chunk, Sketch, chunks
 
-CACHE = "outline.cache"
 GROWING_TABLE = "growing_table"
-# Increase this with any change to `Outline`, so that older caches are rebuilt.
-_CACHE_FORMAT = 10
 _MOST_ALERTS = 100
 _WORTH_CACHING_BYTES = 8_000
 _WORTH_ANNOUNCING_BYTES = 30_000_000
@@ -83,6 +78,8 @@ def label(key: tuple[str, str | None]) -> str:
 
 
 class Outline(msgspec.Struct, kw_only=True):
+    """After any change to these fields, increase `_FORMAT` in `outline_cache.py`."""
+
     identity: Identity
     status: Status | Literal["running"] = "killed"
     last_time: float = 0.0
@@ -90,21 +87,21 @@ class Outline(msgspec.Struct, kw_only=True):
     error: str | None = None
     """The traceback of the exception that the run ended with, unless it has gone on since."""
     alerts: list[Alert] = []
-    """The newest hundred, oldest first."""
+    """The newest hundred alerts, oldest first."""
     so_far: RunSoFar = msgspec.field(default_factory=RunSoFar)
     sketches: dict[str, Sketch] = {}
-    """Of each series, without the points that a rewind put out of date."""
+    """A sketch of each series, without the points that a rewind put out of date."""
     files: dict[str, LoggedFile] = {}
     """Oldest first: every artifact, and the newest checkpoint in each slot."""
     inputs: list[Input] = []
     input_samples: dict[str, str] = {}
-    """By an input's digest, its `files.sample()`."""
+    """The `files.sample()` of each input, by its digest."""
     media: list[LoggedValue] = []
-    """Oldest first, without those that a rewind put out of date."""
+    """The rich values, oldest first, without those that a rewind put out of date."""
     rankings: dict[str, Record] = {}
-    """The newest record of each."""
+    """The newest `checkpoint` record of each ranking, by its name."""
     joiners: dict[str, Joiner] = {}
-    """By role and number, in the order in which they joined."""
+    """The joined processes by role and number, in the order in which they joined."""
     rewinds: list[int] = []
     rewound_in: list[float] = []
     """For each rewind, the start of its attempt."""
@@ -114,14 +111,14 @@ class Outline(msgspec.Struct, kw_only=True):
     finished_at: int = -1
     """The step at which a training finished, unless a rewind has cut into it since."""
     kinds: set[Kind] = set()
-    """Those of the records other than scalars."""
+    """The kinds of record that the journal has, apart from scalars."""
     param_keys: set[str] = set()
-    """Flattened, with those that a later value has replaced."""
+    """The flattened key of every param, including those that a later value has replaced."""
     elsewhere_until: int | None = None
-    """The step up to which attempts ran whose journal is on another machine."""
+    """If earlier attempts have their journal on another machine, the step up to which they ran."""
     damage: list[str] = []
     segments: Segments = {}
-    """As far as they were read."""
+    """How many bytes of each segment have been read."""
 
     attempt: int = 0
     attempt_so_far: AttemptSoFar = msgspec.field(default_factory=AttemptSoFar)
@@ -130,12 +127,12 @@ class Outline(msgspec.Struct, kw_only=True):
     ending: Status | None = None
     error_attempt: int = 0
     provenances: list[tuple[int, RecordId]] = []
-    """Where each is. They are large, and a listing needs none."""
+    """The attempt and id of each `provenance` record. The records themselves are large, and seldom needed."""
     furthest_step: int = 0
     counted_step: int | None = None
-    """Where the trainer's own count of steps stands. None: it has only logged values."""
+    """The trainer's own count of steps, or None if it has logged values without counting steps."""
     resumed_at: int | None = None
-    """Where the last attempt's owner stands while its rewind waits."""
+    """The step that the last attempt resumed at, while it has not trained and so has not written its rewind."""
     loss: Loss = Loss()
     """What a full disk did not take."""
 
@@ -144,27 +141,27 @@ class Outline(msgspec.Struct, kw_only=True):
         """How far training got. The highest step logged will not do, since a series can have its own axis."""
         if self.counted_step is not None:
             return self.counted_step
-        # A system monitor may count its samples.
+        # A system monitor's steps may be just the count of its samples.
         own = [each for name, each in self.sketches.items() if not name.startswith("system/")]
         ends = [(each.count, each.last[0]) for each in own if each.last[0] > 0]
         _, main_end = max(ends, key=lambda each: (each[0], -each[1]), default=(0, 0))
-        # The busiest series tells the axis. Another one, of samples or tokens, runs many times as far.
+        # The series with the most points is taken to count steps. One that counts samples or tokens goes much further.
         return max((end for _, end in ends if end <= 2 * main_end), default=0)
 
     @property
     def problems(self) -> list[str]:
-        """The loss first, and then any damage."""
+        """Messages about what a full disk did not take, and then about any damage."""
         fate = "not written so far" if self.status == "running" else "lost"
         loss = f"The disk was full during the run {self.identity.id}: {self.loss} {fate}."
         return [loss, *self.damage] if self.loss else self.damage
 
     def axis_of(self, name: str) -> str | None:
-        """The series that `name` is drawn against. None: the step, also if that series was never logged."""
+        """Return the series that `name` is drawn against, or None if it has no axis or the axis was never logged."""
         axis = axis_of(name, self.so_far.axes)
         return axis if axis in self.sketches else None
 
     def provenance(self, folder: RunFolder) -> Provenance | None:
-        """The newest, but not that of an attempt that keeps the earlier environment."""
+        """Return the newest provenance, skipping attempts that keep the run's earlier environment."""
         for attempt, id in reversed(self.provenances):
             if folder.identity(attempt) == folder.identity_as_written(attempt):
                 record = folder.record(attempt, id)
@@ -199,18 +196,19 @@ def outline_of(
     last_attempt: int | None = None,
     announce: Callable[[str], None] = lambda _: None,
 ) -> Outline:
-    """Without `store`, a cache is used but none is written.
+    """Read a run's outline. With `store=False`, a cache is used but none is written.
 
     Raises `SetupError` for a folder that holds no run that this release can read.
     """
-    # Asked before reading: the owner may write its last records and let go at any moment.
+    # Ask before reading. Otherwise a run that ends in between would look dead without an `end` record, and so killed.
     live = folder.is_live(last_attempt)
     segments = folder.segments()
     if last_attempt is not None:
         cache, segments = False, {number: segments[number] for number in segments if number <= last_attempt}
-    outline = _cached(folder, segments) if cache else None
-    reader = _Reader(folder, outline or Outline(identity=folder.newest()[1]))
-    outline = reader.outline
+    outline = outline_cache.load(folder, Outline) if cache else None
+    if not (outline and _only_grew(outline, segments)):
+        outline = Outline(identity=folder.newest()[1])
+    reader = _OutlineBuilder(folder, outline)
     if outline.segments != segments:
         if (unread := _size(segments) - _size(outline.segments)) > _WORTH_ANNOUNCING_BYTES:
             announce(f"reading {unread // 1_000_000:,} MB of journal in {folder.path}")
@@ -219,7 +217,7 @@ def outline_of(
         except (TypeError, OverflowError) as error:
             raise SetupError(f"{folder.path} holds a record that cannot be read ({error}).") from None
         if cache and store and _size(segments) > _WORTH_CACHING_BYTES:
-            _store(folder, outline)
+            outline_cache.store(folder, outline)
     # The cache is stored first, since it must not record a live attempt as ended.
     reader.end_attempt()
     outline.status = outline.ending or ("running" if live else folder.status_without_end(outline.attempt))
@@ -242,7 +240,7 @@ def _size(segments: Segments) -> int:
     return sum(sum(sizes.values()) for sizes in segments.values())
 
 
-class _Reader:
+class _OutlineBuilder:
     """Stands in for a tracker, so that params, summary and files are just those that trackers get."""
 
     def __init__(self, folder: RunFolder, outline: Outline) -> None:
@@ -374,10 +372,10 @@ class _Reader:
             self.outline.inputs.append(arguments["input"])
 
     def take_media(self, id: RecordId, record: Record) -> None:
-        """Only files and inputs are asked for."""
+        """Never called, since `has()` asks only for files and inputs."""
 
     def take_table(self, name: str) -> None:
-        """Only files are asked for."""
+        """Never called, like `take_media()`."""
 
     def take_file(self, version: Version) -> None:
         file, files = version.file, self.outline.files
@@ -390,21 +388,6 @@ class _Reader:
             self.outline.damage.append(message)
 
 
-def _seal(folder: RunFolder, data: bytes) -> bytes:
-    # With the fingerprint, a cache that came with a stranger's folder is never believed.
-    return f"{_CACHE_FORMAT}:{zlib.crc32(data):08x}:{folder.fingerprint()!a}".encode()
-
-
-def _cached(folder: RunFolder, segments: Segments) -> Outline | None:
-    path = folder.path / CACHE
-    try:
-        seal, _, data = (path.read_bytes() if path.is_file() else b"").partition(b"\n")
-        outline = msgspec.msgpack.decode(data, type=Outline) if seal == _seal(folder, data) else None
-    except (OSError, msgspec.DecodeError):
-        return None
-    return outline if outline and _only_grew(outline, segments) else None
-
-
 def _only_grew(outline: Outline, segments: Segments) -> bool:
     """Whether all that is new lies after what was read."""
     for number in outline.segments.keys() | segments.keys():
@@ -414,10 +397,3 @@ def _only_grew(outline: Outline, segments: Segments) -> bool:
         if any(now.get(name, -1) < size for name, size in before.items()):
             return False
     return True
-
-
-def _store(folder: RunFolder, outline: Outline) -> None:
-    # A path in a message about damage need not be UTF-8.
-    with contextlib.suppress(OSError, UnicodeError), without_fsync():
-        data = msgspec.msgpack.encode(outline)
-        write_atomically(folder.path / CACHE, _seal(folder, data) + b"\n" + data)

@@ -54,7 +54,7 @@ def runs(
     where: str | Sequence[str] | None = None,
     dir: str | os.PathLike[str] | None = None,
 ) -> list[RecordedRun]:
-    """List the recorded runs, newest first. One that cannot be read gets a warning, and is left out.
+    """List the recorded runs, newest first. A run that cannot be read is left out, with a warning.
 
     Example:
         best = max(trackhub.runs(where="opt/lr < 0.05"), key=lambda run: run.summary["test/acc"])
@@ -145,7 +145,7 @@ class RecordedRun:
 
     @property
     def status(self) -> Status | Literal["running"]:
-        """That of the last attempt that trained. One whose process died without a word is "killed"."""
+        """The status of the last attempt that trained. It is "killed" if the process died without ending the run."""
         return self._outline.status
 
     @property
@@ -155,7 +155,7 @@ class RecordedRun:
 
     @cached_property
     def console(self) -> str:
-        """What the run had printed when this was first asked for. A long one lacks its middle."""
+        """What the run had printed when this was first read. The middle of a long console is left out."""
         return console_of(self._folder, self._outline.attempt)
 
     @cached_property
@@ -207,7 +207,7 @@ class RecordedRun:
 
     @cached_property
     def media(self) -> Sequence[Media]:
-        """Every rich value, oldest first, without those that a rewind put out of date. It loads them all."""
+        """Every rich value, oldest first, without those that a rewind put out of date. All are loaded at once."""
         loaded = (logged.load(self._folder, warn) for logged in self._outline.media)
         return tuple(media for media in loaded if media)
 

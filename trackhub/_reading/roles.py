@@ -22,13 +22,13 @@ class RecordedRole:
         self.statuses: Sequence[Status | Literal["running"]] = tuple(
             each.status or ("running" if self._folder.is_live(each.number) else "killed") for each in joiners
         )
-        """Of each process, in the order in which they joined."""
+        """The status of each process, in the order in which they joined."""
         self.errors: Sequence[str] = tuple(each.traceback for each in joiners if each.traceback)
-        """The traceback of each that an exception ended."""
+        """The traceback of each process that an exception ended."""
 
     @cached_property
     def console(self) -> str:
-        """What they had printed when this was first asked for, one process after the other."""
+        """What the processes had printed when this was first read, one process after the other."""
         return console_of(self._folder)
 
 

@@ -83,14 +83,14 @@ def _split(columns: _Columns, rewinds_ahead: Sequence[int]) -> Iterator[Chunk]:
 class Sketch(msgspec.Struct):
     count: int = 0
     last: Point = (-1, math.nan)
-    """At the highest step."""
+    """The point at the highest step."""
     lowest: Point | None = None
-    """Of the finite values, as is `highest`."""
+    """The point with the lowest finite value. `highest` likewise ignores NaN and infinity."""
     highest: Point | None = None
     not_finite: int = 0
     bucket_width: int = 1
     buckets: bytes = b""
-    """Doubles: the count, mean step and mean value of each stretch of steps. They are packed since a listing
+    """The count, mean step and mean value of each stretch of steps, as doubles. They stay packed, since a listing
     loads thousands of sketches and draws none."""
 
     def add(self, steps: list[int], values: list[float]) -> None:

@@ -52,7 +52,7 @@ class Plugin(Struct, frozen=True, kw_only=True):
             if isinstance(options["files"], bool):
                 options = {key: value for key, value in options.items() if key != "files"}
             elif all(each.kind is not each.VAR_KEYWORD for each in parameters):
-                raise SetupError(f"The option files of {self.name} must be True or False.")
+                raise SetupError(f"The option 'files' of {self.name} must be True or False.")
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
             known = {parameter.name for parameter in parameters}
             if unknown := sorted(options.keys() - known):
@@ -110,7 +110,7 @@ class Installed:
 
 @functools.cache
 def _entry_points() -> dict[str, EntryPoint]:
-    """Reads a file of every distribution, which is too slow to repeat for each trial of a sweep."""
+    """Cached, since this reads a file of every distribution, which is too slow for each trial of a sweep."""
     from importlib.metadata import entry_points
 
     found: dict[str, EntryPoint] = {}

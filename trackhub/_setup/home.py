@@ -13,7 +13,7 @@ def launch_folder() -> Path:
     """Where the user started the script. Hydra can run each job in an output folder of its own."""
     here = Path.cwd()
     hydra = getattr(sys.modules.get("hydra.core.hydra_config"), "HydraConfig", None)
-    # A job that has its journals in its own folder goes on with them.
+    # A job whose output folder already has journals keeps using them.
     if not (hydra and hydra.initialized()) or (here / ".trackhub").is_dir():
         return here
     runtime = hydra.get().runtime
@@ -23,7 +23,7 @@ def launch_folder() -> Path:
 
 @contextlib.contextmanager
 def in_launch_folder() -> Iterator[None]:
-    """Trackers resolve their paths from the current folder. Other threads see the change, so keep it brief."""
+    """Change to the launch folder, so that trackers resolve paths from it. Keep it brief: other threads see it too."""
     here, home = Path.cwd(), launch_folder()
     if home == here:
         yield
@@ -35,10 +35,11 @@ def in_launch_folder() -> Iterator[None]:
         os.chdir(here)
 
 
-def lasting(path: Path) -> Path:
+def outside_scratch_copy(path: Path) -> Path:
     """Map a path in a throw-away copy of a project to the project itself.
 
-    A tool's copies are known by their place, below `.<tool>/tmp` in the folder that `<TOOL>_ROOT` names.
+    Some tools run an experiment in such a copy, and delete it afterwards. A copy is recognised by its place: below
+    `.<tool>/tmp` in the folder that the variable `<TOOL>_ROOT` names.
     """
     for scratch in path.parents:
         own, project = scratch.parent.name, scratch.parent.parent

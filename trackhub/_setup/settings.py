@@ -14,7 +14,7 @@ from msgspec import Struct
 from trackhub._base.errors import SetupError
 from trackhub._base.messages import suggest
 from trackhub._base.secrets import mask_text
-from trackhub._setup.home import lasting, launch_folder
+from trackhub._setup.home import launch_folder, outside_scratch_copy
 from trackhub._values.params import plain, text_of
 
 TrackerOptions = dict[str, dict[str, Any]]
@@ -33,7 +33,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     group: str | None = None
     tags: tuple[str, ...] | None = None
     trackers: TrackerOptions | None = None
-    """None: use what is installed."""
+    """None means that the installed trackers are discovered."""
     file_options: TrackerOptions = {}
     dir: Path
     rank: int | None = None
@@ -42,7 +42,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     disabled: bool = False
     console: bool = True
     send_console: bool | None = None
-    """None: as the run did before, and not for a new run."""
+    """With None, a continued run does as it did before, and a new run does not send its console."""
     send_diff: bool = False
 
 
@@ -72,7 +72,7 @@ def load(**arguments: Any) -> Settings:
         found["trackers"] = {
             name: file_options.get(name, {}) | own for name, own in found["trackers"].items()
         }
-    found["dir"] = lasting(Path(os.path.abspath(home / found.get("dir", ".trackhub"))))
+    found["dir"] = outside_scratch_copy(Path(os.path.abspath(home / found.get("dir", ".trackhub"))))
     return Settings(**found, file_options=file_options)
 
 
@@ -88,7 +88,7 @@ def _read_pyproject(here: Path) -> tuple[Path | None, dict[str, Any]]:
     candidates = (folder / "pyproject.toml" for folder in (here, *here.parents))
     path = next((each for each in candidates if os.path.isfile(each) and os.access(each, os.R_OK)), None)
     data = path.read_bytes() if path else b""
-    # A file that does not mention trackhub is none of its business, however broken.
+    # A file that does not mention trackhub is not parsed, so that its errors cannot stop a run.
     if b"trackhub" not in data.replace(b"\0", b""):
         return None, {}
     if sys.version_info >= (3, 11):

@@ -32,7 +32,7 @@ class Choice(msgspec.Struct, frozen=True, kw_only=True):
     named: bool = True
     inline: bool = False
     notifies: bool = False
-    """It tells people of a live run and stores nothing. Nobody waits for it, and its options are secrets."""
+    """True for a notifier, which posts messages and stores no run. Nobody waits for it, and its options are secret."""
 
     @classmethod
     def of(cls, name: str, options: Mapping[str, Any], *, named: bool = True) -> Choice:
@@ -51,9 +51,9 @@ class Target(msgspec.Struct, frozen=True, kw_only=True):
     resolved: dict[str, Any] = {}
     last_attempt: int
     fingerprint: str
-    """The run folder's, when this was resolved. Elsewhere, the options are a stranger's and are not used."""
+    """The run folder's fingerprint when this was resolved. If the run has moved since, the options are not trusted."""
     live_options: dict[str, Any] = {}
-    """For this attempt's own delivery. Like `inline`, they are never stored."""
+    """Options that only the live attempt's own delivery uses. Like `inline`, they are never stored."""
     inline: bool = False
 
     @property
@@ -140,7 +140,7 @@ def _for_worker(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
 def saved_targets(
     run: RunFolder, warn: Callable[[str], None], *, with_notifiers: bool = False
 ) -> list[Target]:
-    """The trackers that hold the run. A notifier has nothing to sync, verify or fetch."""
+    """Return the run's stored targets. Notifiers are left out by default, having nothing to sync, verify or fetch."""
     targets = []
     for path in sorted(run.path.glob("trackers/*/target.json")):
         try:
@@ -155,7 +155,7 @@ def saved_targets(
 
 
 def unmasked(target: Target, file_options: Mapping[str, Mapping[str, Any]]) -> Target:
-    """Secrets are not stored, so they come from this process's settings and variables."""
+    """Fill in a stored target's masked secrets from this process's settings and variables."""
     local = file_options.get(target.name, {})
 
     def restored(options: dict[str, Any]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ _suggested: ContextVar[ByPlugin | None] = ContextVar("tracker_defaults", default
 
 @contextlib.contextmanager
 def tracker_defaults(options: ByPlugin) -> Iterator[None]:
-    """Apply to the runs that are started within. The options choose no tracker, and yield to the user's own."""
+    """Suggest options for the runs started in the block. They enable no tracker, and the user's own options win."""
     token = _suggested.set(options)
     try:
         yield

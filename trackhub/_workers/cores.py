@@ -1,4 +1,4 @@
-"""What Linux tells of who runs and who waits for a core. Elsewhere nobody seems to wait, and a core seems spare."""
+"""Reading from Linux's /proc who is running and who waits for a core. Other systems always seem to have a free core."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def seconds_waited(pid: int) -> dict[str, float]:
 
 
 class _Totals(NamedTuple):
-    """Seconds since some beginning, and counts of a quota's periods."""
+    """Running totals, of which only differences matter. The last two count a CPU quota's periods, the rest seconds."""
 
     time: float
     idle: float
@@ -36,7 +36,7 @@ class _Totals(NamedTuple):
 
 
 class Cores:
-    """Tells whether a worker would take its time from the trainer."""
+    """Tells whether the cores are so busy that a worker's CPU time would slow the trainer down."""
 
     def __init__(
         self,
@@ -52,7 +52,7 @@ class Cores:
         self._are_taken = False
 
     def forget(self) -> None:
-        """What happened until now says nothing of what comes, as when the trainer has been waiting."""
+        """Discard the last measurement. One that was taken while the trainer waited says nothing about its training."""
         self._before = None
 
     def are_taken(self) -> bool:

@@ -20,13 +20,13 @@ _LAUNCHER = (
 
 
 class Detached:
-    """Has what a worker needs of `subprocess.Popen`. Its output goes to `stderr`, and it leads a process group."""
+    """Stands in for `subprocess.Popen`. The process leads its own group, and its stdout goes to its stderr."""
 
     def __init__(
         self, command: Sequence[str], *, pass_fds: Sequence[int], stdout: object, **options: Any
     ) -> None:
         self.returncode: int | str | None = None
-        # Only a parent is told of an exit. Anyone sees a pipe close.
+        # Only a parent can wait for a process, so the exit is noticed by a pipe that closes with it.
         watched, held = os.pipe()
         self._pipe = os.fdopen(watched, "rb", buffering=0)
         try:

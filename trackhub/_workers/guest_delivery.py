@@ -1,4 +1,4 @@
-"""Getting a guest's records to the trackers. While the owner is open its workers do that, and later the guest's own."""
+"""Getting a guest's records to the trackers. The owner's workers do that until it ends, and then the guest's own."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from trackhub._delivery.state import DeliveryState
 from trackhub._journal.folder import RunFolder
 from trackhub._journal.frames import fresh_size
 from trackhub._journal.roles import Joiner
-from trackhub._journal.writer import Writer
+from trackhub._journal.writer import SegmentWriter
 from trackhub._setup import settings as _settings
 from trackhub._setup.targets import Target, saved_targets, unmasked
 from trackhub._workers.handles import Handle
@@ -35,8 +35,8 @@ Written = list[tuple[int, str, int]]
 
 class GuestDelivery:
     def __init__(self, folder: RunFolder, warn: WarnOnce) -> None:
-        self.writers: dict[tuple[int, Joiner | None], Writer] = {}
-        """By attempt and role. Copies share them, since a pool's worker unpickles the run anew for each task."""
+        self.writers: dict[tuple[int, Joiner | None], SegmentWriter] = {}
+        """By attempt and role. Copies of a run share a writer, since a process pool unpickles a copy for each task."""
         self._folder = folder
         self._warn = warn
         self._stopped = threading.Event()
@@ -50,11 +50,11 @@ class GuestDelivery:
         return {handle.target.name: handle.state(None) for handle in handles}
 
     def finish(self, *, waits_for_owner: bool) -> dict[str, DeliveryState]:
-        """Without `waits_for_owner`, whatever an open owner is sure to deliver is left to it."""
+        """Wait for the deliveries. Without `waits_for_owner`, skip those that the owner's workers will complete."""
         if waits_for_owner:
             self._stopped.set()
         handles = self._handles()
-        # An inline tracker moves only when the owner logs, and the owner may be waiting for this process.
+        # Never wait for an inline tracker. It advances only when the owner logs, and the owner may be waiting for us.
         awaited = [
             each
             for each in handles
@@ -84,7 +84,7 @@ class GuestDelivery:
         ]
 
     def _catch_up(self) -> None:
-        """A guest can live on for days, and be killed in the end."""
+        """Deliver regularly once the owner has ended, since a guest can live on for days and then be killed."""
         while not self._stopped.wait(CATCH_UP_SECONDS):
             with contextlib.suppress(OSError, SetupError):  # The wait at the end reports it.
                 for handle in self._handles():
@@ -118,7 +118,7 @@ class _GuestHandle(Handle):
             self._own.nudge()
             self.progress = self._own.progress
             return
-        # A resume has made the target its own since.
+        # Load the target again, since a resumed attempt may have replaced it.
         saved = (each for each in saved_targets(self.folder, self._warn) if each.name == self.target.name)
         self.target = next(saved, self.target)
         has_owner, cursor = self.has_owner, Cursor.load(self.folder, self.target)
@@ -128,7 +128,7 @@ class _GuestHandle(Handle):
         if has_owner:
             self._signs.awaited.show()
         elif self.target.fingerprint != self.folder.fingerprint():
-            # Its options are then a stranger's, and where it goes from here is for the user to say.
+            # The stored options of a moved run are not trusted, so the user must say where it goes now.
             self.progress.phase, self.progress.error = DeliveryPhase.REFUSED, "the run has moved"
         else:
             reserve_standard_streams()
@@ -165,5 +165,5 @@ class _GuestHandle(Handle):
     def _has(self, cursor: Cursor, has_owner: bool, number: int, segment: str, size: int) -> bool:
         attempt = cursor.attempts.get(number, AttemptCursor())
         if has_owner and attempt.ended and number < self.target.last_attempt:
-            return True  # A record that crossed with a resume comes at the end of that attempt.
+            return True  # The run was resumed meanwhile. The record is delivered when the new attempt ends.
         return attempt.offsets.get(segment, 0) >= size and (has_owner or attempt.ended)

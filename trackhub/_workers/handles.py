@@ -25,7 +25,7 @@ class Handle:
         self.progress = Progress()
         self.first_fault: str | None = None
         self.turns = 0
-        """How often its worker has turned to it."""
+        """How many turns the worker has given this delivery."""
         self._warn = warn
         self._outage_at = (0, float("-inf"))
 
@@ -64,12 +64,12 @@ class Handle:
             self._warn(f"{name}: {notice}")
         elif progress.error:
             outlook = "Delivery has stopped." if progress.refused else "It is tried again."
-            # By kind of fault, since the text of one often differs at each try.
+            # Warn once for each kind of fault, since the full text often differs from one try to the next.
             key = (name, self._outage(), progress.refused, progress.error.partition(":")[0])
             self._warn(f"{name}: {progress.error.rstrip('.')}. {outlook}", key=key)
 
     def _outage(self) -> int:
-        """Tell one outage from the next by where it struck. Those in quick succession count as one."""
+        """Identify the current outage by its position in the journal. Outages in quick succession count as one."""
         position, began = self._outage_at
         if self.progress.acknowledged > position and time.monotonic() - began > _QUIET_SECONDS:
             self._outage_at = self.progress.acknowledged, time.monotonic()
@@ -127,7 +127,9 @@ class InlineHandle(Handle):
         if finish:
             fault = self.delivery.last_fault
             finish()
-            if isinstance(fault, SystemExit):  # The handler's, which the delivery took for the SDK's.
+            if isinstance(
+                fault, SystemExit
+            ):  # The signal handler raised it, and the delivery blamed the SDK.
                 raise fault
 
     def nudge(self) -> None:

@@ -1,7 +1,7 @@
-"""How much a delivery does while its time would be the trainer's loss.
+"""Limiting a delivery's work while it competes with the trainer for the cores.
 
-A lower priority cannot do this job. One that is low enough starves the dashboards, cannot be raised again for
-`finish()`, and does not hold against a process in another session, such as an SDK's service.
+A lower process priority cannot do this job. A priority that is low enough starves the dashboards, cannot be raised
+again for `finish()`, and has no effect on a process in another session, such as an SDK's service.
 """
 
 from __future__ import annotations
@@ -13,13 +13,13 @@ REST_SECONDS = 15.0
 STEPS_PER_SECOND = 12
 """A little more than the 10 that are promised, so that a delivery that is behind catches up."""
 _FREE_CPU_SECONDS = 0.025
-"""What each batch may use whatever it has delivered. A cheap tracker keeps up with far more steps that way."""
+"""A batch may use this much CPU time even if no more steps are due. That lets a cheap tracker keep up with far more."""
 # A script that never advances the step must not count as one endless step.
 _MOST_RECORDS_PER_STEP = 20
 
 
 class Pace:
-    """A batch, then a rest. Each batch delivers the steps that have fallen due, however much they cost."""
+    """Alternates batches with rests. Each batch delivers the steps that have fallen due, however much they cost."""
 
     def __init__(
         self, clock: Callable[[], float] = time.monotonic, cpu_clock: Callable[[], float] = time.process_time

@@ -40,7 +40,7 @@ _keys = itertools.count()
 
 
 class WorkerHandle(Handle):
-    """Creating one starts the delivery."""
+    """A delivery that runs in a worker. Creating the handle starts the delivery."""
 
     def __init__(
         self,
@@ -140,7 +140,7 @@ class _Worker:
 
     def _is_hung(self, pid: int) -> bool:
         silence = time.monotonic() - self._heard_at - self._extra_seconds - self._waited
-        # One that gets no core at all cannot say so. One that computes for ever is ended by its own watchdog.
+        # A runnable worker gets far longer, since it may have had no core. Its own watchdog ends an endless loop.
         return silence > HOOK_DEADLINE + 2 and (silence > 30 * HOOK_DEADLINE or not is_runnable(pid))
 
     def _start(self) -> None:
@@ -189,7 +189,7 @@ class Pool:
         self._supervising = False
 
     def submit(self, handle: WorkerHandle, context: Context) -> _Worker:
-        """Hand a run to a worker. An SDK takes seconds to import, so one that fits is used again."""
+        """Hand a run to a worker. An SDK takes seconds to import, so a worker with the same options is reused."""
         choice = handle.target.choice
         with self.lock:
             worker = next(
@@ -203,7 +203,7 @@ class Pool:
             worker.send(handle.request)
             worker.poll()
             if not self._supervising:
-                # No thread can start while Python shuts down. Whoever then waits polls too.
+                # No thread can start while Python shuts down. `wait()` polls the pool itself.
                 with contextlib.suppress(RuntimeError):
                     threading.Thread(target=self._supervise, name="trackhub-supervisor", daemon=True).start()
                     self._supervising = True
@@ -221,8 +221,8 @@ class Pool:
             self._leaving = [process for process in self._leaving if process.exit_status() is None]
 
     def shut_down(self) -> None:
-        """See the idle workers out. Those with work left, as after Ctrl-C in `finish()`, go on alone."""
-        # A container or a scheduler ends the workers with this process, so a notifier gets a moment to tell of the end.
+        """End the idle workers and wait for them. Those with work left, as after Ctrl-C in `finish()`, go on alone."""
+        # A container or a scheduler ends the workers with this process, so give notifiers a moment to post the end.
         deadline = time.monotonic() + _LAST_NOTICE_SECONDS
         while time.monotonic() < deadline and any(
             each.choice.notifies and each.handles for each in self._workers
@@ -245,7 +245,7 @@ class Pool:
         Pool.__init__(self)
 
     def _is_newest(self, worker: _Worker) -> bool:
-        """Credentials that a later `start()` took along with other options may be for another server."""
+        """False if a later `start()` had other options and new credentials, which may be for another server."""
         later = self._workers[self._workers.index(worker) + 1 :]
         return not any(
             each.choice.plugin == worker.choice.plugin

@@ -38,20 +38,20 @@ class Context(msgspec.Struct, frozen=True):
 
 
 def reserve_standard_streams() -> None:
-    """Fill closed standard streams. A pipe or a journal would get their numbers, and with them stray output."""
+    """Open /dev/null on closed standard streams. Otherwise a pipe or journal gets their numbers, and stray output."""
     while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(fd, True)
     os.close(fd)
 
 
 class WorkerProcess:
-    """Creating one starts it. No call but `kill` and `wait_for_news` waits for it."""
+    """A worker process, which starts when this is created. Only `kill` and `wait_for_pipes` block."""
 
     detaches = False
-    """Whether workers are no children of this process. Capture sets it, since its scripts do not expect any."""
+    """Whether to start workers as `Detached`. Capture sets this, since a captured script expects no extra children."""
 
     def __init__(self, name: str, context: Context, *, deadline: float, log: Path | None = None) -> None:
-        """`deadline`: after how many seconds in one hook the worker ends itself."""
+        """The worker ends itself if one hook takes longer than `deadline` seconds."""
         own = {"TRACKHUB_WORKER": "1", "TRACKHUB_WORKER_PATH": os.pathsep.join(context.path)}
         # A group of its own keeps Ctrl-C and a launcher's clean-up away from it.
         group: dict[str, Any] = (
@@ -107,7 +107,7 @@ class WorkerProcess:
         del self._received[:end]
         return [msgspec.json.decode(text, type=FromWorker) for text in lines]
 
-    def wait_for_news(self, seconds: float) -> None:
+    def wait_for_pipes(self, seconds: float) -> None:
         with selectors.DefaultSelector() as selector:
             selector.register(self._inbox, selectors.EVENT_READ)
             if self._unsent:
@@ -122,7 +122,7 @@ class WorkerProcess:
         self._pipes.close()
 
     def disown(self) -> None:
-        """In a fork, which cannot wait for the worker."""
+        """Let go of the worker in a forked process, which is not its parent and so cannot wait for it."""
         self.dismiss()
         self._process.returncode = 0
 

@@ -10,7 +10,7 @@ from trackhub._delivery.progress import Progress
 from trackhub._setup.targets import Target
 
 HELD_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
-"""A worker is born with these blocked, since one that came before its handlers are set would kill it."""
+"""A worker starts with these blocked, since a signal that came before its handlers are set would kill it."""
 
 
 class Deliver(msgspec.Struct, tag=True):
@@ -45,7 +45,7 @@ class Alive(msgspec.Struct, tag=True):
     serving: int | None = None
     """The key of the delivery whose turn it is."""
     extra_seconds: float = 0.0
-    """How much longer than usual the next step may take, as an import or an upload."""
+    """How much longer than usual the next step may take, for example to import an SDK or upload a file."""
 
 
 class Waited(msgspec.Struct, tag=True):

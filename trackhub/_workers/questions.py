@@ -39,11 +39,11 @@ class Question(msgspec.Struct):
     identity: Identity
     state: dict[str, Any]
     task: Fetch | Promote | None = None
-    """In place of reading the run back. After a fetch, the answer's `has_run` tells whether the file was there."""
+    """None asks to read the run back. After a fetch, the answer's `has_run` tells whether the file was there."""
 
 
 class Answer(msgspec.Struct, kw_only=True):
-    """A `ReadBack`, packed for the way between processes."""
+    """A `ReadBack`, packed to be sent between processes."""
 
     error: str | None = None
     has_run: bool = True
@@ -69,12 +69,12 @@ class Answer(msgspec.Struct, kw_only=True):
     """What `on_promote` returned."""
 
     def part(self, part: str) -> Any:
-        """That field of the `ReadBack`. `error` is taken here, for the failure to ask."""
+        """Return a field by its name in `ReadBack`. Its `error` is `error_text` here, as `error` is a failed call."""
         return getattr(self, "error_text" if part == "error" else part)
 
 
 def answer(question: bytes) -> bytes:
-    """Both are MessagePack, since JSON holds neither NaN nor every path."""
+    """Answer an encoded `Question`. Both are MessagePack, since JSON holds neither NaN nor every path."""
     try:
         result = _answer(
             msgspec.msgpack.decode(question, type=Question, dec_hook=lambda kind, path: kind(path))

@@ -1,4 +1,4 @@
-"""Importing an SDK in a worker: without the libraries that it takes only because they are there, and gently."""
+"""Importing an SDK in a worker. Optional libraries that it does not need are hidden, and the import can pause."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ def import_sdk(plugin: Plugin, pause: Callable[[], None]) -> None:
     """`pause` is called before each module, where no SDK is in the middle of a request or a transaction."""
     unused = getattr(plugin.cls, "unused_imports", ())
     packages = {name.partition(".")[0] for name in plugin.requires}
-    finder = _Finder(packages, (unused,) if isinstance(unused, str) else unused, pause)
+    finder = _ImportFilter(packages, (unused,) if isinstance(unused, str) else unused, pause)
     before = set(sys.modules)
     sys.meta_path.insert(0, finder)
     try:
@@ -25,14 +25,14 @@ def import_sdk(plugin: Plugin, pause: Callable[[], None]) -> None:
             raise
     finally:
         sys.meta_path.remove(finder)
-    # This release of the SDK does need one of them.
+    # This release of the SDK does need a hidden library, so import it again with nothing hidden.
     for name in sys.modules.keys() - before:
         if name.partition(".")[0] in packages:
             del sys.modules[name]
     plugin.preload()
 
 
-class _Finder:
+class _ImportFilter:
     def __init__(self, packages: set[str], unused: Collection[str], pause: Callable[[], None]) -> None:
         self._packages = packages
         self.has_hidden = False
@@ -49,7 +49,7 @@ class _Finder:
             raise ModuleNotFoundError(f"No module named {name!r}", name=name)
 
     def _is_only_the_sdk_asking(self) -> bool:
-        """What the SDK loads on the way, such as a user's own store, gets whatever it asks for."""
+        """Libraries are hidden only from the SDK. Code that it loads, such as a user's own store, may need them."""
         frame = inspect.currentframe()
         while frame and frame.f_code is not import_sdk.__code__:
             package = str(frame.f_globals.get("__name__")).partition(".")[0]

@@ -53,7 +53,7 @@ class Trackers:
         )
 
     def without_any(self) -> Trackers:
-        """One that only waits, for the runs that are handed over to it."""
+        """Return a copy that has no trackers. It only waits for the child runs that are handed over to it."""
         empty = copy.copy(self)
         empty._handles, empty._inline, empty._children = [], [], []  # noqa: SLF001
         return empty

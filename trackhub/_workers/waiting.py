@@ -9,7 +9,7 @@ from trackhub._workers.handles import Handle
 from trackhub._workers.pool import pool
 
 _TURNS_TO_SHOW_PROGRESS = 5
-"""Waiting for a busy worker is no stall, unless the delivery has had this many turns in vain."""
+"""A delivery that queues for a busy worker is not stalled, unless it has had this many turns without progress."""
 
 
 def wait(
@@ -31,7 +31,7 @@ def wait(
             handle for handle, goal in goals if not (handle.has_reached(goal) or handle.progress.refused)
         ]
         now = time.monotonic()
-        # Runs that share a worker take turns, so one's advance excuses the others.
+        # Runs that share a worker take turns, so none of them is stalled while any of them advances.
         advancing = set()
         for handle in waiting:
             if handle.progress.reach > reach[handle]:

@@ -48,7 +48,7 @@ from trackhub._workers.sdk_import import import_sdk
 from trackhub._workers.watchdog import Watchdog
 
 _POLL_SECONDS = 1.0
-# Whoever waits says so four times a second.
+# A waiting trainer sends `Hurry` four times a second, so this outlasts the gap between two of them.
 _HURRY_SECONDS = 0.6
 _QUIET_SECONDS = 3.0
 """A trainer that has logged nothing for this long has left its loop, which is a chance to catch up."""
@@ -61,7 +61,7 @@ _OUTLINE_EVERY_BYTES = 2_000_000
 _SLOWEST_BYTES_PER_SECOND = 1_000_000
 
 
-class _Trainer:
+class _TrainerConnection:
     """The pipes to the process that started this one."""
 
     def __init__(self, inbox: int, outbox: int, deadline: float, pid: int) -> None:
@@ -99,7 +99,7 @@ class _Trainer:
         if time.monotonic() < self._hurried_until:
             self._cores.forget()
             return False
-        # Asked again, since looking can take a moment.
+        # Check for a `Hurry` again, since measuring the cores can take a moment.
         return self._cores.are_taken() and time.monotonic() >= self._hurried_until
 
     def rest(self, seconds: float) -> None:
@@ -139,10 +139,10 @@ class _Trainer:
             self.allow(2, self._serving)
 
 
-class _Host:
+class _WorkerHost:
     """Gives one delivery its turns, and reports on it to the trainer."""
 
-    def __init__(self, request: Deliver, trainer: _Trainer) -> None:
+    def __init__(self, request: Deliver, trainer: _TrainerConnection) -> None:
         self.hook_deadline: float | None = trainer.deadline
         self._request = request
         self._trainer = trainer
@@ -189,7 +189,7 @@ class _Host:
             self.delivery.excuse_uploads(self._trainer.watchdog.waited)
             more = self.delivery.advance()
             self._pace.end_turn(has_more=more, has_failed=self.delivery.progress.error is not None)
-        self._folder.owner_lease(self._request.target.last_attempt).vouch()
+        self._folder.owner_lease(self._request.target.last_attempt).beat_for_holder()
         progress, reported = self.delivery.progress, self._reported
         advanced = progress.reach > reported.reach or progress.is_uploading
         if advanced or not self._trainer.gone:
@@ -205,7 +205,7 @@ class _Host:
         return more
 
     def _gives_way(self) -> bool:
-        """Whether the run is in its loop, and delivering would slow that down."""
+        """Whether the run is in its training loop, and delivering would slow that down."""
         attempt, now = self._request.target.last_attempt, time.monotonic()
         if not self._request.for_trainer:
             return False
@@ -229,11 +229,11 @@ class _Host:
         import_sdk(plugin, pause)
 
     def _extend_outline(self, size: int) -> None:
-        """Use spare time, and at most a tenth of it, so that `trackhub runs` has little left to read."""
+        """Update the outline's cache, in at most a tenth of the time, so that `trackhub runs` has little to read."""
         began = time.monotonic()
         if size - self._outlined > _OUTLINE_EVERY_BYTES and began >= self._next_outline_at:
             self.allow(size / _SLOWEST_BYTES_PER_SECOND)
-            # A cache is no reason to stop delivering, and the command reports the same fault.
+            # A fault in the cache must not stop the delivery. `trackhub runs` will meet it too, and report it.
             with contextlib.suppress(Exception):
                 outline_of(self._folder)
             self._outlined, self._next_outline_at = size, began + 10 * (time.monotonic() - began)
@@ -245,7 +245,7 @@ class _Host:
 
 
 class _MaskedOutput(io.TextIOWrapper):
-    """SDKs print the URIs that they use, passwords included."""
+    """Masks the worker's output, since SDKs print the URIs that they use, passwords included."""
 
     def write(self, text: str) -> int:
         with contextlib.suppress(OSError):
@@ -253,14 +253,14 @@ class _MaskedOutput(io.TextIOWrapper):
         return len(text)
 
 
-def _serve(trainer: _Trainer) -> None:
-    hosts: list[_Host] = []
+def _serve(trainer: _TrainerConnection) -> None:
+    hosts: list[_WorkerHost] = []
     busy = False
     while not (trainer.gone and all(host.delivery.is_superseded() for host in hosts)):
         trainer.allow(0)
         for message in trainer.receive(0 if busy else _POLL_SECONDS / (4 if trainer.gone else 1)):
             if isinstance(message, Deliver):
-                hosts.append(_Host(message, trainer))
+                hosts.append(_WorkerHost(message, trainer))
             elif isinstance(message, Ask):
                 trainer.allow(0)
                 trainer.send(Reply(answer(message.question)))
@@ -292,7 +292,7 @@ def main() -> None:
     gc.set_threshold(20_000)
     # Importing NumPy would start a thread for each core, and each would spin for a while.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    trainer = _Trainer(int(inbox), int(outbox), float(deadline), int(trainer_pid))
+    trainer = _TrainerConnection(int(inbox), int(outbox), float(deadline), int(trainer_pid))
     locks.while_waiting.append(trainer.excuse_lock)
     _serve(trainer)
 

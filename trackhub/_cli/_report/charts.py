@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from trackhub._cli._chart import axis_for
-from trackhub._cli._choice import Choice
 from trackhub._cli._screen import counted
+from trackhub._cli._selection import RunSelection
 from trackhub._reading.curves import Band, Line, band_of, lines_of
 from trackhub._reading.series import Sketch
 
@@ -21,17 +21,17 @@ _LEAST_IN_A_LINE = 20
 _MOST_IN_A_BAND = 500
 
 
-def charts(choice: Choice, names: Sequence[str], x: str | None) -> list[dict[str, Any]]:
+def charts(selection: RunSelection, names: Sequence[str], x: str | None) -> list[dict[str, Any]]:
     """Only one run's points are in memory at a time."""
-    axes = {name: axis_for(choice.runs, name, x) for name in names}
-    most = min(_share_of_a_line(choice, names), _MOST_IN_A_CHART // len(choice.runs), _MOST_IN_A_LINE)
+    axes = {name: axis_for(selection.runs, name, x) for name in names}
+    most = min(_share_of_a_line(selection, names), _MOST_IN_A_CHART // len(selection.runs), _MOST_IN_A_LINE)
     most = max(most, _LEAST_IN_A_LINE)
     in_a_band = min(most, _MOST_IN_A_BAND)
     lines: dict[str, dict[int, dict[str, str]]] = {name: {} for name in names}
     averages: dict[str, dict[int, Line]] = {name: {} for name in names}
     unplaced: Counter[str] = Counter()
     thinned = set()
-    for position, run in enumerate(choice.runs):
+    for position, run in enumerate(selection.runs):
         own = lines_of(run, {*names, *filter(None, axes.values())})
         for name, axis in axes.items():
             if name not in own or (axis and axis not in own):
@@ -42,13 +42,13 @@ def charts(choice: Choice, names: Sequence[str], x: str | None) -> list[dict[str
                 thinned.add(name)
             if len(line.x):
                 lines[name][position] = _packed(line.thinned(most))
-                if choice.groups:
+                if selection.groups:
                     averages[name][id(run)] = line.averaged(in_a_band)
 
     def bands(name: str) -> dict[int, dict[str, str]]:
         members = (
             [averages[name][id(run)] for run in group.runs if id(run) in averages[name]]
-            for group in choice.groups
+            for group in selection.groups
         )
         return {position: _packed(band_of(each, in_a_band)) for position, each in enumerate(members) if each}
 
@@ -59,15 +59,15 @@ def charts(choice: Choice, names: Sequence[str], x: str | None) -> list[dict[str
             "lines": lines[name],
             "bands": bands(name),
             "thinned": name in thinned,
-            "singlePoints": all(sketch.count == 1 for sketch in _sketches(choice, name)),
-            "remark": _not_drawn(_sketches(choice, name), unplaced[name]),
+            "singlePoints": all(sketch.count == 1 for sketch in _sketches(selection, name)),
+            "remark": _not_drawn(_sketches(selection, name), unplaced[name]),
         }
         for name, axis in axes.items()
     ]
 
 
-def _sketches(choice: Choice, name: str) -> list[Sketch]:
-    return [run.outline.sketches[name] for run in choice.runs if name in run.outline.sketches]
+def _sketches(selection: RunSelection, name: str) -> list[Sketch]:
+    return [run.outline.sketches[name] for run in selection.runs if name in run.outline.sketches]
 
 
 def _not_drawn(sketches: Sequence[Sketch], unplaced: int) -> str:
@@ -79,11 +79,11 @@ def _not_drawn(sketches: Sequence[Sketch], unplaced: int) -> str:
     return f"Not drawn: {', and '.join(parts)}." if parts else ""
 
 
-def _share_of_a_line(choice: Choice, names: Sequence[str]) -> int:
+def _share_of_a_line(selection: RunSelection, names: Sequence[str]) -> int:
     """Short series leave their share to the long ones."""
-    counts = [sketch.count for name in names for sketch in _sketches(choice, name)]
+    counts = [sketch.count for name in names for sketch in _sketches(selection, name)]
     # A band's point has twice the numbers of a line's.
-    counts += [_MOST_IN_A_BAND] * (2 * len(choice.groups) * len(names))
+    counts += [_MOST_IN_A_BAND] * (2 * len(selection.groups) * len(names))
     room = _POINTS_IN_ALL
     for position, count in enumerate(sorted(counts)):
         share = room // (len(counts) - position)

@@ -12,13 +12,13 @@ from string import Template
 from typing import Any
 
 from trackhub._cli._chart import axis_problems
-from trackhub._cli._choice import Choice
 from trackhub._cli._report.charts import charts
-from trackhub._cli._run_table import Selection, brief, param_title, spread_text
+from trackhub._cli._run_table import ShownColumns, brief, param_title, spread_text
 from trackhub._cli._screen import counted, date, number
+from trackhub._cli._selection import RunSelection
 from trackhub._reading.groups import Group, averaged_over
 from trackhub._reading.interest import differing_params, metrics_by_interest, params_by_interest
-from trackhub._reading.listing import Listed, as_number, as_text
+from trackhub._reading.listing import ListedRun, as_number, as_text
 
 _UNASKED_METRICS = 6
 _UNASKED_CHARTS = 60
@@ -34,20 +34,24 @@ def page(data: dict[str, Any], library: str) -> str:
     return Template(html).substitute(style=style, library=library, data=text, script=script)
 
 
-def contents(choice: Choice, asked: Sequence[str], x: str | None, title: str | None) -> dict[str, Any]:
+def contents(
+    selection: RunSelection, asked: Sequence[str], x: str | None, title: str | None
+) -> dict[str, Any]:
     """`asked` has the series to draw. Without any, those of most interest are drawn."""
-    runs, shown = choice.runs, choice.columns(_UNASKED_METRICS)
-    if not choice.names_metrics:  # A page has room for more than the metric that the runs are sorted by.
+    runs, shown = selection.runs, selection.columns(_UNASKED_METRICS)
+    if not selection.names_metrics:  # A page has room for more than the metric that the runs are sorted by.
         shown = shown._replace(
-            metrics=list(dict.fromkeys([*shown.metrics, *choice.scores(_UNASKED_METRICS)]))
+            metrics=list(dict.fromkeys([*shown.metrics, *selection.scores(_UNASKED_METRICS)]))
         )
     known = [name for name in metrics_by_interest(runs, with_summary=False) if name != x]
-    remarks = [each for each in choice.problems if each not in choice.unreadable.values()]
+    remarks = [each for each in selection.problems if each not in selection.unreadable.values()]
     remarks += [each for run in runs for each in axis_problems(run.outline, asked, x)]
     if not asked and known[_UNASKED_CHARTS:]:
         remarks.append(f"{_UNASKED_CHARTS} of {len(known):,} series are drawn. Choose others with --curve.")
-    group_of = {id(run): position for position, group in enumerate(choice.groups) for run in group.runs}
-    amounts = counted(len(runs), "run") + f" in {counted(len(choice.groups), 'group')}" * bool(choice.groups)
+    group_of = {id(run): position for position, group in enumerate(selection.groups) for run in group.runs}
+    amounts = counted(len(runs), "run") + f" in {counted(len(selection.groups), 'group')}" * bool(
+        selection.groups
+    )
     differing = set(differing_params(runs))
     return {
         "title": title or ", ".join(sorted({run.outline.identity.project for run in runs})),
@@ -57,20 +61,20 @@ def contents(choice: Choice, asked: Sequence[str], x: str | None, title: str | N
             {"name": name, "group": group_of.get(id(run))}
             for run, name in zip(runs, _names(runs), strict=True)
         ],
-        "groups": [{"name": _label(group, choice.group_by)} for group in choice.groups],
-        "averagedOver": averaged_over(choice.groups),
+        "groups": [{"name": _label(group, selection.group_by)} for group in selection.groups],
+        "averagedOver": averaged_over(selection.groups),
         "runTable": _run_table(runs, shown),
-        "groupTable": _group_table(choice.groups, choice.group_by, shown.metrics),
+        "groupTable": _group_table(selection.groups, selection.group_by, shown.metrics),
         "sharedParams": [
             [name, as_text(runs[0].params[name])]
             for name in params_by_interest(runs[0])
             if name not in differing and not shown.asked_params
         ],
-        "charts": charts(choice, asked or known[:_UNASKED_CHARTS], x),
+        "charts": charts(selection, asked or known[:_UNASKED_CHARTS], x),
     }
 
 
-def _names(runs: Sequence[Listed]) -> list[str]:
+def _names(runs: Sequence[ListedRun]) -> list[str]:
     """Runs can share a name, and a legend must tell them apart."""
     identities = [run.outline.identity for run in runs]
     uses = Counter(each.name for each in identities)
@@ -83,7 +87,7 @@ def _label(group: Group, by: Sequence[str]) -> str:
     )
 
 
-def _run_table(runs: Sequence[Listed], shown: Selection) -> list[dict[str, Any]]:
+def _run_table(runs: Sequence[ListedRun], shown: ShownColumns) -> list[dict[str, Any]]:
     outlines = [run.outline for run in runs]
     columns = [
         _column("Name", "name", [each.identity.name for each in outlines]),

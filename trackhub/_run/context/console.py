@@ -15,8 +15,8 @@ from types import BuiltinMethodType
 from typing import Any, Protocol
 
 from trackhub._base.messages import describe, warn
-from trackhub._base.screen import Screen
 from trackhub._base.secrets import mask_text, mask_unfinished
+from trackhub._base.terminal import Terminal
 from trackhub._journal.console import ConsoleWriter
 
 _LONGEST_LINE = 16_000
@@ -93,7 +93,7 @@ class _Console:
         """What the screens have yet to get, for standard output and error."""
         self._lock = threading.RLock()
         self._taps: list[_Tap] = []
-        self._screens = Screen(), Screen()
+        self._terminals = Terminal(), Terminal()
         self._has_stored_unfinished = self._has_changed = self._is_taking = False
 
     def add(self, writer: Sink) -> None:
@@ -103,7 +103,7 @@ class _Console:
                     if all(tap.stream is not stream for tap in self._taps):
                         with contextlib.suppress(AttributeError, TypeError):  # None, or it has `__slots__`.
                             self._taps.append(_Tap(stream, self, channel))
-            self._store("".join(screen.settle() for screen in self._screens))
+            self._store("".join(terminal.settle() for terminal in self._terminals))
             self.writers += (writer,)
             self._has_changed = self._has_stored_unfinished
 
@@ -154,7 +154,7 @@ class _Console:
                 pass
             except Exception as error:
                 pieces.clear()
-                self._screens = Screen(), Screen()
+                self._terminals = Terminal(), Terminal()
                 warn(f"Some output is left out of the run's console ({describe(error)}).")
             finally:
                 self._is_taking = False
@@ -169,22 +169,22 @@ class _Console:
                 self._store_unfinished()
 
     def _show(self, channel: int, text: str) -> None:
-        screen, other = self._screens[channel], self._screens[1 - channel]
-        if lines := screen.write(text):
+        terminal, other = self._terminals[channel], self._terminals[1 - channel]
+        if lines := terminal.write(text):
             self._store(other.settle() + lines if other.is_redrawing else lines)
-        if len(row := screen.rows[screen.row]) > _LONGEST_LINE:
+        if len(row := terminal.rows[terminal.row]) > _LONGEST_LINE:
             row = mask_text(row)
-            screen.replace_row(row[-_OVERLAP:])
+            terminal.replace_row(row[-_OVERLAP:])
             self._store(f"{row[:-_OVERLAP]}\n")
-        if screen.is_redrawing or self._has_stored_unfinished:
+        if terminal.is_redrawing or self._has_stored_unfinished:
             self._store_unfinished()
         elif row:
             self._has_changed = True
 
     def _store_unfinished(self) -> None:
         text = ""
-        for screen in self._screens:
-            if rows := "\n".join(screen.rows).rstrip():
+        for terminal in self._terminals:
+            if rows := "\n".join(terminal.rows).rstrip():
                 text += f"{mask_unfinished(rows)}\n"
         self._has_stored_unfinished, self._has_changed = bool(text), False
         data = text.encode("utf-8", "backslashreplace")
@@ -198,7 +198,7 @@ class _Console:
                 writer.append(data)
 
     def _remove_taps(self) -> None:
-        taps, self._taps, self._screens = self._taps, [], (Screen(), Screen())
+        taps, self._taps, self._terminals = self._taps, [], (Terminal(), Terminal())
         self._has_stored_unfinished = False
         for pieces in self.pieces:
             pieces.clear()

@@ -7,8 +7,8 @@ import traceback
 import msgspec
 
 from trackhub._base.messages import encodable
-from trackhub._base.screen import Screen
 from trackhub._base.secrets import mask_text
+from trackhub._base.terminal import Terminal
 from trackhub._contract.info import Identity
 from trackhub._journal.console import ConsoleWriter, was_sent
 from trackhub._journal.diff import keep_diff
@@ -76,9 +76,9 @@ def traceback_of(error: BaseException | None) -> str | None:
     """Masked and bounded. None for an exception that was never raised and says nothing, as adapters make them."""
     if error is None or not (error.__traceback__ or error.args):
         return None
-    screen = Screen()
+    terminal = Terminal()
     text = "".join(traceback.format_exception(error))
-    text = mask_text(screen.write(text) + screen.settle())
+    text = mask_text(terminal.write(text) + terminal.settle())
     # So that a huge message does not push out the name of its exception.
     lines = (
         line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}..." for line in text.split("\n")

@@ -17,7 +17,7 @@ from trackhub._journal import frames
 from trackhub._journal.folder import RunFolder
 from trackhub._journal.records import Kind, Record
 from trackhub._journal.roles import Joiner
-from trackhub._journal.writer import Writer
+from trackhub._journal.writer import SegmentWriter
 from trackhub._run.logging.clock import Clock
 from trackhub._workers.guest_delivery import GuestDelivery
 
@@ -31,7 +31,7 @@ class Guest:
         self, folder: RunFolder, joiner: Joiner | None, delivery: GuestDelivery, warn: Callable[[str], None]
     ) -> None:
         self.delivery = delivery
-        self.writer: Writer | None = None
+        self.writer: SegmentWriter | None = None
         self.trains = False
         """Whether it has counted a step or an epoch of the run."""
         self._folder = folder
@@ -56,7 +56,7 @@ class Guest:
                     writer.append((Kind.COUNTS, when, step, None, {}))
             writer.append((kind, when, step, epoch, body))
 
-    def _open(self, attempt: int) -> Writer | None:
+    def _open(self, attempt: int) -> SegmentWriter | None:
         writers, key = self.delivery.writers, (attempt, self._joiner)
         try:
             writer = writers[key] = writers.get(key) or self._folder.join_attempt(attempt, self._warn)
@@ -70,7 +70,7 @@ class Guest:
         self.writer, self._attempt, self._marked = writer, attempt, -1
         return writer
 
-    def _mark_place(self, writer: Writer, attempt: int, step: int) -> None:
+    def _mark_place(self, writer: SegmentWriter, attempt: int, step: int) -> None:
         """Say how far the owner's segment has come. Times cannot order the two, since a clock can step back."""
         with contextlib.suppress(OSError):
             size = frames.fresh_size(self._folder.own_segment(attempt))

@@ -18,7 +18,7 @@ from trackhub._journal.records import Kind, Record
 from trackhub._journal.replay import RunSoFar
 from trackhub._journal.roles import Joiner
 from trackhub._journal.status import at_end
-from trackhub._journal.writer import Writer
+from trackhub._journal.writer import SegmentWriter
 from trackhub._run.ending.leaving import delivery_of_copies
 from trackhub._run.logging.clock import Clock
 from trackhub._run.logging.guest import MOVES, Guest, Leader, follow
@@ -58,7 +58,7 @@ class Recorder:
         """The params and the summary, those of earlier attempts included."""
         self.after_restoring: Callable[[], object] | None = None
         self._warn = warn
-        self._writer: Writer | None = None
+        self._writer: SegmentWriter | None = None
         self._ownership: Lease | None = None
         self._restorer: Restorer | None = None
         self._newest_attempt = 0
@@ -70,7 +70,7 @@ class Recorder:
         return bool(self.folder_written_to() or (self.plugins and self.plugins.need_values))
 
     @property
-    def _open_writer(self) -> Writer | None:
+    def _open_writer(self) -> SegmentWriter | None:
         return self.guest.writer if self.guest else self._writer
 
     def folder_written_to(self) -> RunFolder | None:

@@ -8,7 +8,7 @@ from trackhub._base.leases import Lease
 from trackhub._base.messages import WarnOnce, describe, warn
 from trackhub._journal import past
 from trackhub._journal.folder import RunFolder, make_root
-from trackhub._journal.writer import Writer
+from trackhub._journal.writer import SegmentWriter
 from trackhub._setup.targets import Target
 
 
@@ -18,7 +18,7 @@ class Restorer:
         folder: RunFolder,
         attempt: int,
         lease: Lease,
-        writer: Writer,
+        writer: SegmentWriter,
         targets: Sequence[Target],
         warn_once: WarnOnce,
     ) -> None:

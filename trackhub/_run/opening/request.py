@@ -17,7 +17,7 @@ from trackhub._journal.order import start_after
 from trackhub._run.context.environment import describe_trainer
 from trackhub._run.opening.resume import Continuation, Draft, StateWithParams, read_state
 from trackhub._run.opening.which_run import decide
-from trackhub._setup.home import lasting, launch_folder
+from trackhub._setup.home import launch_folder, outside_scratch_copy
 from trackhub._setup.settings import Settings
 from trackhub._values.params import plain_params, text_of
 
@@ -105,7 +105,11 @@ class Request:
         return Identity(
             id=self.id,
             project=settings.project
-            or (state.run.project if state else text_of(lasting(launch_folder()).name) or "default"),
+            or (
+                state.run.project
+                if state
+                else text_of(outside_scratch_copy(launch_folder()).name) or "default"
+            ),
             name=settings.name or made_up or (self.id if self.has_id else self._draft.name),
             given=tuple(key for key, value in given.items() if value),
             parent=self.parent,

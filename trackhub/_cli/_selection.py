@@ -7,18 +7,18 @@ from pathlib import Path
 
 from trackhub._base.errors import SetupError
 from trackhub._base.messages import say
-from trackhub._cli._run_table import Selection
+from trackhub._cli._run_table import ShownColumns
 from trackhub._reading.conditions import meeting, parse
 from trackhub._reading.groups import Group, grouped
 from trackhub._reading.interest import differing_params, is_bookkeeping, metrics_by_interest
-from trackhub._reading.listing import Listed, check_metric, chosen, is_among, listed_in, sorted_by
+from trackhub._reading.listing import ListedRun, check_metric, chosen, is_among, listed_in, sorted_by
 from trackhub._reading.lookup import find_run, settings_for_reading
 
 _WORTH_ANNOUNCING_POINTS = 5_000_000
 
 
-class Choice:
-    """Raises `SetupError` for a run, param or metric that is unknown."""
+class RunSelection:
+    """The runs that a command's options select. An unknown run, param or metric raises `SetupError`."""
 
     def __init__(
         self,
@@ -42,14 +42,14 @@ class Choice:
         if named:
             folders = {folder.path: folder for folder in (find_run(self._root, each) for each in named)}
             runs = [
-                Listed.of(each, say)
+                ListedRun.of(each, say)
                 for each in folders.values()
                 if is_among(each, project, group, tags or ())
             ]
         else:
             runs, self.unreadable = listed_in(self._root, project, group, tags or (), say)
 
-        # Names are checked before the conditions apply, so that what they rule out makes no name unknown.
+        # Check names before the conditions apply, so that a name is still known if its runs are filtered out.
         known = list(dict.fromkeys(name for run in runs for name in run.params))
         lack = "None of these runs has a param"
         self._params = chosen(params or (), known, lack) if runs else []
@@ -72,7 +72,7 @@ class Choice:
             self.groups.reverse()
 
     def _sort(self, name: str, *, by_param: bool, reverse: bool) -> None:
-        def of_run(run: Listed) -> object:
+        def of_run(run: ListedRun) -> object:
             return run.params.get(name) if by_param else run.value(name)
 
         def of_group(group: Group) -> object:
@@ -102,7 +102,7 @@ class Choice:
             )
         return found
 
-    def columns(self, most_metrics: int | None) -> Selection:
+    def columns(self, most_metrics: int | None) -> ShownColumns:
         """The columns that were asked for. Otherwise, names that runs were chosen or sorted by come first."""
         runs, params, metrics = self.runs, self._params, self._metrics
         if not params:
@@ -111,9 +111,9 @@ class Choice:
         if not metrics:
             leading = [name for name in self._chosen_by if any(run.value(name) is not None for run in runs)]
             metrics = list(dict.fromkeys([*leading, *self.scores(most_metrics)]))
-        return Selection(params, metrics, len(self._params), len(self._metrics))
+        return ShownColumns(params, metrics, len(self._params), len(self._metrics))
 
     def scores(self, most: int | None) -> list[str]:
-        """The metrics of most interest. Without a limit, all of them."""
+        """Return the `most` most interesting metrics, or with None all of them."""
         names = metrics_by_interest(self.runs, with_summary=True)
         return ([name for name in names if not is_bookkeeping(name)][:most] or names[:1]) if most else names

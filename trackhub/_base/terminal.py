@@ -14,30 +14,31 @@ _MOST_ROWS = 50
 _MOST_COLUMNS = 1000
 
 
-class Screen:
+class Terminal:
     """Knows the few cursor movements that progress bars use, and drops every other control code."""
 
     def __init__(self) -> None:
         self.rows = [""]
-        """Those that can still change."""
+        """The rows that can still change."""
         self.is_redrawing = False
         self.row = 0
-        """The cursor's."""
+        """The row that the cursor is in."""
         self._column = 0
-        self._reach = 0
+        self._rows_up = 0
         """How many rows the cursor has lately gone up."""
-        self._calm = 0
-        """How many lines have ended since it last went back."""
-        self._cut = ""
+        self._lines_since_redraw = 0
+        """How many lines have ended since the cursor last moved back."""
+        self._partial_escape = ""
+        """The beginning of an escape sequence whose rest is in the next write."""
 
     def write(self, text: str) -> str:
-        """Return the lines that this has finished."""
-        if self._cut:
-            text, self._cut = self._cut + text, ""
+        """Take more output, and return the lines that can no longer change."""
+        if self._partial_escape:
+            text, self._partial_escape = self._partial_escape + text, ""
         if "\x1b" in text:
             text = _COLOUR.sub("", text)
         if self.is_redrawing and text[:1] == "\r" and (bar := text[1:]).isprintable():
-            self._column, self._calm = len(bar), 0
+            self._column, self._lines_since_redraw = len(bar), 0
             self.rows[self.row] = bar + self.rows[self.row][self._column :]
             return ""
         if self.is_redrawing or (not text.removesuffix("\n").isprintable() and _CONTROL.search(text)):
@@ -50,7 +51,7 @@ class Screen:
         if not self.is_redrawing or self._column or "".join(self.rows[self.row :]).strip():
             return ""
         self.rows[self.row :] = [""]
-        self.is_redrawing, self._reach = False, 0
+        self.is_redrawing, self._rows_up = False, 0
         return self._take(self.row)
 
     def replace_row(self, text: str) -> None:
@@ -58,7 +59,7 @@ class Screen:
 
     def _draw(self, text: str) -> str:
         if "\x1b" in text and (cut := _CUT_SEQUENCE.search(text)):
-            text, self._cut = text[: cut.start()], cut[0]
+            text, self._partial_escape = text[: cut.start()], cut[0]
         rows = self.rows
         if not self.is_redrawing:
             self._column = len(rows[0])
@@ -69,15 +70,19 @@ class Screen:
                 row, column = rows[self.row], self._column
                 self._column += len(token)
                 rows[self.row] = row[:column].ljust(column) + token + row[self._column :]
-        if self._calm > self._reach + 1 and self.row == len(rows) - 1 and self._column == len(rows[-1]):
-            self.is_redrawing, self._reach = False, 0
-        # One row more than the cursor has reached, since a display of several bars grows by one at a time.
-        kept = self._reach + 1 if self.is_redrawing else 0
+        if (
+            self._lines_since_redraw > self._rows_up + 1
+            and self.row == len(rows) - 1
+            and self._column == len(rows[-1])
+        ):
+            self.is_redrawing, self._rows_up = False, 0
+        # Keep one row more than the cursor has gone up, since a display of several bars grows by one at a time.
+        kept = self._rows_up + 1 if self.is_redrawing else 0
         return self._take(min(self.row, len(rows) - 1 - kept))
 
     def _obey(self, token: str) -> None:
         if token == "\n":
-            self._calm += 1
+            self._lines_since_redraw += 1
             self._go(self.row + 1, 0)
         elif token == "\r":
             self._go_back(self.row, 0)
@@ -106,8 +111,8 @@ class Screen:
         if row < 0:  # Finished rows cannot be taken back, so they are drawn anew.
             self.rows[:0] = [""] * min(-row, max(_MOST_ROWS - len(self.rows), 0))
         self._go(max(row, 0), column)
-        self._reach = min(max(self._reach, len(self.rows) - 1 - self.row), _MOST_ROWS)
-        self.is_redrawing, self._calm = True, 0
+        self._rows_up = min(max(self._rows_up, len(self.rows) - 1 - self.row), _MOST_ROWS)
+        self.is_redrawing, self._lines_since_redraw = True, 0
 
     def _take(self, count: int) -> str:
         if count <= 0:
