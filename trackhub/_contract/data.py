@@ -116,11 +116,26 @@ class ReadBack(Struct, frozen=True, kw_only=True):
     artifacts: Mapping[tuple[str, str | None], str | None] | None = None
     """The `digest()` of the newest version per (name, slot), or None for one whose bytes cannot be read."""
     limits: frozenset[str] = frozenset()
-    """What the tracker is known to change: "float32", "no-infinity" (stored as the largest float),
-    "no-rewind" (out-of-date points stay), "no-killed" (stored as failed), "no-repeats" (a point with the
-    same step, value and millisecond as another is stored once), "last-per-step" (only the last value at a
-    step is shown), "no-old-files" and "no-old-models" (an older version stays only while it has an alias),
-    "outbox" (the copy only waits to be uploaded, so `trackhub clean` does not count on it)."""
+    """What the tracker is known to change or lose:
+
+    - "float32": it rounds values to single precision.
+    - "no-infinity": it stores infinity as the largest float.
+    - "no-repeats": it stores points with the same step, value and millisecond once.
+    - "last-per-step": it shows only the last value at a step.
+    - "no-times": it does not store when a point was logged.
+    - "no-rewind": it keeps the points that a rewind puts out of date.
+    - "no-attempt-order": an old attempt that is synced late overwrites the status, params, summary or checkpoints.
+    - "no-killed": it stores the status "killed" as "failed".
+    - "no-old-files", "no-old-models": it keeps an older version of a file, or of a model, only while that has an alias.
+    - "outbox": this copy only waits to be uploaded, so `trackhub clean` does not count on it.
+    """
+    kinds: frozenset[str] | None = None
+    """What the tracker stores, if that is not everything. Nothing else is then expected of it.
+
+    Choose among "scalars", "params", "summary", "status", "artifacts", and the rich values "image", "audio", "video",
+    "histogram", "table", "confusion_matrix", "curve" and "text"."""
+    latest_time: float | None = None
+    """The latest time that the tracker has for any point, in Unix seconds. The conformance suite checks it."""
     summary: Mapping[str, float | str] | None = None
     """The newest value of each key. Other keys, such as a series' last value, may be among them."""
     media: Sequence[tuple[str, int]] | None = None
@@ -130,7 +145,7 @@ class ReadBack(Struct, frozen=True, kw_only=True):
     name: str | None = None
     tags: Sequence[str] | None = None
     note: str | None = None
-    """Here and below, "" or () means that the tracker holds none."""
+    """In `note` and the fields after it, "" or () means that the tracker holds none."""
     error: str | None = None
     """The newest traceback."""
     console: str | None = None

@@ -215,7 +215,10 @@ class _Evidence:
         lacking: set[Part] = set()
         for target in self._targets:
             answer = self._answer(target)
-            findings = self._expected.compare(msgspec.structs.replace(answer, artifacts=None, versions=None))
+            # Whatever kinds the tracker declares: the journal may be the only copy of the others.
+            findings = self._expected.compare(
+                msgspec.structs.replace(answer, artifacts=None, versions=None, kinds=None)
+            )
             faulty = {each.part for each in findings if each.kind in ("missing", "different")}
             unseen = [part for part in unseen if answer.part(part) is None or part in faulty]
             lacking |= faulty

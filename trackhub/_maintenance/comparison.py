@@ -18,11 +18,14 @@ from trackhub._journal.folder import RunFolder
 from trackhub._journal.freed import freed
 from trackhub._journal.records import Kind
 from trackhub._journal.snapshots import StoredFile
-from trackhub._maintenance.findings import ELSEWHERE, OPTIONAL_PARTS, PARTS, Finding, Part
+from trackhub._maintenance.findings import ELSEWHERE, OPTIONAL_PARTS, PARTS, Finding, Part, is_stored
 from trackhub._maintenance.points import Column, at_steps, compare_points, same_number
 from trackhub._maintenance.run_details import RunDetails
 from trackhub._reading.outline import LoggedFile, Outline, label
 from trackhub._workers.questions import Answer
+
+_RichValues = Counter[tuple[str, int, str]]
+"""How often each (name, step, kind) was logged."""
 
 
 class Expected:
@@ -55,8 +58,12 @@ class Expected:
         return known
 
     def compare(self, held: Answer) -> Iterator[Finding]:
+        """Yield each difference in the kinds of data that the tracker stores."""
+        return (each for each in self._compare(held) if is_stored(each.part, held.kinds))
+
+    def _compare(self, held: Answer) -> Iterator[Finding]:
         for part in PARTS:
-            if getattr(held, part) is None and self.count(part):
+            if getattr(held, part) is None and self.count(part, held.kinds):
                 yield Finding("unchecked", part, None, "the tracker cannot tell")
         if held.series is not None:
             yield from self._compare_series(held.series, held.limits)
@@ -65,7 +72,7 @@ class Expected:
         if held.summary is not None:
             yield from self._compare_summary(held.summary, held.limits)
         if held.media is not None:
-            yield from self._compare_media(held.media, held.limits)
+            yield from self._compare_media(held.media, held.limits, held.kinds)
         if held.versions is not None:
             yield from self._compare_versions(held.versions, held.limits)
         status = self.outline.status
@@ -77,15 +84,15 @@ class Expected:
             newest = {(name, slot): each for name, slot, each in held.artifacts}
             yield from self._compare_files(newest, held.versions or {})
 
-    def count(self, part: Part) -> int:
-        """How much of a part the journal has."""
+    def count(self, part: Part, kinds: frozenset[str] | None = None) -> int:
+        """How much of a part the journal has. With `kinds`, only rich values of those kinds count."""
         if part in OPTIONAL_PARTS:
             return int(part in self._details.logged)
         counts: dict[Part, Callable[[], int]] = {
             "series": lambda: sum(sketch.count for sketch in self.outline.sketches.values()),
             "params": lambda: len(flatten(self.outline.so_far.params)),
             "summary": lambda: len(self.outline.so_far.summary),
-            "media": lambda: self._media[0].total(),
+            "media": lambda: _of_kinds(self._media[0], kinds).total(),
             "artifacts": lambda: len(self.newest_files),
             "versions": lambda: len(self.older_files),
         }
@@ -96,14 +103,16 @@ class Expected:
         return RunDetails(self._folder, self.outline)
 
     @cached_property
-    def _media(self) -> tuple[Counter[tuple[str, int]], Counter[tuple[str, int]]]:
-        """The (name, step) of the rich values that count, and of those that a rewind has put out of date."""
-        current: Counter[tuple[str, int]] = Counter()
-        out_of_date: Counter[tuple[str, int]] = Counter()
+    def _media(self) -> tuple[_RichValues, _RichValues]:
+        """The rich values that count, and those that a rewind has put out of date."""
+        current: _RichValues = Counter()
+        out_of_date: _RichValues = Counter()
         for sizes in self.outline.segments.values() if Kind.MEDIA in self.outline.kinds else ():
             for record in self._folder.records(sizes, lambda _: None):
                 if record.kind is Kind.MEDIA:
-                    current[str(record.body.get("name")), record.step] += 1
+                    value = record.body.get("value")
+                    kind = str(value.get("kind")) if isinstance(value, dict) else "unknown"
+                    current[str(record.body.get("name")), record.step, kind] += 1
                 elif record.kind is Kind.REWIND:
                     for key in [key for key in current if key[1] > record.step]:
                         out_of_date[key] += current.pop(key)
@@ -141,13 +150,16 @@ class Expected:
                     "different", "summary", key, f"{_brief(held[key])}, and the journal has {_brief(value)}"
                 )
 
-    def _compare_media(self, held: Sequence[tuple[str, int]], limits: frozenset[str]) -> Iterator[Finding]:
-        (logged, out_of_date), found = self._media, Counter(held)
+    def _compare_media(
+        self, held: Sequence[tuple[str, int]], limits: frozenset[str], kinds: frozenset[str] | None
+    ) -> Iterator[Finding]:
+        logged, out_of_date = (_of_kinds(each, None) for each in self._media)
+        found = Counter(held)
         surplus = found - (logged + out_of_date if "no-rewind" in limits else logged)
         foreign = Counter(
             {key: count for key, count in surplus.items() if key[1] <= self._foreign_until(limits)}
         )
-        for name, steps in _steps_by_name(logged - found):
+        for name, steps in _steps_by_name(_of_kinds(self._media[0], kinds) - found):
             yield Finding("missing", "media", name, steps)
         for name, steps in _steps_by_name(surplus - foreign):
             yield Finding("extra", "media", name, steps)
@@ -228,6 +240,10 @@ class Expected:
         if self.outline.elsewhere_until is None:
             return Finding("extra", part, name, f"{what} was never logged")
         return Finding("unchecked", part, name, f"{what} {ELSEWHERE}")
+
+
+def _of_kinds(values: _RichValues, kinds: frozenset[str] | None) -> Counter[tuple[str, int]]:
+    return Counter((name, step) for name, step, kind in values.elements() if kinds is None or kind in kinds)
 
 
 def _steps_by_name(values: Counter[tuple[str, int]]) -> Iterator[tuple[str, str]]:

@@ -11,7 +11,7 @@ from trackhub._base.errors import SetupError
 from trackhub._delivery.cursor import Cursor, stored_state
 from trackhub._journal.folder import RunFolder
 from trackhub._maintenance.comparison import Expected
-from trackhub._maintenance.findings import OPTIONAL_PARTS, PARTS, Finding, Part
+from trackhub._maintenance.findings import OPTIONAL_PARTS, PARTS, Finding, Part, is_stored
 from trackhub._maintenance.read_back import Readers
 from trackhub._maintenance.sync import Sync
 from trackhub._reading.outline import outline_of
@@ -84,7 +84,8 @@ class Verifier:
 
     def _verdict(self, folder: RunFolder, target: Target, expected: Expected) -> Verdict:
         answer, verdict = self.ask(folder, target, expected), Verdict(target.name, [])
-        parts = [part for part in PARTS if target.takes_files or part not in ("artifacts", "versions")]
+        parts = [part for part in PARTS if is_stored(part, answer.kinds)]
+        parts = [part for part in parts if target.takes_files or part not in ("artifacts", "versions")]
         if answer.error:
             verdict.findings = [Finding("unchecked", "run", None, answer.error)]
         elif not answer.has_run:
@@ -98,7 +99,9 @@ class Verifier:
                 answer = msgspec.structs.replace(answer, artifacts=None, versions=None)
             asked = [*parts, *filter(expected.count, OPTIONAL_PARTS)]
             verdict.findings = [each for each in expected.compare(answer) if each.part in asked]
-            verdict.compared = {part: expected.count(part) for part in asked if answer.part(part) is not None}
+            verdict.compared = {
+                part: expected.count(part, answer.kinds) for part in asked if answer.part(part) is not None
+            }
         delivery = stored_state(folder, target)
         # The cursor alone may be lost, which matters little if the tracker is seen to hold everything.
         if uploads := Cursor.load(folder, target).uploads:
@@ -114,7 +117,9 @@ class Verifier:
         if delivery.rejected:
             detail = f"{delivery.rejected:,} of its records were set aside during delivery"
             # Where everything was compared, what is really lacking has been named above.
-            all_seen = all(part in verdict.compared or not expected.count(part) for part in parts)
+            all_seen = all(
+                part in verdict.compared or not expected.count(part, answer.kinds) for part in parts
+            )
             verdict.findings.append(Finding("unchecked" if all_seen else "missing", "run", None, detail))
         return verdict
 

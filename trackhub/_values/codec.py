@@ -26,6 +26,7 @@ _KINDS: dict[str, tuple[type[Value], type[Content]]] = {
     "audio": (Audio, AudioContent),
     "video": (Video, VideoContent),
 }
+KIND_NAMES = frozenset(_KINDS)
 
 
 def encode(value: Value) -> dict[str, Any]:

@@ -53,6 +53,7 @@ class Answer(msgspec.Struct, kw_only=True):
     status: str | None = None
     artifacts: list[tuple[str, str | None, str | None]] | None = None
     limits: frozenset[str] = frozenset()
+    kinds: frozenset[str] | None = None
     summary: dict[str, Any] | None = None
     media: list[tuple[str, int]] | None = None
     versions: dict[str, list[str | None]] | None = None
@@ -107,6 +108,7 @@ def packed(held: ReadBack | None) -> Answer:
     answer = Answer(
         status=held.status,
         limits=frozenset(held.limits),
+        kinds=None if held.kinds is None else frozenset(held.kinds),
         name=held.name,
         tags=None if held.tags is None else list(held.tags),
         note=held.note,

@@ -22,6 +22,8 @@ _LIMITS = {
     "no-old-files",
     "no-old-models",
     "outbox",
+    "no-times",
+    "no-attempt-order",
 }
 _MOST_SHOWN = 5
 

@@ -15,10 +15,12 @@ def read_back(folder: Path) -> ReadBack | None:
     contents = ledger.read(folder)
     if contents is None:
         return None
-    points = {
-        name: [(step, value) for _, step, value in series.read(series.tsv(folder, each))]
-        for name, each in contents["series"].items()
-    }
+    points: dict[str, list[tuple[int, float]]] = {}
+    latest = 0
+    for name, each in contents["series"].items():
+        for milliseconds, step, value in series.read(series.tsv(folder, each)):
+            points.setdefault(name, []).append((step, value))
+            latest = max(latest, milliseconds)
     digests: dict[tuple[str, str | None], list[str | None]] = {}
     for version in contents["artifacts"]:
         path = folder / version["path"]
@@ -26,7 +28,8 @@ def read_back(folder: Path) -> ReadBack | None:
             digest(path) if path.exists() else None
         )
     return ReadBack(
-        series={name: each for name, each in points.items() if each},
+        series=points,
+        latest_time=latest / 1000 or None,
         params=flatten(read_params(folder / "params.yaml")),
         status=contents["run"].get("status"),
         summary=_summary(folder, contents),

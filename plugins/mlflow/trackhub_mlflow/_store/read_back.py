@@ -56,8 +56,10 @@ def read_back(settings: Settings, info: RunInfo) -> ReadBack | None:
     status = run.info.status.lower()
     joined = run.info.run_id == settings.run_id and settings.joined
     limits = {"no-rewind", "no-old-files"} | (set() if store.is_file_store else {"no-infinity", "no-repeats"})
+    series, latest_time = reader.series()
     return ReadBack(
-        series=reader.series(),
+        series=series,
+        latest_time=latest_time,
         params=reader.params(),
         status=None if joined else status if status in get_args(Status) else "running",
         summary=reader.summary(),
@@ -87,13 +89,15 @@ class _Reader:
         self._claimed = keys.claimed(tags.entries(self._tags, tags.NOTES))
         self._original = NameMap(info, names.repair_key).original
 
-    def series(self) -> dict[str, list[tuple[int, float]]]:
-        history = functools.partial(self.store.client.get_metric_history, self.run.info.run_id)
-        return {
-            self._name("series", key): [(point.step, point.value) for point in history(key)]
-            for key in self.run.data.metrics
-            if not (self._is_summary(key) or self._name("series", key).startswith(axes.PREFIX))
-        }
+    def series(self) -> tuple[dict[str, list[tuple[int, float]]], float | None]:
+        """Return the points by name, and the time of the latest."""
+        series, latest = {}, 0
+        for key in self.run.data.metrics:
+            if not (self._is_summary(key) or (name := self._name("series", key)).startswith(axes.PREFIX)):
+                history = self.store.client.get_metric_history(self.run.info.run_id, key)
+                series[name] = [(point.step, point.value) for point in history]
+                latest = max([latest, *(point.timestamp for point in history)])
+        return series, latest / 1000 or None
 
     def _is_summary(self, key: str) -> bool:
         return key.startswith(names.SUMMARY) or ("summary", key) in self._claimed

@@ -21,7 +21,7 @@ def read_back(folder: Path) -> ReadBack | None:
     series: dict[str, list[tuple[int, float]]] = {}
     media: list[tuple[str, int]] = []
     numbers: dict[str, float] = {}
-    note = ""
+    note, latest_time = "", 0.0
     file = EventFile(folder, ledger)
     # After a kill, the file can end in events that the ledger lacks. TensorBoard shows those too.
     ledger.size = file.path.stat().st_size if file.path.exists() else 0
@@ -30,6 +30,7 @@ def read_back(folder: Path) -> ReadBack | None:
             name, kind, _ = ledger.tags.get(value.tag, ("", "", 0))
             if kind == "scalar":
                 series.setdefault(name, []).append((event.step, value.simple_value))
+                latest_time = max(latest_time, event.wall_time)
             elif kind in ("image", "audio", "histogram", "text") and is_whole(value, folder):
                 media.append((name, event.step))
             elif value.tag.startswith("~summary/"):
@@ -40,6 +41,7 @@ def read_back(folder: Path) -> ReadBack | None:
     newest = ledger.attempts[-1] if ledger.attempts else {}
     return ReadBack(
         series=series,
+        latest_time=latest_time or None,
         params=flatten(ledger.params),
         status=ledger.status,
         summary=_summary(ledger, numbers, note),

@@ -52,9 +52,9 @@ def _online(run: RunInfo, target: Target) -> ReadBack | None:
         return ReadBack(limits=_LIMITS)
     if not held.exists:
         return None
-    series = media = artifacts = versions = None
+    series = latest_time = media = artifacts = versions = None
     if not is_catching_up(run, held) and (rows := unless_refused(lambda: _rows(run, store.history()))):
-        series, cells = rows
+        series, latest_time, cells = rows
         missing = unless_refused(
             lambda: store.missing({cell["path"] for _, _, cell in cells if "path" in cell})
         )
@@ -68,6 +68,7 @@ def _online(run: RunInfo, target: Target) -> ReadBack | None:
     texts = unless_refused(store.console), unless_refused(lambda: store.text(REQUIREMENTS))
     return ReadBack(
         series=series,
+        latest_time=latest_time,
         params=_params(held.config),
         status=None if target.joined else status or None,
         summary=_summary(run, held.summary),
@@ -90,7 +91,7 @@ def _offline(run: RunInfo, target: Target) -> ReadBack | None:
     if not (files := run_files(folder, wandb_id)):
         return None
     contents = RunContents()
-    series, cells = _rows(run, contents.rows(files))
+    series, latest_time, cells = _rows(run, contents.rows(files))
     labels = Labels(contents.name, contents.tags, contents.notes)
     held = StoredRun(summary=contents.summary, config=contents.config, labels=labels)
     listings = [listing for file in files if (listing := file.with_name("files") / REQUIREMENTS).is_file()]
@@ -103,6 +104,7 @@ def _offline(run: RunInfo, target: Target) -> ReadBack | None:
     is_uploaded = all(file.with_suffix(".wandb.synced").exists() for file in files)
     return ReadBack(
         series=series,
+        latest_time=latest_time,
         params=_params(held.config),
         status=None if target.joined else _status(contents.status or "running", held),
         summary=_summary(run, held.summary),
@@ -141,11 +143,12 @@ def _account(
 
 def _rows(
     run: RunInfo, rows: Iterable[Mapping[str, Any]]
-) -> tuple[dict[str, list[tuple[int, float]]], list[tuple[str, int, Mapping[str, Any]]]]:
-    """Return the series, and the name, step and cell of each rich value."""
+) -> tuple[dict[str, list[tuple[int, float]]], float | None, list[tuple[str, int, Mapping[str, Any]]]]:
+    """Return the series, the time of their latest point, and the name, step and cell of each rich value."""
     names = NameMap(run, repair_key)
     series: dict[str, list[tuple[int, float]]] = {}
     cells: list[tuple[str, int, Mapping[str, Any]]] = []
+    latest_time = 0.0
     for row in rows:
         filled = json.loads(row.get(FILLED) or "[]")
         for key, value in row.items() if OWN in row else ():
@@ -161,7 +164,8 @@ def _rows(
             elif isinstance(value, int | float) or value in _NOT_FINITE:
                 point = (step, float(value) if isinstance(value, str) else value)
                 series.setdefault(names.original(key), []).append(point)
-    return series, cells
+                latest_time = max(latest_time, row.get("_timestamp", 0))
+    return series, latest_time or None, cells
 
 
 def _summary(run: RunInfo, summary: Mapping[str, Any]) -> dict[str, float | str]:
