@@ -15,7 +15,7 @@ from _offline import TRACKERS
 from _points import NAMES, OTHER_NAMES, check, values_at
 from _report import Report
 
-ROUNDS = 3
+ROUNDS = 7  # A shared machine changes its speed from one round to the next.
 PEER_STEPS = 100
 BURSTS, BURST_STEPS = 4, 100
 FLOOR, GUARDED_FLOOR = "msgspec + os.write", "msgspec + os.write, beside NanGuard"
