@@ -1,5 +1,8 @@
 """What plugin authors use: the data that hooks carry, and helpers that more than one tracker needs."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from trackhub._base.disk import require_room
 from trackhub._base.errors import AccessDenied, NoRoom, RecordRejected, RunRefused, SetupError
 from trackhub._base.files import copy, digest, writable_folder, write_atomically
@@ -13,8 +16,19 @@ from trackhub._contract.process import in_worker
 from trackhub._contract.stored_once import Attempts, Positions
 from trackhub._contract.texts import TextFiles, error_message
 from trackhub._contract.versions import VersionRank, rank_version
-from trackhub._values.drawing import as_image
-from trackhub._values.tabular import as_csv, as_markdown, as_table
+
+if TYPE_CHECKING:
+    from trackhub._values.drawing import as_image
+    from trackhub._values.tabular import as_csv, as_markdown, as_table
+else:
+    # On first use, since `start()` imports each tracker, and only their workers convert rich values.
+    _MODULES = {"as_image": "drawing", "as_csv": "tabular", "as_markdown": "tabular", "as_table": "tabular"}
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'trackhub.plugin' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"trackhub._values.{_MODULES[name]}"), name)
+
 
 __all__ = [
     "AccessDenied",

@@ -16,18 +16,16 @@ _PREFIXES = (
 # A token may also follow the `\n` of a string that was printed with `repr`.
 _TOKEN = re.compile(rf"(?:(?<![\w-])|(?<=\\n))(?:{'|'.join(_PREFIXES)})([\w-]{{16,}})", re.ASCII)
 # Each pattern comes with a cue, a string that every match contains. The pattern's group is the secret.
+# Few texts have a cue, so a pattern is compiled only when it is needed.
 _PLACES = [
-    (cue, re.compile(pattern, re.DOTALL))
-    for cue, pattern in [
-        # A database's password may hold a slash, but `host:8080/a@b` has no password.
-        ("://", r"://[^/\s:@]*:([^\s/]+|(?!\d*/)[^\s@]+)@"),
-        ("://", r"https?://([\w-]{20,})@"),
-        ("://", r"://(?:hooks\.slack\.com/\w+|discord(?:app)?\.com/api/webhooks)/([\w/-]+)"),
-        ("://", r"[?&;](?i:sig|(?:[a-z-]{1,20}-)?signature)=([^\s&\"']+)"),
-        ("eyJ", r"(?<![\w-])(eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"),
-        ("Bearer ", r"Bearer ([\w.~+/-]{16,}=*)"),
-        ("PRIVATE KEY", r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----(.+?)(?:-----END|\Z)"),
-    ]
+    # A database's password may hold a slash, but `host:8080/a@b` has no password.
+    ("://", r"://[^/\s:@]*:([^\s/]+|(?!\d*/)[^\s@]+)@"),
+    ("://", r"https?://([\w-]{20,})@"),
+    ("://", r"://(?:hooks\.slack\.com/\w+|discord(?:app)?\.com/api/webhooks)/([\w/-]+)"),
+    ("://", r"[?&;](?i:sig|(?:[a-z-]{1,20}-)?signature)=([^\s&\"']+)"),
+    ("eyJ", r"(?<![\w-])(eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"),
+    ("Bearer ", r"Bearer ([\w.~+/-]{16,}=*)"),
+    ("PRIVATE KEY", r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----(.+?)(?:-----END|\Z)"),
 ]
 
 # A name before its value: `a=b`, `"a": b`, `a: b` or `--a b`.
@@ -39,9 +37,9 @@ _LABELLED = re.compile(rf"{_QUOTED}({_SCHEME}[^\s,]+))")
 
 _NO_PART_OF_A_WORD = b"0123456789" + bytes(range(128, 256))
 _SHAPE_CUES = {*(cue for cue, _ in _PLACES), *(prefix.replace("1", "") for prefix in _PREFIXES)}
-# Each cue is part of a secret's name. It comes with a search for the rest of such a name, up to its `=` or `:`.
+# Each cue is part of a secret's name. It comes with a pattern for the rest of such a name, up to its `=` or `:`.
 _NAME_CUES = [
-    (word, re.compile(rf"{word}{rest}(?:[_.-][a-z]{{2,7}})?[^a-z=:]{{0,20}}[=:]").search)
+    (word, rf"{word}{rest}(?:[_.-][a-z]{{2,7}})?[^a-z=:]{{0,20}}[=:]")
     for word, rest in [
         *((word, "s?") for word in ("key", "token", "pwd", "secret", "credential", "jwt", "webhook", "pat")),
         ("pass", "(?:phrase|word|wd)?s?"),
@@ -54,7 +52,12 @@ def secret_spans(text: str) -> list[tuple[int, int]]:
     """Return where the secrets are, in order. Spans may overlap."""
     if not _has_cue(text):
         return []
-    spans = [found.span(1) for cue, place in _PLACES if cue in text for found in place.finditer(text)]
+    spans = [
+        found.span(1)
+        for cue, place in _PLACES
+        if cue in text
+        for found in re.finditer(place, text, re.DOTALL)
+    ]
     spans += [found.span() for found in _TOKEN.finditer(text) if looks_random(found[1])]
     offset = 0
     for line in text.split("\n"):
@@ -89,7 +92,7 @@ def _shape_has_cue(shape: bytes) -> bool:
     text = shape.decode()
     low = text.lower()
     # A loop of `in` is several times quicker than one search for all the words.
-    for word, search in _NAME_CUES:
-        if word in low and ("--" in low or search(low)):
+    for word, pattern in _NAME_CUES:
+        if word in low and ("--" in low or re.search(pattern, low)):
             return True
     return any(map(text.__contains__, _SHAPE_CUES))

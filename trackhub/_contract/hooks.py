@@ -137,7 +137,7 @@ def check(plugin: object) -> None:
             if options.get("optionalhook"):
                 continue
             raise SetupError(f"{_label(plugin)}.{method} is not a hook. {suggest(hook, HOOK_NAMES)}")
-        offered = inspect.signature(getattr(hookspecs, hook)).parameters
+        offered = [name for name in getattr(hookspecs, hook).__annotations__ if name != "return"]
         for name, parameter in inspect.signature(getattr(plugin, method)).parameters.items():
             if (
                 name not in (*offered, "self")

@@ -3,16 +3,16 @@
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from trackhub._base.public import public
 from trackhub._contract.info import RunInfo
 
 
 @public("trackhub.plugin")
-@dataclass(frozen=True, kw_only=True)
-class TextFiles:
+class TextFiles(Struct, frozen=True, kw_only=True):
     """Turns what `on_console`, `on_error` and `on_provenance` get into files, and the files into a `ReadBack`.
 
     The fields are the files' names. Each `for_` method returns the content by name, and the tracker stores it.

@@ -14,8 +14,6 @@ from trackhub._contract.data import Artifact, Input, Media, RecordId, Row, Statu
 from trackhub._contract.names import merge
 from trackhub._journal.records import Edit, Kind, Provenance, Record
 from trackhub._journal.snapshots import StoredFile
-from trackhub._values import codec
-from trackhub._values.table import Table, with_step
 
 _BATCH_VALUES = 5000
 # Files are ordered by a count that starts here. Format 1 stored a Unix time instead, and new files must sort later.
@@ -112,6 +110,9 @@ def appended_rows(record: Record) -> int:
 
 
 def media_in(id: RecordId, record: Record, warn: Callable[[str], None]) -> Media | None:
+    from trackhub._values import codec
+    from trackhub._values.table import Table, with_step
+
     try:
         name, value = str(record.body["name"]), codec.decode(record.body["value"])
     except (KeyError, ValueError) as error:

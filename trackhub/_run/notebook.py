@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -77,6 +76,8 @@ def make_way(run_dir: Path) -> None:
 
 
 def as_html(run: RunInfo, links: Mapping[str, str]) -> str:
+    import html
+
     items = []
     for name, link in links.items():
         shown = html.escape(mask_location(link))

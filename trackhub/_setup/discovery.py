@@ -74,15 +74,13 @@ class Installed:
         if rescan:
             _entry_points.cache_clear()
             _version.cache_clear()
-        self._entry_points = _entry_points()
 
     def all(self) -> list[Plugin]:
-        return [self.get(name) for name in sorted(self._entry_points)]
+        return [self.get(name) for name in sorted(_entry_points())]
 
     def get(self, name: str) -> Plugin:
-        if name not in self._entry_points:
-            raise SetupError(f"No tracker called {name!r} is installed. {suggest(name, self._entry_points)}")
-        entry_point = self._entry_points[name]
+        if not (entry_point := _own_entry_points().get(name) or _entry_points().get(name)):
+            raise SetupError(f"No tracker called {name!r} is installed. {suggest(name, _entry_points())}")
         try:
             cls = entry_point.load()
             kind, requires = getattr(cls, "kind", "tracker"), getattr(cls, "requires", ())
@@ -106,6 +104,18 @@ class Installed:
             requires=requires,
             cls=cls,
         )
+
+
+@functools.cache
+def _own_entry_points() -> dict[str, EntryPoint]:
+    """The trackers that come with trackhub. A run that names only these need not read every distribution."""
+    from importlib.metadata import distributions
+
+    return {
+        entry_point.name: entry_point
+        for distribution in distributions(name="trackhub-ml")
+        for entry_point in distribution.entry_points.select(group="trackhub")
+    }
 
 
 @functools.cache

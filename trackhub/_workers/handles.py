@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable
 
 from trackhub._base.messages import WarnOnce
-from trackhub._delivery.delivery import Delivery
 from trackhub._delivery.progress import Progress
 from trackhub._delivery.state import DeliveryState
 from trackhub._journal.folder import RunFolder
@@ -96,6 +95,8 @@ class InlineHandle(Handle):
     is_terminating = False
 
     def __init__(self, folder: RunFolder, target: Target, warn: WarnOnce) -> None:
+        from trackhub._delivery.delivery import Delivery  # Otherwise only workers need it.
+
         super().__init__(folder, target, warn)
         self.delivery = Delivery(folder, target, self, for_trainer=True)
         self._lock = threading.RLock()

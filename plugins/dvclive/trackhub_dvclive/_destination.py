@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from trackhub.plugin import Destination, RunInfo, SetupError, writable_folder
 from trackhub_dvclive._store.workspace import Mode, Workspace, absolute, scripts_dvcyamls
@@ -16,8 +18,7 @@ LiveAction = Literal["save", "stage", "studio"]
 _FIX = 'Choose another place with trackers={"dvclive": {"dir": ..., "dvcyaml": ...}}.'
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(Struct, frozen=True, kw_only=True):
     dir: str | os.PathLike[str]
     dvcyaml: str | os.PathLike[str] | bool
     save_dvc_exp: bool | None

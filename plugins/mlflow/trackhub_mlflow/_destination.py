@@ -5,16 +5,17 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from trackhub.plugin import Destination, SetupError
 from trackhub_mlflow._format import uris
 from trackhub_mlflow._store import services
 
 
-@dataclass(frozen=True, kw_only=True)
-class Settings:
+class Settings(Struct, frozen=True, kw_only=True):
     """The tracker's options. Once pinned, None means "not set", whatever the variables say by then."""
 
     tracking_uri: str

@@ -9,10 +9,12 @@ import os
 import shlex
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from trackhub.plugin import AccessDenied, Destination, RunInfo, SetupError, safe_name, writable_folder
 from trackhub_wandb._format.names import project_name
@@ -35,8 +37,7 @@ capture_probes: list[Callable[[list[bool]], None]] = []
 """Each adds to the list if the script's own W&B runs are being captured. Those are then not trackhub's to write."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Target:
+class Target(Struct, frozen=True, kw_only=True):
     """Everything that decides where a run goes. It is stored, so new fields need defaults."""
 
     mode: str
@@ -47,7 +48,7 @@ class Target:
     id: str | None = None
     name: str | None = None
     group: str | None = None
-    tags: list[str] = field(default_factory=list)
+    tags: list[str] = []
     job_type: str | None = None
     notes: str | None = None
     sweep: str | None = None

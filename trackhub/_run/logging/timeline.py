@@ -17,14 +17,12 @@ from trackhub._run.logging.recorder import Recorder
 from trackhub._run.logging.shared_rankings import SharedRankings
 from trackhub._run.logging.training import Training
 from trackhub._run.opening.resume import History
-from trackhub._values import codec
 from trackhub._values.base import Value
 from trackhub._values.computing import Computing, Element
 from trackhub._values.limits import MOST_KEYS
 from trackhub._values.params import plain
 from trackhub._values.reduced import Shares, may_be_in_use, parted, shares_of
 from trackhub._values.scalars import Normaliser, whole_number
-from trackhub._values.table import Table
 
 # Looking up an enum's member is slow enough to show in the time of a call.
 _STEP, _LOG = Kind.STEP, Kind.LOG
@@ -364,6 +362,9 @@ class Timeline:
             self._own_step_zero[1].update(media or {})
 
     def _write_media(self, media: Mapping[str, Value], step: int, time: float | None) -> None:
+        from trackhub._values import codec
+        from trackhub._values.table import Table
+
         for name, value in media.items():
             try:
                 if isinstance(value, Table) and value.append and not value.rows:

@@ -126,6 +126,10 @@ class Opening:
         """Start the trackers and the callbacks."""
         parts, request, targets = self.parts, self._request, self._targets
         recorder, setup = parts.recorder, parts.setup
+        series = f"{self._parent_key}/{parts.identity.name}" if request.parent else ""
+        parts.timeline.starts_over = request.decision.kind == "by id"
+        # This can start a thread, which would wait for a core once the workers are importing their SDKs.
+        parts.peers.open(series, with_console=setup.console)
         if recorder.folder:
             if not request.parent:
                 announcing.say_start(parts, targets)
@@ -141,9 +145,6 @@ class Opening:
             send_console=setup.send_console,
             send_diff=setup.send_diff,
         )
-        series = f"{self._parent_key}/{parts.identity.name}" if request.parent else ""
-        parts.timeline.starts_over = request.decision.kind == "by id"
-        parts.peers.open(series, with_console=setup.console)
         if parts.rankings.checkpoints.rankings:
             with parts.rankings.changing():
                 pass  # A process that joins must know of those that only the state had.

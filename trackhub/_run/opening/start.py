@@ -108,11 +108,12 @@ def start_from(
     warn = WarnOnce()
     own_rank = detect_rank(warn) if settings.rank is None else settings.rank
     installed = Installed()
-    choices, callbacks = _choose(settings, installed, warn)
+    records = own_rank == 0 and not settings.disabled
+    choices, callbacks = _choose(settings, installed, warn, records=records)
     setup = Setup(
         root=settings.dir,
         rank=own_rank,
-        records=own_rank == 0 and not settings.disabled,
+        records=records,
         strict=settings.strict,
         timeout=settings.timeout,
         trackers=list(filter(keep, choices)),
@@ -132,7 +133,9 @@ def refuse_unknown(arguments: Mapping[str, Any]) -> None:
         raise SetupError(f"There is no option {unknown[0]!r}. {suggest(unknown[0], known)}")
 
 
-def _choose(settings: Settings, installed: Installed, warn: WarnOnce) -> tuple[list[Choice], list[object]]:
+def _choose(
+    settings: Settings, installed: Installed, warn: WarnOnce, *, records: bool
+) -> tuple[list[Choice], list[object]]:
     """Return the trackers to use, and an instance of each installed callback to use."""
     if settings.trackers is None:
         found = installed.all()
@@ -150,9 +153,10 @@ def _choose(settings: Settings, installed: Installed, warn: WarnOnce) -> tuple[l
         with contextlib.suppress(*[SetupError] * settings.disabled), optional(choice, settings.strict, warn):
             plugin = installed.get(choice.plugin)
             instance = plugin.instantiate(choice.options)
-            check(instance)
             if plugin.kind == "callback":
                 callbacks.append(register([instance])[0].plugin)
             else:
+                if not records:  # Otherwise its hooks are checked when it is configured.
+                    check(instance)
                 trackers.append(choice)
     return trackers, callbacks

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import importlib.metadata
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from trackhub.plugin import SetupError, safe_name
 from trackhub_mlflow._format import names, uris
@@ -14,8 +15,7 @@ _UNITY_CATALOG = ("databricks-uc", "uc")
 _NO_REGISTERING = "Leave register_models out, or set registry_uri to"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Limits:
+class Limits(Struct, frozen=True, kw_only=True):
     # MLflow takes 1,000 entries a request, and the tags need room.
     points_per_request: int = 900
     params_per_run: int | None = None

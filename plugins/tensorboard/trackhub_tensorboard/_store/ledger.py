@@ -6,17 +6,18 @@ Later releases must be able to read it: add fields with defaults, and change non
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict
 
 from trackhub.plugin import RecordId, merge, write_atomically
 
 LEDGER = "trackhub.json"
 
 
-@dataclass
-class Ledger:
+class Ledger(Struct):
     id: str
     name: str
     stamp: int
@@ -25,7 +26,7 @@ class Ledger:
     size: int = 0
     """Bytes of the event file beyond this were never acknowledged, and will come again."""
     highest_step: int = 0
-    marks: list[list[int]] = field(default_factory=list)
+    marks: list[list[int]] = []
     """Offsets in the event file, each with a step that no event before it exceeds."""
     unsorted_since: int | None = None
     """The lowest step that was appended out of order."""
@@ -33,33 +34,33 @@ class Ledger:
     """Whether any event came after newer ones. Otherwise the file's order at a step is the journal's."""
     has_gaps: bool = False
     """Whether the event file has ever lost a part, so that `delivered` names more than it holds."""
-    delivered: dict[str, list[list[int]]] = field(default_factory=dict)
+    delivered: dict[str, list[list[int]]] = {}
     """Per source, the first and last position of each stretch of records that is stored.
 
     Unlike a highest position, this lets a sync restore the start of a folder that was deleted during training.
     """
-    tags: dict[str, list[Any]] = field(default_factory=dict)
+    tags: dict[str, list[Any]] = {}
     """Per TensorBoard tag: the name as logged, the kind of value, and a step that no value exceeds."""
-    rewinds: list[list[float]] = field(default_factory=list)
+    rewinds: list[list[float]] = []
     """The attempt's start, the time and the step of each."""
-    attempts: list[dict[str, Any]] = field(default_factory=list)
+    attempts: list[dict[str, Any]] = []
     """Oldest first. They are kept apart, so that one that is synced late overwrites nothing newer."""
-    inputs: list[list[Any]] = field(default_factory=list)
+    inputs: list[list[Any]] = []
     """The name, digest, type and URI of each."""
     notes: int = 0
-    announced: dict[str, str] = field(default_factory=dict)
+    announced: dict[str, str] = {}
     """A fingerprint of the hparams and of the status that were first written to the event file."""
 
     @classmethod
     def load(cls, folder: Path) -> Ledger | None:
         try:
             stored = json.loads((folder / LEDGER).read_bytes())
-            return cls(**{each.name: stored[each.name] for each in fields(cls) if each.name in stored})
+            return cls(**{name: stored[name] for name in cls.__struct_fields__ if name in stored})
         except (FileNotFoundError, ValueError, TypeError):
             return None
 
     def save(self, folder: Path) -> None:
-        write_atomically(folder / LEDGER, json.dumps(vars(self)).encode())
+        write_atomically(folder / LEDGER, json.dumps(asdict(self)).encode())
 
     def holds(self, record: RecordId) -> bool:
         return any(first <= record.position <= last for first, last in self.delivered.get(record.source, ()))
