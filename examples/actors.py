@@ -1,7 +1,7 @@
 """A learner, two actors and an evaluator in one run, each a process of its own: `python actors.py`.
 
 The task is to find a hidden number. The actors try guesses near the learner's, the learner moves towards those that
-did better, and the evaluator scores each checkpoint. The evaluator stays until after the learner has ended.
+did better, and the evaluator scores each checkpoint. The evaluator may still log after the learner has finished.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ def act(run_id: str, number: int, guesses: Queue[float | None], slopes: Queue[fl
     with trackhub.join(run_id, role="actor") as run:
         while (guess := guesses.get()) is not None:
             change = dice.gauss(0, 1)
-            run.log({f"actor{number}/reward": reward(guess + change)})  # At the learner's step.
+            run.log({f"actor{number}/reward": reward(guess + change)})  # Logged at the learner's step.
             slopes.put((reward(guess + change) - reward(guess - change)) * change / 2)
 
 

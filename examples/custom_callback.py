@@ -14,7 +14,7 @@ class DivergenceGuard:
     def on_train_batch_end(self, run: trackhub.Run, step: int, metrics: Mapping[str, float]) -> None:
         if (value := metrics.get(self._metric)) is None:
             return
-        # In `run.state`, not on `self`: it goes into `state_dict()`, and is empty in a new run.
+        # Keep the average in `run.state`, not on `self`, so that it is saved in `state_dict()` and reset in a new run.
         average = run.state.get("average", value)
         if not value <= self._factor * average:
             run.request_stop(f"{self._metric} jumped to {value:.3g} at step {step}")

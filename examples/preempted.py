@@ -1,6 +1,6 @@
 """A job that can be killed at any moment and relaunched with the same command: `python preempted.py job-1`.
 
-Each tracker ends up with one run. `--preempt-at STEP` stands in for the scheduler, on the first launch only.
+Each tracker ends up with one run. `--preempt-at STEP` kills the first launch at that step, as a scheduler would.
 """
 
 import argparse

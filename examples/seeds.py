@@ -1,4 +1,4 @@
-"""A sweep of 12 settings with 3 seeds each, to compare. It fits a softmax classifier to noisy clusters.
+"""A sweep of 12 settings with 3 seeds each, for trying out comparisons. It fits a softmax classifier to noisy data.
 
 Afterwards, try:
 
@@ -35,7 +35,7 @@ def train(lr: float, batch_size: int, seed: int) -> None:
     held_out = np.arange(TRAIN, len(labels))
     config = {"model": "softmax", "steps": STEPS, "lr": lr, "batch_size": batch_size, "seed": seed}
     with trackhub.start("seeds", name=f"lr{lr}-b{batch_size}-s{seed}", config=config, trackers=[]) as run:
-        # Steps are no fair measure across batch sizes, so the training loss is drawn against the samples seen.
+        # Steps are not comparable across batch sizes, so the training loss is plotted against the samples seen.
         run.define_axis("train/*", "samples")
         for step in range(1, STEPS + 1):
             batch = random.integers(TRAIN, size=batch_size)

@@ -15,7 +15,7 @@ def local_ray(cpus: int) -> Iterator[None]:
 
     # A short path, since Ray puts its sockets there.
     with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as home:
-        # Without this file in its home, Ray asks cloud-metadata addresses where it runs, even with statistics off.
+        # Without this file, Ray queries cloud metadata addresses to learn where it runs, even with statistics off.
         Path(home, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n", encoding="utf-8")
         os.environ["HOME"] = home
         try:

@@ -1,4 +1,4 @@
-"""Fit a line with Accelerate, in one process or under `accelerate launch`. Run it again and it trains on."""
+"""Fit a line with Accelerate, in one process or under `accelerate launch`. Run it again to train further."""
 
 from pathlib import Path
 

@@ -25,7 +25,7 @@ class Plan(TorchTrainingPlan):  # type: ignore[misc, unused-ignore]
         return torch.optim.SGD(self.model().parameters(), lr=0.05)
 
     def training_data(self) -> None:
-        """A real node builds its loaders from this. Here they are handed over."""
+        """A real node builds its data loaders from this. Here, `plan_for()` sets them directly."""
 
     def training_step(self, data: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.cross_entropy(self.model()(data), target)

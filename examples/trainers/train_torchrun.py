@@ -1,4 +1,4 @@
-"""One run from several ranks, with their mean loss and a stop on which they agree.
+"""One run from several ranks. It logs their mean loss, and they all stop at the same step.
 
 torchrun --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1 train_torchrun.py
 """

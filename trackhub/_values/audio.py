@@ -72,7 +72,7 @@ class Audio(Value):
 
     @property
     def sample_rate(self) -> int | None:
-        """A WAV file's own rate, else the one that was passed."""
+        """The samples per second: from the header of a WAV file, otherwise the `sample_rate` that was passed."""
         return self._own.sample_rate
 
     @property
@@ -109,7 +109,7 @@ def _rate(given: Any) -> int:
 
 
 def _rate_of_wav(data: bytes) -> int:
-    # The wave module cannot open a file of floats.
+    # The header is read by hand, since the wave module cannot open a file of float samples.
     at = data.find(b"fmt ", 12)
     if at < 0 or data.find(b"data", at) < 0:
         raise ValueError("its WAV data is cut short. Log the file once it is written and closed.")

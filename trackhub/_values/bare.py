@@ -1,4 +1,4 @@
-"""What counts as a rich value without being wrapped in one: a picture, or a list of them."""
+"""Pictures and lists of rich values that the user logs without wrapping them in a `Value`."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class _TooMany(Value):
 def rich_values(name: str, leaf: Any) -> dict[str, Value]:
     """Return a figure or a Pillow image as an Image, and a list's rich values as `name/0`, `name/1`...
 
-    Anything else gives nothing. Like a constructor, this never raises: a bad value says why when it is encoded.
+    Return an empty dict for anything else. This never raises: a bad value reports its problem when it is encoded.
     """
     if _is_rich(leaf):
         return {name: _wrapped(leaf)}

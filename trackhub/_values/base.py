@@ -19,8 +19,8 @@ class Content(Struct, frozen=True, kw_only=True):
 class Value:
     """The base of `Image`, `Audio`, `Video`, `Histogram`, `Table`, `ConfusionMatrix`, `Curve` and `Text`.
 
-    Building one never raises for bad data, since that would end a training. `run.log()` warns instead, and
-    reading an attribute raises `ValueError`.
+    A constructor never raises for bad data, since that would end the training. Instead, `run.log()` warns about
+    the value, and reading one of its attributes raises `ValueError`.
     """
 
     _content: Any = None
@@ -40,7 +40,7 @@ class Value:
         Value._fill(value, convert, *inputs)
         return value
 
-    # The codec and the converters reach the content through these two, which stay out of the public names.
+    # The codec and the converters use these two methods. Their dunder names keep them out of the public API.
 
     @classmethod
     def __from_content__(cls: type[_V], content: Content) -> _V:
@@ -75,7 +75,7 @@ def refuse_past(limit: int, count: int, what: str, fix: str) -> None:
 
 
 def distinct(names: list[str]) -> list[str]:
-    """Number the repeats among `names`, since trackers use them as keys. ImageNet has two "crane"s."""
+    """Number the repeats among `names`, since trackers use names as keys. ImageNet has two classes named "crane"."""
     taken = set(names)
     repeats: dict[str, int] = {}
     result = []

@@ -35,7 +35,8 @@ def encode(value: Value) -> dict[str, Any]:
     for kind, (_, content_type) in _KINDS.items():
         if isinstance(content, content_type):
             data = {"kind": kind, **msgspec.structs.asdict(content)}
-            # A table has these fields only if it uses them, so that an import finds it equal to one stored earlier.
+            # A table's `images` and `append` are stored only if used. Older journals lack both fields, and an import
+            # must find the same table equal to the stored one.
             if images := data.pop("images", None):
                 data["images"] = msgspec.to_builtins(list(images), builtin_types=(bytes,))
             if not data.get("append"):
@@ -45,7 +46,7 @@ def encode(value: Value) -> dict[str, Any]:
 
 
 def decode(data: Any) -> Value:
-    """Undo `encode`, or raise `ValueError`. The data may be a stranger's; unknown fields are ignored."""
+    """Undo `encode`, or raise `ValueError`. The data is validated, as it may be untrusted. Extra fields are ignored."""
     kind = data.get("kind") if isinstance(data, dict) else None
     if not isinstance(kind, str) or kind not in _KINDS:
         raise ValueError(f"Unknown kind of value {kind!r:.40}. A newer trackhub may be able to read it.")

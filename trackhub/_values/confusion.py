@@ -1,4 +1,4 @@
-"""Confusion matrices, which cost by their classes and not by their samples."""
+"""Confusion matrices. Only the counts are stored, so the size does not depend on the number of samples."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any, cast
 from trackhub._base.messages import encodable
 from trackhub._base.public import public
 from trackhub._values.base import Content, Value, distinct, refuse_past
-from trackhub._values.inputs import as_list, check_tallies, plain, same_length, tallies, vector
+from trackhub._values.inputs import as_counts, as_list, check_counts, plain, same_length, vector
 
 MAX_CLASSES = 4_096
 _ONE_CLASS_EACH = "Pass one class per sample: scores.argmax(-1) for scores, .flatten() for masks."
@@ -29,7 +29,7 @@ class ConfusionContent(Content, frozen=True):
         if not len(set(self.labels)) == len(self.labels) == size:
             raise ValueError(f"it has {size} classes and {len(set(self.labels))} labels. Pass one per class.")
         for row in self.counts:
-            check_tallies(row)
+            check_counts(row)
 
 
 @public("trackhub")
@@ -40,7 +40,7 @@ class ConfusionMatrix(Value):
     fixes their order, and can add classes that do not occur. By default the labels are the classes that occur,
     sorted. A repeated label is numbered: `crane`, `crane (2)`.
 
-    With `normalize`, trackers show each row as shares of its true class.
+    With `normalize`, trackers show each count as a fraction of its row, that is, of its true class.
     """
 
     def __init__(self, y_true: Any, y_pred: Any, *, labels: Labels = None, normalize: bool = False) -> None:
@@ -48,7 +48,7 @@ class ConfusionMatrix(Value):
 
     @classmethod
     def from_counts(cls, counts: Any, *, labels: Labels = None, normalize: bool = False) -> ConfusionMatrix:
-        """Take a square matrix with a row per true class and a column per predicted class."""
+        """Build one from a square matrix of counts, with a row per true class and a column per predicted class."""
         return cls._build(_from_counts, counts, labels, normalize)
 
     @property
@@ -58,12 +58,12 @@ class ConfusionMatrix(Value):
 
     @property
     def labels(self) -> list[str]:
-        """No two are the same."""
+        """The names of the classes, in the order of the rows and columns. No two are the same."""
         return self._own.labels
 
     @property
     def counts(self) -> list[list[float]]:
-        """`counts[true][predicted]`. Ints, unless `from_counts` got fractions."""
+        """The counts, as `counts[true][predicted]`. They are ints, unless `from_counts` was given fractions."""
         return self._own.counts
 
     @property
@@ -72,7 +72,7 @@ class ConfusionMatrix(Value):
 
     @property
     def cells(self) -> list[list[float]]:
-        """What to show: the counts, or with `normalize` each row's shares, computed at each use."""
+        """The numbers to show: the counts, or with `normalize` their fractions of each row. Computed on each access."""
         if not self.normalize:
             return self.counts
         totals = [sum(row) or 1 for row in self.counts]
@@ -104,7 +104,7 @@ def _samples(data: Any, name: str) -> Any:
     import numpy as np
 
     samples = vector(data, name, _ONE_CLASS_EACH)
-    # As objects, or NumPy would make text of the numbers in a mixed list.
+    # Use dtype object, or NumPy would turn the numbers in a mixed list into strings.
     return np.array(samples, dtype=object) if isinstance(samples, list) else samples
 
 
@@ -143,7 +143,7 @@ def _texts(names: list[Any]) -> list[str]:
 
 
 def _count(true: Any, predicted: Any, index: dict[Any, int], size: int) -> list[list[float]]:
-    """`index` has the position of each class that occurs, in rising order of the classes."""
+    """Count the (true, predicted) pairs. `index` maps each class that occurs to its row, and is sorted by class."""
     import numpy as np
 
     classes, positions = np.array(list(index)), np.array(list(index.values()))
@@ -160,7 +160,7 @@ def _count(true: Any, predicted: Any, index: dict[Any, int], size: int) -> list[
 
 def _from_counts(matrix: Any, labels: Labels, normalize: Any) -> ConfusionContent:
     rows = as_list(matrix, "counts", MAX_CLASSES, "classes") if not hasattr(matrix, "iloc") else matrix.values
-    counts = [tallies(row, MAX_CLASSES, "classes") for row in rows]
+    counts = [as_counts(row, MAX_CLASSES, "classes") for row in rows]
     own_names = getattr(matrix, "columns", range(len(counts)))
     _, names = _name_classes(set(), own_names if labels is None else labels)
     return ConfusionContent(labels=_texts(names), counts=counts, normalize=bool(normalize))

@@ -36,8 +36,8 @@ class CurveContent(Content, frozen=True):
 class Curve(Value):
     """A line through the points in the order given. Points with a NaN or infinite part are left out.
 
-    `pr` and `roc` take one class against the rest: 1 or True against 0, -1 or False. They have the same points as
-    scikit-learn's curves, until a long curve is thinned.
+    `pr` and `roc` are for binary labels: 1 or True is positive, and 0, -1 or False is negative. They give the same
+    points as scikit-learn, except that a curve with more than 2,000 thresholds is thinned.
     """
 
     def __init__(self, x: Any, y: Any, *, x_label: str = "x", y_label: str = "y") -> None:
@@ -45,12 +45,12 @@ class Curve(Value):
 
     @classmethod
     def pr(cls, y_true: Any, scores: Any) -> Curve:
-        """Precision against rising recall. `y_true` is 1 or True for the class that high scores stand for."""
+        """Build a precision-recall curve. `y_true` is 1 or True for the class that high scores stand for."""
         return cls._build(_precision_recall, y_true, scores)
 
     @classmethod
     def roc(cls, y_true: Any, scores: Any) -> Curve:
-        """The true against the false positive rate. `y_true` is as for `pr`."""
+        """Build a ROC curve: the true positive rate against the false positive rate. `y_true` is as for `pr`."""
         return cls._build(_roc, y_true, scores)
 
     @property
@@ -105,7 +105,7 @@ def _convert(x: Any, y: Any, x_label: Any, y_label: Any) -> CurveContent:
 
 
 def _extremes(y: Any) -> list[int]:
-    """Pick both ends, and the lowest and highest point of each stretch, so that no spike is lost."""
+    """Thin a curve to its ends and the lowest and highest point of each stretch, so that no spike is lost."""
     kept = {0, len(y) - 1}
     stretches = MAX_POINTS // 2 - 1
     for start, end in pairwise(len(y) * index // stretches for index in range(stretches + 1)):
@@ -115,7 +115,7 @@ def _extremes(y: Any) -> list[int]:
 
 
 def _precision_recall(y_true: Any, scores: Any) -> CurveContent:
-    hits, misses = _ranked(y_true, scores)
+    hits, misses = _positives_by_threshold(y_true, scores)
     if not hits[-1]:
         raise ValueError(f"y_true has no positive sample, so recall is undefined. {_ONE_CLASS}")
     recall = [hit / hits[-1] for hit in hits]
@@ -124,15 +124,15 @@ def _precision_recall(y_true: Any, scores: Any) -> CurveContent:
 
 
 def _roc(y_true: Any, scores: Any) -> CurveContent:
-    hits, misses = _ranked(y_true, scores)
+    hits, misses = _positives_by_threshold(y_true, scores)
     if not (hits[-1] and misses[-1]):
         raise ValueError("y_true has one class only, so a rate is undefined. Pass samples of both.")
     x, y = [miss / misses[-1] for miss in misses], [hit / hits[-1] for hit in hits]
     return _picked(x, y, range(len(hits)), "false positive rate", "true positive rate")
 
 
-def _ranked(y_true: Any, scores: Any) -> tuple[list[int], list[int]]:
-    """Count the true and the false positives at falling thresholds, from one that nothing reaches."""
+def _positives_by_threshold(y_true: Any, scores: Any) -> tuple[list[int], list[int]]:
+    """Count the true and the false positives at each threshold, beginning above the highest score and going down."""
     import numpy as np
 
     y_true, scores = _pair(y_true, scores, ("y_true", "scores"), _ONE_CLASS)
@@ -146,17 +146,17 @@ def _ranked(y_true: Any, scores: Any) -> tuple[list[int], list[int]]:
     ends = np.flatnonzero(np.append(scores[1:] != scores[:-1], True))
     positives = np.cumsum((y_true == 1)[order])[ends]
     hits, misses = np.append(0, positives), np.append(0, ends + 1 - positives)
-    kept = slice(None) if len(hits) <= _MAX_THRESHOLDS else _spread(hits, misses)
+    kept = slice(None) if len(hits) <= _MAX_THRESHOLDS else _thinned(hits, misses)
     return hits[kept].tolist(), misses[kept].tolist()
 
 
-def _spread(hits: Any, misses: Any) -> list[int]:
+def _thinned(hits: Any, misses: Any) -> list[int]:
     """Pick thresholds evenly along each of the two rates, so that a rare class keeps its detail."""
     kept = {0, len(hits) - 1}
     marks = _MAX_THRESHOLDS // 4 - 1
     for counts in (hits, misses):
         for mark in range(1, marks + 1):
             index = bisect_left(counts, int(counts[-1]) * mark / marks)
-            # The point before is kept too, since tied scores make jumps.
+            # Keep the previous point too, since tied scores make the curve jump.
             kept.update((max(index - 1, 0), index))
     return sorted(kept)

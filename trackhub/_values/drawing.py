@@ -23,8 +23,8 @@ _INDEXES = {_INK: 0, _GRID: 224, "white": 254, _BLUE: 255}
 _PALETTE = bytes(
     ink + (255 - ink) * index // 254 for index in range(255) for ink in bytes.fromhex(_INK[1:])
 ) + bytes.fromhex(_BLUE[1:])
-# Pages show pictures at about half their size, so the type is large.
-_TYPE = 22
+# Dashboards show pictures at about half their size, so the font is large.
+_FONT_SIZE = 22
 _MAX_NUMBERED_CLASSES = 25
 _MAX_LABELS = 100
 _SHEET_IMAGES, _SHEET_SIDE = 64, 192
@@ -34,10 +34,10 @@ _SHEET_IMAGES, _SHEET_SIDE = 64, 192
 def as_image(value: Value) -> Image:
     """Return an Image as it is, and draw a Histogram, ConfusionMatrix or Curve as a PNG.
 
-    A Table that has images gives a sheet of the first 64, each above its column's name and its row's index.
+    A Table with images becomes a grid of the first 64, each labelled with its column's name and its row's index.
 
-    A matrix shows its numbers up to 25 classes, and every label up to 100. Characters that the machine's DejaVu
-    Sans or Arial lacks appear as boxes.
+    A matrix of up to 25 classes shows its numbers, and one of up to 100 shows every label. Characters that the
+    machine's DejaVu Sans or Arial font lacks appear as boxes.
     """
     if isinstance(value, Image):
         return value
@@ -65,28 +65,28 @@ def _font(size: int) -> Any:
 
 def _shortened(text: str, length: int) -> str:
     text = " ".join(text.split())
-    # The end stays, since that is where long names tend to differ.
+    # Keep the end of the text, since that is where long names tend to differ.
     return text if len(text) <= length else f"{text[: length - 11]}...{text[-8:]}"
 
 
 @functools.lru_cache(maxsize=1024)
-def _lettering(text: str, anchor: str, size: int) -> tuple[Any, int, int]:
-    """A text's mask, and where its corner lies from the anchor. Type is slow to set, and most texts come again."""
+def _rendered_text(text: str, anchor: str, size: int) -> tuple[Any, int, int]:
+    """Return a text's mask and its offset from the anchor. Cached, since rendering is slow and most texts recur."""
     from PIL import Image as Pillow
     from PIL import ImageChops, ImageDraw
 
     left, top, right, bottom = map(int, _font(size).getbbox(text, anchor=anchor))
     mask = Pillow.new("L", (right - left + 1, bottom - top + 1))
     ImageDraw.Draw(mask).text((-left, -top), text, fill=255, font=_font(size), anchor=anchor)
-    # Some pages shrink a picture by dropping pixels, which thin strokes do not survive.
-    if size >= _TYPE - 2:
+    # Thicken the strokes. Some dashboards shrink a picture by dropping pixels, and thin strokes would vanish.
+    if size >= _FONT_SIZE - 2:
         moved = ImageChops.screen(ImageChops.offset(mask, 1, 0), ImageChops.offset(mask, 0, 1))
         mask = ImageChops.screen(mask, moved)
     return mask, left, top
 
 
 @functools.lru_cache(maxsize=1024)
-def _length(text: str, size: int = _TYPE) -> float:
+def _length(text: str, size: int = _FONT_SIZE) -> float:
     return float(_font(size).getlength(text))
 
 
@@ -103,13 +103,15 @@ class _Canvas:
     def color(self, name: str) -> str | int:
         return _INDEXES[name] if self._indexed else name
 
-    def text(self, x: float, y: float, text: str, anchor: str, size: int = _TYPE, color: str = _INK) -> None:
-        mask, left, top = _lettering(text, anchor, size)
+    def text(
+        self, x: float, y: float, text: str, anchor: str, size: int = _FONT_SIZE, color: str = _INK
+    ) -> None:
+        mask, left, top = _rendered_text(text, anchor, size)
         self.picture.paste(self.color(color), (round(x) + left, round(y) + top), mask)
 
-    def upright_text(self, x: float, top: float, text: str, size: int = _TYPE) -> None:
+    def upright_text(self, x: float, top: float, text: str, size: int = _FONT_SIZE) -> None:
         """Write from bottom to top, centred on `x` and ending at `top`."""
-        mask, _, above = _lettering(text, "lm", size)
+        mask, _, above = _rendered_text(text, "lm", size)
         self.picture.paste(self.color(_INK), (round(x) + above, round(top)), mask.rotate(90, expand=True))
 
     def image(self) -> Image:
@@ -119,10 +121,10 @@ class _Canvas:
 
 
 class _Axis:
-    """Round ticks for a range, and each value's place along it from 0 to 1."""
+    """An axis for a range of values. It has ticks at round numbers, and maps each value to a place from 0 to 1."""
 
     def __init__(self, low: float, high: float) -> None:
-        # Ranges at the very ends of what floats can hold are cut, so that nothing below overflows.
+        # Clamp the range well inside what a float can hold, so that the arithmetic below cannot overflow.
         low, high = (min(max(each, -1e300), 1e300) for each in (low, high))
         if high - low <= max(abs(low) * 1e-12, 1e-300):
             margin = abs(low) * 0.05 if abs(low) > 1e-290 else 0.5
@@ -196,7 +198,7 @@ def _histogram(histogram: Histogram) -> _Canvas:
 
 def _curve(curve: Curve) -> _Canvas:
     x, y = (min(curve.x), max(curve.x)), (min(curve.y), max(curve.y))
-    # A fixed frame lets one compare a precision-recall curve from step to step.
+    # Fix the y axis of a precision-recall or ROC curve, so that its pictures can be compared from step to step.
     if x == (0, 1) and y[0] >= 0 and y[1] == 1:
         y = (0, 1)
     chart = _Chart(_Axis(*x), _Axis(*y), curve.x_label, curve.y_label)
@@ -209,12 +211,12 @@ def _matrix(matrix: ConfusionMatrix) -> _Canvas:
     cell = max(480 // size, 44) if size <= _MAX_NUMBERED_CLASSES else max(1400 // size, 1)
     side = cell * size
     every = 1 if size <= _MAX_LABELS else math.ceil(size / 50)
-    type_size = min(_TYPE, cell * every - 2)
+    font_size = min(_FONT_SIZE, cell * every - 2)
     labels = {index: _shortened(matrix.labels[index], 24) for index in range(0, size, every)}
-    widest = math.ceil(max(_length(label, type_size) for label in labels.values()))
+    widest = math.ceil(max(_length(label, font_size) for label in labels.values()))
     upright = widest > cell * every - 8
     left, top = 60 + widest, 20
-    bottom = top + side + 8 + (widest if upright else type_size + 4)
+    bottom = top + side + 8 + (widest if upright else font_size + 4)
     peak = 1 if matrix.normalize else max(map(max, cells)) or 1
     scale = [_number(peak * share, matrix.normalize) for share in (1, 0)]
 
@@ -223,11 +225,11 @@ def _matrix(matrix: ConfusionMatrix) -> _Canvas:
     canvas.draw.rectangle((left - 2, top - 2, left + side + 1, top + side + 1), outline=_INK, width=2)
     for index, label in labels.items():
         middle = (index + 0.5) * cell
-        canvas.text(left - 8, top + middle, label, "rm", type_size)
+        canvas.text(left - 8, top + middle, label, "rm", font_size)
         if upright:
-            canvas.upright_text(left + middle, top + side + 8, label, type_size)
+            canvas.upright_text(left + middle, top + side + 8, label, font_size)
         else:
-            canvas.text(left + middle, top + side + 8, label, "ma", type_size)
+            canvas.text(left + middle, top + side + 8, label, "ma", font_size)
     canvas.text(left + side / 2, bottom + 24, "predicted", "mm")
     canvas.upright_text(22, top + side / 2 - 32, "actual")
     legend = [[peak * level / 255] for level in range(255, -1, -1)]
@@ -237,7 +239,7 @@ def _matrix(matrix: ConfusionMatrix) -> _Canvas:
     if size <= _MAX_NUMBERED_CLASSES:
         texts = [[_number(value, matrix.normalize) for value in row] for row in cells]
         longest = max(_length(text) for row in texts for text in row)
-        number_size = max(6, min(_TYPE + 4, int(_TYPE * (cell - 6) / longest)))
+        number_size = max(6, min(_FONT_SIZE + 4, int(_FONT_SIZE * (cell - 6) / longest)))
         for down, row in enumerate(cells):
             for across, value in enumerate(row):
                 color = "white" if value > peak * 0.4 else _INK if value else "#aab0b8"
@@ -250,7 +252,7 @@ def _sheet(table: Table) -> _Canvas:
     from PIL import Image as Pillow
 
     shown = list(table.images.items())[:_SHEET_IMAGES]
-    # A table's row stays on one line of the sheet.
+    # Keep the images of one table row on one line of the sheet.
     per_row = min(len({column for (_, column), _ in shown}), 8)
     across = per_row * math.ceil(math.sqrt(len(shown)) / per_row)
     width, height = _SHEET_SIDE + 8, _SHEET_SIDE + 32
@@ -274,7 +276,7 @@ def _shades(cells: list[list[float]], peak: float, width: int, height: int) -> A
     from PIL import Image as Pillow
     from PIL import ImageOps
 
-    # The square root and a least shade keep rare mistakes visible beside a strong diagonal.
+    # The exponent and the minimum shade keep rare mistakes visible beside a strong diagonal.
     levels = bytes(int(20 + 235 * (value / peak) ** 0.7) if value else 0 for row in cells for value in row)
     gray = Pillow.frombytes("L", (len(cells[0]), len(cells)), levels)
     colored = ImageOps.colorize(gray, black="white", mid="#5b9bd8", white=_DARK_BLUE)

@@ -1,4 +1,4 @@
-"""Histograms, which cost by their bins and not by their samples."""
+"""Histograms. Only the bins are stored, so the size does not depend on the number of samples."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 
 from trackhub._base.public import public
 from trackhub._values.base import Content, Value, refuse_past
-from trackhub._values.inputs import as_array, as_list, check_tallies, floats, is_collection, plain, tallies
+from trackhub._values.inputs import as_array, as_counts, as_list, check_counts, floats, is_collection, plain
 
 # W&B refuses a histogram with more bins.
 MAX_BINS = 512
@@ -45,9 +45,9 @@ class Histogram(Value):
 
     @classmethod
     def from_counts(cls, counts: Any, edges: Any) -> Histogram:
-        """Take n counts and n + 1 rising edges, as `numpy.histogram` returns them.
+        """Build a histogram from n counts and n + 1 rising edges, as `numpy.histogram` returns them.
 
-        The range and the sums are estimated from the bins.
+        `min`, `max`, `sum` and `sum_squares` are then estimated from the bins.
         """
         return cls._build(_from_counts, counts, edges)
 
@@ -62,7 +62,7 @@ class Histogram(Value):
 
     @property
     def counts(self) -> list[float]:
-        """Ints, unless `from_counts` got fractions."""
+        """The count in each bin. Counts are ints, unless `from_counts` was given fractions."""
         return self._own.counts
 
     @property
@@ -93,7 +93,7 @@ def _check_bins(counts: list[float], edges: list[float]) -> None:
         )
     if not all(map(math.isfinite, edges)) or any(left >= right for left, right in pairwise(edges)):
         raise ValueError("its edges do not rise, or are not finite. Pass the counts first, then the edges.")
-    check_tallies(counts)
+    check_counts(counts)
 
 
 def _convert(values: Any, bins: Any) -> HistogramContent:
@@ -134,7 +134,7 @@ def _parts(values: Any) -> Iterator[Any]:
 
 
 def _finite_chunks(parts: list[Any]) -> Iterator[Any]:
-    """Work in pieces, so that a big tensor is never copied whole."""
+    """Yield the finite values in chunks, so that a big tensor is never copied whole."""
     import numpy as np
 
     for part in parts:
@@ -149,7 +149,7 @@ def _edges(low: float, high: float, bins: int) -> list[float]:
     if low == high:
         margin = max(0.5, abs(low) * 1e-6)
         return [max(low - margin, -sys.float_info.max), min(high + margin, sys.float_info.max)]
-    # Halved, so that the widest range does not overflow. A tiny one has fewer distinct edges than bins.
+    # Work with halves, so that `high - low` cannot overflow. The set drops the equal edges of a tiny range.
     width = (high / 2 - low / 2) / bins
     inner = {2 * (low / 2 + width * index) for index in range(1, bins)}
     return [low, *sorted(edge for edge in inner if low < edge < high), high]
@@ -166,7 +166,7 @@ def _count(chunk: Any, edges: list[float]) -> tuple[list[int], float, float]:
 
 def _from_counts(given_counts: Any, given_edges: Any) -> HistogramContent:
     edges = floats(map(plain, as_list(given_edges, "edges", MAX_BINS + 1, "edges")), "edges")
-    counts = tallies(given_counts, MAX_BINS, "bins")
+    counts = as_counts(given_counts, MAX_BINS, "bins")
     _check_bins(counts, edges)
     filled = [index for index, count in enumerate(counts) if count] or [0, len(counts) - 1]
     middles = [left / 2 + right / 2 for left, right in pairwise(edges)]

@@ -37,7 +37,7 @@ class Image(Value):
 
     An array has the shape (H, W), (H, W, C) or (C, H, W), with 1, 3 or 4 channels. Where both orders fit, the
     channels are taken to be last. A batch, (N, H, W, C) or (N, C, H, W), becomes a grid that is filled row by
-    row, with one scale of brightness. NaN is black, and black to white is:
+    row, with one scale of brightness. NaN is black. The range from black to white is:
 
     - 0 to 255 for `uint8`;
     - 0 to 1 for booleans, and for numbers within 0 to 1 (give or take 0.01);
@@ -84,7 +84,7 @@ class Image(Value):
 
 
 def is_picture(item: Any) -> bool:
-    """Whether it is a Pillow image, or a figure or its axes. This asks the type, and so runs none of its code."""
+    """Whether `item` is a Pillow image, a figure or axes. Only its type is inspected, so none of its code runs."""
     return any(hasattr(type(item), method) for method in ("getbands", "savefig", "imshow"))
 
 
@@ -135,7 +135,7 @@ def _open_with_pillow(data: bytes) -> Any:
 
 def _from_pillow(image: Any) -> bytes:
     _check_size(*image.size)
-    # One that has been moved on to a later frame stands for that frame.
+    # If the user has moved an animation to a later frame with `seek()`, only that frame is stored.
     if image.format in ("GIF", "PNG", "WEBP") and getattr(image, "is_animated", False) and not image.tell():
         return _animated_png(image)
     if image.mode == "F" or image.mode.startswith("I"):
@@ -145,13 +145,13 @@ def _from_pillow(image: Any) -> bytes:
     if image.mode not in ("1", "L", "LA", "P", "RGB", "RGBA"):
         image = image.convert("RGBA" if image.mode in ("PA", "RGBa") else "RGB")
     buffer = io.BytesIO()
-    # This runs in the trainer, so speed comes first.
+    # Compress lightly, since this runs in the training process.
     image.save(buffer, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
     return buffer.getvalue()
 
 
 def _animated_png(image: Any) -> bytes:
-    """Browsers play it, and whatever knows only plain PNG shows its first frame."""
+    """Encode an animation as a PNG. Browsers play it, and viewers that know only plain PNG show its first frame."""
     from PIL import ImageSequence
 
     fix = "Pass its file to trackhub.Video(), which stores it as it is."

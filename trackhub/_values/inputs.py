@@ -55,7 +55,7 @@ def is_collection(data: Any) -> bool:
 
 
 def as_list(data: Any, name: str, limit: int = MAX_SAMPLES, what: str = "samples") -> list[Any]:
-    """Copy any iterable to a list, without walking an endless one."""
+    """Copy any iterable to a list. Reading stops just past `limit`, so that an endless iterator cannot hang."""
     if not is_collection(data):
         raise ValueError(f"{name} is of type {type(data).__name__}. Pass a list, an array or a tensor.")
     if isinstance(data, Sized):
@@ -107,7 +107,7 @@ def same_length(first: Sized, second: Sized, names: str) -> None:
         raise ValueError(f"{names} are empty. Pass at least one value.")
 
 
-def tallies(data: Any, limit: int, what: str) -> list[float]:
+def as_counts(data: Any, limit: int, what: str) -> list[float]:
     """Read a row of counts. Whole numbers become ints, and weighted counts stay floats."""
     items = as_list(data, "counts", limit, what)
     if set(map(type, items)) == {int} and max(items) < 2**63 and min(items) >= 0:
@@ -116,6 +116,6 @@ def tallies(data: Any, limit: int, what: str) -> list[float]:
     return [int(count) if count.is_integer() and abs(count) < 2**63 else count for count in counts]
 
 
-def check_tallies(counts: list[float]) -> None:
+def check_counts(counts: list[float]) -> None:
     if counts and not (math.isfinite(sum(counts)) and min(counts) >= 0):
         raise ValueError("a count is negative, NaN or infinite. Pass finite counts from 0 up.")

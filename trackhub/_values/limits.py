@@ -10,7 +10,8 @@ MOST_KEYS = 100_000
 MOST_CHARACTERS = 10_000_000
 LONGEST_NAME = 10_000
 DEEPEST = 50
-# Each refusal hands its share back to the rest of the call. Without a bound, a call could take for ever.
+# A key that is left out gives back what it had used of the limits. This happens only a few times per call, or a call
+# with many oversized values would take very long.
 _MOST_REFUNDS = 3
 
 TOO_DEEP = f"it is nested more than {DEEPEST} deep"
@@ -21,15 +22,15 @@ Warn = Callable[[str], None]
 
 
 class TooLarge(Exception):
-    """One value is past a limit by itself. Its own key is left out."""
+    """A single value exceeds a limit. Only that value's key is left out."""
 
 
 class CallIsFull(TooLarge):
-    """No single value is to blame, so the outermost key is left out."""
+    """The values together exceed a limit. The top-level key that was being read is left out, with all below it."""
 
 
 class Allowance:
-    """What one call has used so far. Sizes are taken before anything is copied."""
+    """Counts the keys and characters of one call against the limits. Sizes are checked before anything is copied."""
 
     def __init__(self, warn: Warn) -> None:
         self._warn = warn
@@ -41,7 +42,7 @@ class Allowance:
         return self._keys, self._characters
 
     def items(self, values: Mapping[Any, Any], depth: int) -> list[tuple[Any, Any]]:
-        """Admit a dict that lies `depth` deep. The call's own, at 0, is cut short instead of refused."""
+        """Count a dict's keys and return its items. With too many, a nested dict raises, and the top one is cut."""
         if depth or len(values) <= MOST_KEYS:
             self.take_keys(len(values), depth)
             return list(values.items())
@@ -66,7 +67,7 @@ class Allowance:
         length = len(prefix) + (len(key) if isinstance(key, (str, bytes)) else 0)
         if length > LONGEST_NAME:
             raise TooLarge(f"a name has up to {LONGEST_NAME:,} characters")
-        if prefix:  # Trackers repeat it for each key below it.
+        if prefix:  # Trackers repeat the prefix in each nested name, so it counts as text each time.
             self.take_text(length)
 
     def take_text(self, length: int) -> None:
@@ -79,14 +80,14 @@ class Allowance:
     def refuse(
         self, prefix: str, key: Any, error: TooLarge, used_before: tuple[int, int], depth: int
     ) -> None:
-        """Leave out a key of the dict that lies `depth` deep, or pass the blame outwards."""
+        """Warn that a key is left out. If the whole call is full, raise again until the top-level key is reached."""
         if isinstance(error, CallIsFull):
             if depth:
                 raise error
             self._refunds += 1
             if self._refunds <= _MOST_REFUNDS:
                 self._keys, self._characters = used_before
-        # Of thousands of keys that are refused for one reason, the first few say enough.
+        # Thousands of keys can be refused for the same reason, so warn of the first few only.
         self.refusals += 1
         if self.refusals <= 10:
             self._warn(
@@ -95,7 +96,7 @@ class Allowance:
 
 
 def spare_name(name: str, taken: Container[str], warn: Warn) -> str:
-    """Name the second of two values that trackers would see under one name."""
+    """Return a free name, such as `loss_2`, for a value whose name is taken, and warn about the clash."""
     spare = next(each for number in count(2) if (each := f"{name}_{number}") not in taken)
     warn(f"Two values in one call have the name {name!r}, so one is logged as {spare!r}. Rename one of them.")
     return spare

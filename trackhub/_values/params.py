@@ -32,7 +32,7 @@ def text_of(value: Any) -> str:
 def plain_params(config: Any, warn: Warn) -> dict[str, Any]:
     if config is None:
         return {}
-    # A config class of the user's own counts at the top only: further down, an object may be a whole model.
+    # Any object's attributes are read as params, but only at the top level: a nested object may be a whole model.
     params = plain(config, warn)
     if not isinstance(params, dict) and hasattr(config, "__dict__"):
         owners = [config] if isinstance(config, type) else [type(config), config]
@@ -55,12 +55,12 @@ def remember_secrets(config: Any) -> None:
 
 def plain(value: Any, warn: Warn = messages.warn) -> Any:
     """Return JSON values, with their secrets masked."""
-    # In a pass of its own, since a secret's value can stand before the param that names it.
+    # Masking by value is a second pass, since a secret can appear before the param whose name marks it as one.
     return _without_known_secrets(plain_options(value, warn))
 
 
 def plain_options(value: Any, warn: Warn = messages.warn) -> Any:
-    """`plain` for a tracker's options, whose paths and URIs must stay usable. See `mask_location`."""
+    """Like `plain`, but known secrets are not masked inside other text, so a tracker's paths and URIs stay usable."""
     try:
         return _Converter(warn).plain(value, "", ())
     except TooLarge:
@@ -68,7 +68,7 @@ def plain_options(value: Any, warn: Warn = messages.warn) -> Any:
 
 
 class _Converter:
-    """In each method, `prefix` is the path of keys to the value, and `above` has the ids of what holds it."""
+    """Converts one config. `prefix` is the path of keys to a value, and `above` has the ids of its containers."""
 
     def __init__(self, warn: Warn) -> None:
         self._warn = warn
@@ -109,7 +109,7 @@ class _Converter:
             if math.prod(value.shape) > _MOST_ARRAY_ITEMS:
                 return f"<{type(value).__name__} of shape {tuple(value.shape)}>"
             return self.plain(value.tolist(), prefix, above)
-        # Without its address, the same config reads the same in every run.
+        # Drop the memory address from a repr, so that the same config reads the same in every run.
         return _ADDRESS.sub("", self._text(str(value)))
 
     def _text(self, value: str | bytes) -> str:
@@ -129,8 +129,8 @@ class _Converter:
                 allowance.refuse(prefix, key, error, used, depth)
                 continue
             if converted == {} and allowance.refusals > refusals:
-                continue  # To keep a dict that lost every key would claim that it was empty.
-            if name in result:  # As with the keys 1 and "1".
+                continue  # Every key of this dict was refused, and `{}` would say that it was empty.
+            if name in result:  # Two keys can have one name, as 1 and "1" do.
                 name = spare_name(name, result, self._warn)
             result[name] = converted
         return result
@@ -164,7 +164,7 @@ def _without_known_secrets(value: Any) -> Any:
 
 
 def _keep_names_apart(params: dict[str, Any], warn: Warn) -> None:
-    """Trackers join nested keys with "/", so `{"opt/lr": 1, "opt": {"lr": 2}}` has one name twice."""
+    """Rename params whose flat names clash, as in `{"opt/lr": 1, "opt": {"lr": 2}}`. Trackers join keys with "/"."""
     leaves: list[tuple[str, dict[str, Any], str]] = []
     levels = [("", params)]
     # Level by level, so that the less nested value keeps the name, whatever the order of the keys.
@@ -186,7 +186,7 @@ def _keep_names_apart(params: dict[str, Any], warn: Warn) -> None:
 def _fields(value: Any) -> Mapping[Any, Any] | None:
     omegaconf = sys.modules.get("omegaconf")
     if omegaconf and isinstance(value, omegaconf.DictConfig):
-        # Key by key, so that one missing value or broken interpolation costs only itself.
+        # Resolve key by key, so that a missing value or a broken interpolation does not lose the other keys.
         written = omegaconf.OmegaConf.to_container(value, resolve=False)
         return {key: _resolved(value, key, as_written) for key, as_written in written.items()}
     if isinstance(value, Mapping):

@@ -56,12 +56,12 @@ def to_bytes(array: Any) -> Any:
         levels -= black
         levels *= 255 / (white - black)
         levels += 0.5
-        # Unlike clip(), these turn NaN into black.
+        # Unlike clip(), fmin and fmax turn NaN into black.
         return np.fmin(np.fmax(levels, 0, out=levels), 255, out=levels).astype(np.uint8)
 
 
 def _black_and_white(low: float, high: float) -> tuple[float, float]:
-    # Resizing and undoing a normalisation overshoot a little.
+    # Allow a margin, since resizing a picture or undoing its normalisation overshoots a little.
     if low >= -0.01 and high <= 1.01:
         return 0, 1
     # Values that all lie below 32 would give a black picture, so they are taken for class ids or the like.

@@ -16,7 +16,7 @@ from trackhub._values.scalars import number
 _DEEPEST = 8
 
 Shares = dict[str, tuple[str, float, float]]
-"""A rank's part in the values over all ranks. By name: the reduction, the value and its weight."""
+"""One rank's input to the reductions. Maps each name to the kind of reduction, the rank's value and its weight."""
 
 
 class Reduced(msgspec.Struct):
@@ -26,12 +26,12 @@ class Reduced(msgspec.Struct):
 
 
 def may_be_in_use() -> bool:
-    """Ranks tell each other of their progress only in a script that has imported the public classes."""
+    """Whether the script has imported the public reductions. Only then do ranks tell each other of their progress."""
     return bool(Reduced.__subclasses__())
 
 
 def parted(values: Any, prefix: str = "", depth: int = 0) -> tuple[Any, dict[str, Reduced]]:
-    """Return a call's other values, and its reductions under their flat names."""
+    """Split a call's values in two: the ordinary ones, and the reductions under their flat names."""
     if not isinstance(values, Mapping) or depth > _DEEPEST:
         return values, {}
     others, found = {}, {}
@@ -47,7 +47,7 @@ def parted(values: Any, prefix: str = "", depth: int = 0) -> tuple[Any, dict[str
 
 
 def shares_of(reductions: Mapping[str, Reduced], numbers: Mapping[str, float], warn: WarnOnce) -> Shares:
-    """`numbers` are the reductions' own values, as they have been read."""
+    """Return this rank's input to each reduction. `numbers` has the reductions' values, already read as numbers."""
     shares = {}
     for name, value in numbers.items():
         reduction = reductions.get(name) or reductions.get(name.rpartition("/")[0])  # A vector's element.

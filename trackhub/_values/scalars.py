@@ -15,16 +15,16 @@ from trackhub._values.base import Value
 from trackhub._values.computing import Computing, Element, is_computing
 from trackhub._values.limits import MOST_CHARACTERS, MOST_KEYS, TOO_DEEP, Allowance, TooLarge, spare_name
 from trackhub._values.params import text_of
-from trackhub._values.tensors import OnlyAShare, fetched, may_be_on_a_device, refuse_share
+from trackhub._values.tensors import ShardedTensorError, may_be_on_a_device, read_together, refuse_sharded
 
 LONGEST_VECTOR = 100
 
 _INT64 = range(-(2**63), 2**63)
-# What an unknown key or type raises, and a reader for a value that is not one real number in memory.
+# What `numbers()` catches: an unknown key or type, or a value that is not one real number in host memory.
 _UNFAMILIAR = (KeyError, TypeError, ValueError, OverflowError, RuntimeError)
 
 _Names = dict[str, tuple[str, "_Names | None"]]
-"""The keys of one dict: each one's flat name, and the keys below it if it has held a dict."""
+"""The known keys of one dict. Each maps to its flat name and, if its value was a dict, to that dict's keys."""
 
 
 class _Call(NamedTuple):
@@ -35,18 +35,18 @@ class _Call(NamedTuple):
 
 
 class Normaliser:
-    """`split()` checks a call in full, and remembers the names and types that passed, for `numbers()`."""
+    """Flattens logged values. `split()` checks them in full, and caches names and types for the quick `numbers()`."""
 
     def __init__(self, warn: WarnOnce) -> None:
         self._warn = warn
         self._names: _Names = {}
         self.good_names: set[str] = set()
-        """Keys of a call's own dict that are names as they stand."""
+        """Top-level keys that have passed the checks, and are their own flat names."""
         self._keys_known = self._characters_known = 0
         self._readers: dict[type, Callable[[Any], float]] = {}
 
     def numbers(self, values: Any, names: _Names | None = None) -> dict[str, float] | None:
-        """Flatten a call of familiar names and types of number. None for any other, which `split()` takes."""
+        """Flatten a call whose names and number types were all seen before. Otherwise return None: use `split()`."""
         if not isinstance(values, dict):
             return {} if values is None and names is None else None
         if names is None:
@@ -65,7 +65,7 @@ class Normaliser:
                     numbers[name] = self._readers[type(value)](value)
         except _UNFAMILIAR:
             return None
-        # There are fewer if two values have one flat name.
+        # If two values have the same flat name, one was overwritten. `split()` deals with that.
         return numbers if len(numbers) == count else None
 
     def split(
@@ -76,10 +76,10 @@ class Normaliser:
         read_devices: bool = True,
         unfinished: dict[str, Element] | None = None,
     ) -> tuple[dict[str, Any], dict[str, Value]]:
-        """Return a call's scalars and its rich values, under flat names. A bad value costs only itself.
+        """Return a call's scalars and its rich values, under flat names. A bad value is left out, with a warning.
 
-        Without `read_devices`, NaN stands for each tensor that would have to be waited for. Given `unfinished`,
-        the JAX values that are still being computed go there, and are not waited for.
+        With `read_devices=False`, each tensor on an accelerator becomes NaN, so that nothing waits. If `unfinished` is
+        given, JAX values that are still being computed are put into it instead of being waited for.
         """
         if (numbers := self.numbers(values)) is not None:
             return numbers, {}
@@ -106,7 +106,7 @@ class Normaliser:
     def _sort(
         self, leaves: dict[str, Any], scalars: dict[str, Any], media: dict[str, Value], allow_text: bool
     ) -> None:
-        for name, value in (leaves | fetched(leaves)).items():
+        for name, value in (leaves | read_together(leaves)).items():
             if type(value) is float:
                 scalars[name] = value
             elif isinstance(value, Value):
@@ -142,7 +142,7 @@ class Normaliser:
         above: tuple[int, ...],
         call: _Call,
     ) -> list[tuple[str, Any, int]]:
-        """Each value with its flat name and its depth. `above` has the ids of the dicts that hold `values`."""
+        """Return each value with its flat name and depth. `above` has the ids of the dicts that contain `values`."""
         if id(values) in above:
             raise TooLarge(TOO_DEEP)
         leaves: list[tuple[str, Any, int]] = []
@@ -175,8 +175,8 @@ class Normaliser:
         return leaves
 
     def _remember(self, names: _Names, key: Any, name: str, below: _Names | None) -> None:
-        """All that is known would fit in one call, so `numbers()` need not count against the limits."""
-        if type(key) is not str:  # 1, 1.0 and True are one key, but three names.
+        """Cache a name. The cache never exceeds one call's limits, so `numbers()` does not have to check them."""
+        if type(key) is not str:  # 1, 1.0 and True are the same dict key, but have different names.
             return
         if key not in names:
             self._keys_known += 1
@@ -189,19 +189,19 @@ class Normaliser:
 
 
 def _parts(name: str, value: Any, call: _Call) -> Mapping[str, Any]:
-    """What a vector, a bare picture or a list of pictures stands for. Nothing for any other value."""
+    """Expand a vector, an unwrapped picture or a list of pictures into named values. Return {} for anything else."""
     if isinstance(value, (int, float, str, Value)):
         return {}
     try:
         numbers = _vector(value, call)
     except Exception:
-        return {}  # It is warned of when it is read as one number.
+        return {}  # The warning comes later, when the value is read as a single number.
     return {f"{name}/{index}": each for index, each in enumerate(numbers)} or rich_values(name, value)
 
 
 def _vector(value: Any, call: _Call) -> Sequence[Any]:
     if not isinstance(value, (list, tuple)):
-        # An array of one element is a number, under the name itself.
+        # An array of one element is not a vector. It is logged as a number, without an index in its name.
         shape: Sequence[int] = getattr(value, "shape", ())
         if len(shape) != 1 or not 1 < shape[0] <= LONGEST_VECTOR:
             return ()
@@ -209,20 +209,20 @@ def _vector(value: Any, call: _Call) -> Sequence[Any]:
             return [math.nan] * shape[0]
         if call.may_defer and is_computing(value):
             return [Element(value, position) for position in range(shape[0])]
-        refuse_share(value)
+        refuse_sharded(value)
         value = (value if hasattr(value, "tolist") else value.numpy()).tolist()
     return value if len(value) <= LONGEST_VECTOR and all(map(_is_one_number, value)) else ()
 
 
 def _is_one_number(value: Any) -> bool:
-    """Judged without reading it, since it may lie on a device."""
+    """Whether a value is a single number. Only its shape or type is checked, since reading could wait for a device."""
     if hasattr(value, "shape") and not isinstance(value, (str, bytes)):
         return bool(math.prod(value.shape) == 1)
     return isinstance(value, Real)
 
 
 def _reader_of(value: Any) -> Callable[[Any], float] | None:
-    """The quickest way to read values of this type, if it is one whose faults `_UNFAMILIAR` lists."""
+    """Return the quickest reader for values of this type, or None if it could raise errors outside `_UNFAMILIAR`."""
     if type(value) is getattr(sys.modules.get("torch"), "Tensor", None):
         return _cpu_tensor
     if isinstance(value, (float, getattr(sys.modules.get("numpy"), "floating", float))):
@@ -246,7 +246,7 @@ def _whole(value: int) -> float:
 def number(value: Any) -> float:
     """Return a Python float, or an int of up to 64 bits, for any number or one-element array."""
     if not isinstance(value, (int, float)) and hasattr(value, "item"):
-        refuse_share(value)
+        refuse_sharded(value)
         value = value.item()
     elif hasattr(value, "numpy"):  # TensorFlow's tensors have no item()
         value = value.numpy().item()
@@ -258,7 +258,7 @@ def number(value: Any) -> float:
 
 
 def numbers_of(computing: Computing, warn: WarnOnce) -> dict[str, float]:
-    """Wait for the device. A value that cannot be read costs only itself."""
+    """Wait for the device, and return the numbers. A value that cannot be read is left out, with a warning."""
     values, faults = computing.read()
     numbers = {}
     for name, value in values.items():
@@ -286,7 +286,7 @@ def _unreadable(error: Exception) -> str:
 
 
 def _explain(value: Any, error: Exception) -> str:
-    if isinstance(error, OnlyAShare):
+    if isinstance(error, ShardedTensorError):
         return str(error)
     if value is None:
         return "it is None. Log a number, or leave the key out."

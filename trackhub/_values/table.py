@@ -50,8 +50,8 @@ class TableContent(Content, frozen=True):
 class Table(Value):
     """A table from rows (lists or dicts), a dict of columns, a 2-d array or a DataFrame.
 
-    `columns` names the cells of plain rows. Where the data has names of its own, it selects among them.
-    With `append=True` the rows join those logged under the same name before, in one table with a `step` column.
+    If the rows are lists, `columns` gives the columns' names. If the data has its own names, it selects columns.
+    With `append=True`, the rows are added to those logged earlier under the same name, and get a `step` column.
 
     A DataFrame's index becomes a column, unless it is unnamed integers. A repeated column name is numbered:
     `crane`, `crane (2)`.
@@ -70,22 +70,22 @@ class Table(Value):
 
     @property
     def columns(self) -> list[str]:
-        """No two are the same."""
+        """The names of the columns. No two are the same."""
         return self._own.columns
 
     @property
     def rows(self) -> list[list[Cell]]:
-        """A cell with an image holds the text "[image]", or "[image: its caption]"."""
+        """The cells, row by row. A cell with an image holds the text "[image]" or "[image: its caption]"."""
         return self._own.rows
 
     @property
     def images(self) -> dict[tuple[int, int], Image]:
-        """The images among the cells, by the indexes of their row and column, row by row."""
+        """The images in the table, keyed by (row index, column index), in the order of the rows."""
         return {(cell.row, cell.column): Image.__from_content__(cell.image) for cell in self._own.images}
 
     @property
     def append(self) -> bool:
-        """Whether these rows are a part of a growing table."""
+        """Whether these rows are to be added to those logged earlier under the same name."""
         return self._own.append
 
     def _describe(self) -> str:
@@ -113,7 +113,7 @@ def _convert(data: Any, wanted: Any, append: bool) -> TableContent:
         names, columns = _select(list(data), list(data.values()), wanted)
     else:
         names, columns = _from_rows(data, wanted)
-    if append and not names:  # A step may well have no rows to add.
+    if append and not names:  # An append may have no rows, and then has no column names either.
         names, columns = ["step"], [[]]
     cells: list[list[Cell]] = []
     text_bytes = 0
@@ -142,7 +142,7 @@ class _Images:
         self._bytes = 0
 
     def taken_from(self, items: list[Any], column: int) -> list[Any]:
-        """Return a column with text in place of its images."""
+        """Collect a column's images, and return the column with a placeholder text for each."""
         samples = dict(zip(map(type, items), items, strict=True))
         kinds = {kind for kind, item in samples.items() if isinstance(item, Image) or is_picture(item)}
         if not kinds:
@@ -182,7 +182,7 @@ def _from_frame(frame: Any) -> tuple[list[Any], list[Any]]:
     if not hasattr(frame, "iloc"):
         names = list(getattr(frame, "column_names", frame.columns))
         return names, [frame[name] for name in names]
-    # An index of unnamed row numbers says nothing; the one from groupby() or describe() does.
+    # Keep an index that carries data, as after groupby() or describe(). Unnamed row numbers do not.
     if any(name is not None for name in frame.index.names) or frame.index.dtype.kind not in "iu":
         frame = frame.reset_index(allow_duplicates=True) if len(frame) else frame
     names = [
@@ -260,7 +260,7 @@ def _cells(items: list[Any], text_bytes: int) -> tuple[list[Cell], int]:
             if text_bytes > MAX_TEXT_BYTES:
                 refuse_past(MAX_TEXT_BYTES, text_bytes, "bytes of text", _TOO_BIG)
         cells.append(cell)
-    # One pass over the whole column costs far less than one per cell, and seldom finds anything.
+    # Look for secrets in the whole column first. That costs far less than a search per cell, and seldom finds any.
     text = "\n".join(cell for cell in cells if isinstance(cell, str))
     if mask_text(text) != text:
         cells = [mask_text(cell) if isinstance(cell, str) else cell for cell in cells]

@@ -1,4 +1,4 @@
-"""Rich values as tables, Markdown and CSV, for trackers that have no form of their own for them."""
+"""Rich values as tables, Markdown and CSV, for trackers that cannot show them natively."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from trackhub._values.table import Cell, Table, TableContent
 from trackhub._values.text import Text
 
 _MAX_DENSE_CLASSES = 100
-# Character references, since Markdown dialects disagree on what a backslash can escape.
+# These are escaped as HTML character references, since Markdown dialects disagree on what a backslash can escape.
 _MARKUP = re.compile(r"[\\`*\[\]<>&|~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|[\x00-\x08\x0b\x0c\x0e-\x1f]")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]\d+(\.\d*)?([eE][+-]?\d+)?")
@@ -27,8 +27,8 @@ _NUMBER = re.compile(r"[+-]\d+(\.\d*)?([eE][+-]?\d+)?")
 def as_table(value: Value) -> Table:
     """Return a Table, Histogram, ConfusionMatrix or Curve as a table.
 
-    A histogram has the columns `from`, `to` and `count`, and a curve its two labels. A confusion matrix has
-    `actual`, `predicted`, `count` and, if normalised, `share`; above 100 classes, cells of 0 are left out.
+    A histogram has the columns `from`, `to` and `count`. A curve's columns are named after its axes. A confusion matrix
+    has `actual`, `predicted`, `count` and, if normalised, `share`; with over 100 classes, counts of 0 are left out.
     """
     rows: list[list[Cell]]
     if isinstance(value, Table):
@@ -63,11 +63,11 @@ def _long_form(matrix: ConfusionMatrix, width: int) -> list[list[Cell]]:
 def as_markdown(value: Value) -> str:
     """Return a Table or a Text as Markdown in which the user's text is never taken for markup.
 
-    Floats have 7 digits.
+    Floats are rounded to 7 significant digits.
     """
     if isinstance(value, Text):
         fence = "`" * max(3, 1 + max(map(len, re.findall("`+", value.text)), default=0))
-        # Python-Markdown drops these two, which would join shorter runs of backticks into a fence.
+        # Python-Markdown drops these two control characters, which could join shorter runs of backticks into a fence.
         text = value.text.replace("\x02", "\ufffd").replace("\x03", "\ufffd")
         return f"{fence}\n{text}\n{fence}"
     if not isinstance(value, Table):
@@ -99,7 +99,7 @@ def as_csv(value: Table) -> str:
 
 
 def write_csv(path: Path, columns: list[str], rows: Iterable[list[Cell]]) -> None:
-    """Like `as_csv`, for more rows than fit in memory."""
+    """Write rows to a file as `as_csv` formats them. They are streamed, so they need not fit in memory."""
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(map(csv_cell, columns))

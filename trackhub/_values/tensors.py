@@ -9,28 +9,30 @@ from typing import Any
 
 
 def may_be_on_a_device(value: Any) -> bool:
-    """Whether reading a value could wait for an accelerator. NumPy's never do, and PyTorch's tensors tell."""
+    """Whether reading a value could wait for an accelerator. NumPy values and PyTorch's CPU tensors never do."""
     is_array = hasattr(value, "item") or hasattr(value, "numpy")
     return is_array and type(value).__module__ != "numpy" and not getattr(value, "is_cpu", False)
 
 
-class OnlyAShare(ValueError):
-    """A distributed tensor of which this rank holds a part."""
+class ShardedTensorError(ValueError):
+    """The value is a distributed tensor, and this rank holds only a shard of it."""
 
 
-def refuse_share(value: Any) -> None:
-    """PyTorch reads a DTensor's local part as if it were the whole. Gathering it would wait for the other ranks."""
+def refuse_sharded(value: Any) -> None:
+    """Raise for a sharded DTensor. Reading it gives only the local shard, and gathering it waits for other ranks."""
     placements = getattr(value, "placements", ())
     if any(
         not each.is_replicate() and value.device_mesh.size(axis) > 1 for axis, each in enumerate(placements)
     ):
-        raise OnlyAShare("this rank holds only a share of the DTensor. Call full_tensor() on every rank.")
+        raise ShardedTensorError(
+            "this rank holds only a shard of the DTensor. Call full_tensor() on every rank."
+        )
 
 
-def fetched(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the numbers in those of `values` that are one-element PyTorch tensors on an accelerator.
+def read_together(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Read the one-element PyTorch tensors among `values`, with one transfer per accelerator.
 
-    Whatever cannot be read together is left out, to be read, or warned of, by itself.
+    The result lacks every value that cannot be read that way. The caller reads those one by one.
     """
     tensor = getattr(sys.modules.get("torch"), "Tensor", None)
     devices: dict[Any, dict[str, Any]] = defaultdict(dict)
@@ -40,7 +42,7 @@ def fetched(values: Mapping[str, Any]) -> dict[str, Any]:
                 if not value.is_cpu and value.numel() == 1 and not hasattr(value, "placements"):
                     devices[value.device][name] = value
             elif hasattr(value, "copy_to_host_async") and value.size == 1:
-                value.copy_to_host_async()  # JAX's transfers then overlap.
+                value.copy_to_host_async()  # Start JAX's transfers now, so that they overlap.
         numbers = {}
         for tensors in devices.values():
             if len(tensors) > 1:
@@ -58,7 +60,7 @@ def in_one_transfer(tensors: Mapping[str, Any]) -> dict[str, Any]:
     with torch.no_grad():
         stacks = [torch.cat([tensors[name].reshape(1) for name in group]) for group in names.values()]
         if len(stacks) > 1:
-            # As bytes, since a common type would round large counts, and not every device has float64.
+            # Join the dtypes as bytes. A common dtype would round large counts, and some devices lack float64.
             joined = torch.cat([stack.view(torch.uint8) for stack in stacks]).cpu()
             parts = joined.split([stack.numel() * stack.element_size() for stack in stacks])
             stacks = [part.clone().view(dtype) for part, dtype in zip(parts, names, strict=True)]

@@ -1,4 +1,4 @@
-"""Moving pictures from files and arrays."""
+"""Videos from files and arrays."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _DEFAULT_FPS = 4.0
 _FASTEST_GIF = 50
 _LONGEST_SIDE = 65_535
 _TOO_BIG = "Scale it down, log a part of it, or pass its file to run.log_artifact()."
-# The first that matches counts.
+# The order matters, since the first signature that matches decides the format.
 _SIGNATURES: dict[Format, bytes] = {
     "gif": rb"GIF8[79]a",
     "mov": rb"....ftypqt  ",
@@ -79,7 +79,7 @@ class Video(Value):
 
     @property
     def fps(self) -> float | None:
-        """None for a file that came without it."""
+        """The frames per second. None for a file that was passed without `fps`."""
         return self._own.fps
 
     @property
@@ -102,7 +102,7 @@ def _convert(source: Any, given_fps: Any, caption: Any) -> VideoContent:
 def _identify(data: bytes) -> Format:
     for format, signature in _SIGNATURES.items():
         if re.match(signature, data, re.DOTALL):
-            # A recorder writes an MP4's index, and a GIF's last two bytes, when it is closed.
+            # An encoder writes an MP4's index and a GIF's last two bytes on closing, so an unfinished file lacks them.
             end = {"gif": b"\0;", "mp4": b"moov", "mov": b"moov"}.get(format, b"")
             if data.rfind(end, -1024 if format == "gif" else 0) < 0:
                 raise ValueError(f"its {format.upper()} data is cut short. {UNFINISHED}")
@@ -120,7 +120,7 @@ def _fps(given: Any) -> float:
 
 
 def _frames(source: Any) -> Any:
-    """Return bytes of shape (T, H, W, C)."""
+    """Return the frames as a `uint8` array of shape (T, H, W, C)."""
     if isinstance(source, (list, tuple)):
         refuse_past(MAX_FRAMES, len(source), "frames", _TOO_BIG)
     array = as_stacked_array(source)
@@ -152,7 +152,7 @@ def _gif(frames: Any, fps: float) -> bytes:
         else Pillow.fromarray(frame).quantize(method=Pillow.Quantize.FASTOCTREE)
         for frame in frames
     )
-    # A GIF counts in hundredths of a second. Rounding when each frame starts keeps the whole length right.
+    # A GIF counts in hundredths of a second. Round each frame's start, not its length, so errors do not add up.
     starts = [10 * int(100 * index / fps + 0.5) for index in range(len(frames) + 1)]
     lengths = [end - start for start, end in pairwise(starts)]
     buffer = io.BytesIO()

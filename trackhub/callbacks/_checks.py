@@ -32,8 +32,8 @@ def names(value: Any, option: str) -> tuple[str, ...]:
     return listed
 
 
-def instead_of(wanted: str, logged: Collection[str]) -> str:
-    """A sentence that lists what was logged, the names most like `wanted` first."""
+def list_logged(wanted: str, logged: Collection[str]) -> str:
+    """Return a sentence that lists the logged names, beginning with those most like `wanted`."""
     if not logged:
         return "No metric was logged."
     closest = difflib.get_close_matches(wanted, logged, n=_MOST_LISTED, cutoff=0)

@@ -15,7 +15,7 @@ from rich.text import Text
 
 from trackhub._base.messages import write_to
 
-# Two bars would draw over each other, and each would replace `sys.stderr`.
+# Held by the one display that has a bar. Two bars would draw over each other, and both would replace `sys.stderr`.
 _terminal = threading.Lock()
 
 
@@ -30,7 +30,7 @@ class _Stream:
         write_to(self._stream, text)
 
     def flush(self) -> None:
-        """Each write has flushed."""
+        """Do nothing, since `write()` flushes."""
 
     def isatty(self) -> bool:
         with contextlib.suppress(OSError, ValueError, AttributeError):
@@ -54,7 +54,7 @@ class Display:
                 redirect_stdout=_Stream(sys.stdout).isatty(),
             )
             self._live.start()
-            # Nothing would bring the cursor back after a kill.
+            # Rich hides the cursor, and after a kill the terminal would be left without one.
             console.show_cursor(True)
 
     @property

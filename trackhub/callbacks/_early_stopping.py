@@ -18,7 +18,7 @@ _STEPS_BEFORE_WARNING = 10_000
 @dataclass
 class _Attempt:
     epoch: int | None = None
-    """The open epoch."""
+    """The epoch that has begun and not yet ended."""
     epoch_is_judged: bool = False
     epochs_ended: int = 0
     other_names: set[str] = field(default_factory=set)
@@ -29,17 +29,17 @@ class _Attempt:
 class EarlyStopping:
     """Request a stop after `patience` checks in a row at which `metric` did not improve.
 
-    The best value and the count are part of `run.state_dict()`, so a resumed run stops where an unbroken one
-    would. A run that has stopped stops again at once, unless you raise `patience`.
+    The best value and the count of checks are part of `run.state_dict()`, so a resumed run stops where an unbroken
+    one would. If you resume a run that was stopped early, it stops again at once, unless you raise `patience`.
 
-    If the metric has not appeared after `patience + 1` epochs, after 10,000 steps without epochs, or by the end,
-    a warning lists the names that were logged.
+    If the metric has not been logged after `patience + 1` epochs (10,000 steps in a run without epochs), or by the
+    end of training, a warning lists the names that were logged.
 
     Args:
         mode: "min" if lower is better, "max" if higher is.
-        min_delta: An improvement must exceed this. A NaN or infinite value is never one.
-        per: "epoch" checks the last value of each epoch that has one, "value" every logged value.
-            Without epochs, every value is checked.
+        min_delta: A value must beat the best one by more than this. A NaN or infinite value never improves.
+        per: "epoch" checks the last value of each epoch in which the metric was logged. "value" checks every
+            logged value, as does a run without epochs.
     """
 
     def __init__(
@@ -65,7 +65,7 @@ class EarlyStopping:
         self._attempts: dict[Run, _Attempt] = {}
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_attempts": {}}  # A copy belongs to no run.
+        return vars(self) | {"_attempts": {}}  # A pickled or copied callback leaves its live runs behind.
 
     @hookimpl
     def on_open(self, run: Run) -> None:
@@ -74,7 +74,7 @@ class EarlyStopping:
         if (state.get("metric"), state.get("mode")) != (self._metric, self._mode):
             state.clear()
             state.update(metric=self._metric, mode=self._mode, best=None, waited=0)
-        # A checkpoint is saved before its epoch is judged, so a resume from it must judge that epoch first.
+        # A checkpoint is saved before its epoch's value is checked, so a run that resumes from it checks that first.
         pending = state.pop("pending", None)
         if pending and pending["epoch"] == run.epoch:
             self._judge(run, pending["value"])
@@ -141,10 +141,10 @@ class EarlyStopping:
 
     def _warn_if_unseen(self, run: Run) -> None:
         attempt = self._attempts[run]
-        # Often only rank 0 validates.
+        # Only rank 0 warns, since the other ranks often do not validate.
         if "seen" not in run.state and not attempt.has_warned and run.rank == 0:
             attempt.has_warned = True
             run.warn(
                 f"EarlyStopping watches {self._metric!r}, which has not been logged, and stops nothing without "
-                f"it. {_checks.instead_of(self._metric, attempt.other_names)}"
+                f"it. {_checks.list_logged(self._metric, attempt.other_names)}"
             )

@@ -15,7 +15,7 @@ from trackhub.plugin import Row
 
 @public("trackhub.callbacks")
 class Limit:
-    """Request a stop at step `steps` of the run, or `seconds` after this attempt's `start()`.
+    """Request a stop when the run reaches step `steps`, or `seconds` after this attempt's `start()`.
 
     `steps` is a position on the run's step axis, so it holds across resumes. `seconds` starts again with each
     attempt, as a scheduler's time limit does. Both are checked at each step and at the end of each epoch.
@@ -29,13 +29,13 @@ class Limit:
 
     @hookimpl
     def on_pretrain_routine_start(self, run: Run) -> None:
-        """A run that is resumed at its limit takes no further step."""
+        """Check before training, so that a run that is resumed at its limit takes no further step."""
         if not controls(run).starts_over:
             self._check(run, controls(run).clock.position)
 
     @hookimpl
     def on_train_start(self, run: Run) -> None:
-        """An adapter learns only now where its trainer stands."""
+        """Check again, since an adapter may learn the step of a resumed trainer only now."""
         self.on_pretrain_routine_start(run)
 
     @hookimpl
@@ -48,7 +48,7 @@ class Limit:
 
     @hookimpl
     def on_scalars(self, run: Run, rows: Sequence[Row]) -> None:
-        # A script that only calls `log(step=)` fires no step or epoch hook, so this one stands in.
+        # A script that only calls `log(step=)` fires no step or epoch hook, so the limit is checked here.
         if not run.global_step and run.epoch is None:
             self._check(run, rows[-1].step)
 

@@ -16,8 +16,8 @@ class NanGuard:
     """Request a stop at the first NaN or infinite value of `metrics`: by default, any name with "loss" in it.
 
     The match ignores case. NanGuard warns when it stops a run, and at the end of a run that never logged what it
-    watches. Without `metrics`, it passes over names that begin with a prefix in the tuple
-    `run.extras["may_diverge"]`, such as AdaNet's candidates.
+    watches. Without `metrics`, it ignores names that begin with a prefix in the tuple `run.extras["may_diverge"]`.
+    The AdaNet adapter lists its candidates there.
     """
 
     def __init__(self, metrics: str | Iterable[str] | None = None) -> None:
@@ -27,7 +27,7 @@ class NanGuard:
         self._logged: dict[Run, set[str]] = {}
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_logged": {}}  # A copy belongs to no run.
+        return vars(self) | {"_logged": {}}  # A pickled or copied callback leaves its live runs behind.
 
     @hookimpl
     def on_open(self, run: Run) -> None:
@@ -48,12 +48,12 @@ class NanGuard:
         if self._metrics is None and not any(map(self._watches, logged)):
             run.warn(
                 'NanGuard guarded nothing, as no name has "loss" in it. Pass it the names to watch. '
-                + _checks.instead_of("loss", logged)
+                + _checks.list_logged("loss", logged)
             )
         for name in self._metrics or ():
             if name not in logged:
                 run.warn(
-                    f"NanGuard watches {name!r}, which was not logged. {_checks.instead_of(name, logged)}"
+                    f"NanGuard watches {name!r}, which was not logged. {_checks.list_logged(name, logged)}"
                 )
 
     @hookimpl
@@ -64,7 +64,7 @@ class NanGuard:
         return "loss" in name.lower() if self._metrics is None else name in self._metrics
 
     def _inspect(self, run: Run, row: Row) -> None:
-        # A search such as AdaNet's outlives the loss of a candidate, and its adapter names those series.
+        # A search such as AdaNet's goes on when one candidate diverges. Its adapter lists those series.
         spared = () if self._metrics else run.extras.get("may_diverge", ())
         for name, value in row.values.items():
             if not math.isfinite(value) and self._watches(name) and not name.startswith(spared):

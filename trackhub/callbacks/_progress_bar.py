@@ -1,4 +1,4 @@
-"""Telling how far training is."""
+"""Showing how far training has come."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class _Meter:
         self.start_timing()
 
     def start_timing(self) -> None:
-        """Speed counts from here, so that neither set-up nor the part before a resume distorts it."""
+        """Measure the speed from now on, so that neither set-up nor the steps before a resume distort it."""
         self._began, self._first_step, self._first_share = time.monotonic(), self.step, self.share() or 0.0
 
     def begin_epoch(self, epoch: int, step: int) -> None:
@@ -95,13 +95,13 @@ class ProgressBar:
     """Show progress and the latest values on stderr: a bar on a terminal, occasional lines in a log file.
 
     It shows the epoch, the step and the speed. On a terminal, what your script prints goes above the bar. A log
-    file or a notebook gets a plain line every 30 seconds. Both get a line per epoch, at most one a second, and a
-    last line with the status or the reason for the stop. When one process has several runs at once, the first
+    file or a notebook gets a plain line every 30 seconds. Either way there is a line per epoch (at most one a second),
+    and a last line with the status or the reason for the stop. When one process has several runs at once, the first
     gets the bar and the others get lines.
 
     Args:
-        epochs: The run's total. With it or with `steps`, the time left is shown.
-        steps: The run's total.
+        epochs: How many epochs the run has in all. If this or `steps` is given, the time left is shown.
+        steps: How many steps the run has in all.
         metrics: The names to show; by default the first six that are logged.
     """
 
@@ -120,7 +120,7 @@ class ProgressBar:
         self._meters: dict[Run, _Meter] = {}
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_meters": {}}  # A copy belongs to no run.
+        return vars(self) | {"_meters": {}}  # A pickled or copied callback leaves its live runs behind.
 
     @hookimpl
     def on_train_start(self, run: Run) -> None:
@@ -135,7 +135,7 @@ class ProgressBar:
         meter = self._meter(run)
         for row in rows:
             meter.values.update(row.values)
-        # A script that only calls `log(step=)` fires no step or epoch hook, so this one stands in.
+        # A script that only calls `log(step=)` fires no step or epoch hook, so a new step is noticed here.
         if not run.global_step and run.epoch is None and rows[-1].step > meter.step:
             self.on_train_batch_end(run, rows[-1].step)
 

@@ -21,7 +21,7 @@ class _Sampler:
         self.last_step: int | None = None
         self.gpus = Gpus()
         self._process = psutil.Process()
-        # CPU use is measured from one call to the next.
+        # psutil measures CPU use from one call to the next, so make the first call now.
         self._of_process()
 
     def sample(self) -> dict[str, float]:
@@ -40,7 +40,7 @@ class _Sampler:
 
 @public("trackhub.callbacks")
 class SystemMetrics:
-    """Log CPU, memory and NVIDIA GPU use under `system/`, at most every `interval` seconds and once a step.
+    """Log CPU, memory and NVIDIA GPU use under `system/`, at most every `interval` seconds and at most once per step.
 
     In a job of several nodes, each node's first rank logs under `system/node<n>/`.
     """
@@ -60,7 +60,7 @@ class SystemMetrics:
         return not is_first_of_later_node()
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_samplers": {}}  # A copy belongs to no run.
+        return vars(self) | {"_samplers": {}}  # A pickled or copied callback leaves its live runs behind.
 
     @hookimpl
     def on_open(self, run: Run) -> None:
@@ -76,8 +76,8 @@ class SystemMetrics:
 
     @hookimpl
     def on_scalars(self, run: Run) -> None:
-        # A script that only calls `log(step=)` fires no step or epoch hook, so this one stands in.
-        # Taking `rows` would make every call wait for its device.
+        # A script that only calls `log(step=)` fires no step or epoch hook, so the sample is taken here.
+        # This hook must not take `rows`, or every `log()` would have to wait for its tensors.
         if not run.global_step and run.epoch is None and (step := controls(run).given_step):
             self._log_if_due(run, step)
 
@@ -91,7 +91,7 @@ class SystemMetrics:
         if now >= sampler.due and step != sampler.last_step:
             sampler.due, sampler.last_step = now + self._interval, step
             values = sampler.sample()
-            # Lightning's launcher tells the first node nothing of the others.
+            # Under Lightning's launcher, the first node's variables do not show the other nodes, so ask the trainer.
             if (node := node_number()) or max(
                 node_count(), getattr(run.extras.get("trainer"), "num_nodes", 1)
             ) > 1:

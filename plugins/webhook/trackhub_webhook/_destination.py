@@ -1,4 +1,4 @@
-"""The options and their variables. No message here quotes the URL, since whoever has it can post."""
+"""Checking the options and their variables. No message quotes the URL, since anyone who has it can post."""
 
 from __future__ import annotations
 

@@ -11,18 +11,18 @@ from trackhub.plugin import TrackerRun
 
 _LONGEST_NAME = 200
 _LONGEST_MESSAGE = 2000
-# Chat programs make mentions and links of these, some even within code. A space without width breaks them up.
-_LIVE = re.compile(r"(?<!\w)@(?=\w)|:(?=//)|(?<=www)(?=\.)|\](?=\()")
+# Chat programs turn these into mentions and links, some even inside code. A zero-width space prevents that.
+_MENTION_OR_LINK = re.compile(r"(?<!\w)@(?=\w)|:(?=//)|(?<=www)(?=\.)|\](?=\()")
 
 
 class Event(TypedDict):
     key: str
-    """The same whenever the event is delivered again."""
+    """Identifies the event, so that it is posted once even if it is delivered again."""
     event: str
     headline: str
-    """What follows the run's name, in the plugin's own words."""
+    """The words after the run's name, such as "was killed". The plugin writes them, so they are not escaped."""
     message: str
-    """The user's words."""
+    """Text from the user's run, such as an alert or an error. It is escaped before it is shown."""
     step: int
     time: float
 
@@ -52,8 +52,8 @@ def payload(run: TrackerRun, event: Event) -> dict[str, Any]:
 
 
 def _as_text(text: str) -> str:
-    """For the inside of a code span, where no markup applies, and which the text must not be able to close."""
-    text = _LIVE.sub(lambda found: found[0] + "\N{ZERO WIDTH SPACE}", text.replace("`", "'"))
+    """Escape text for use inside a code span, so that it cannot close the span or become a mention or a link."""
+    text = _MENTION_OR_LINK.sub(lambda found: found[0] + "\N{ZERO WIDTH SPACE}", text.replace("`", "'"))
     return html.escape(text, quote=False)
 
 

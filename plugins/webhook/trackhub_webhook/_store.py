@@ -20,14 +20,14 @@ _MOST_WAITING_ALERTS = 20
 
 
 class Outbox:
-    """Waiting events are in `run.state`. A server that is down therefore never holds up the cursor."""
+    """The events that wait to be posted. They are kept in `run.state`, so an outage never holds up the cursor."""
 
     def __init__(self, run: TrackerRun, url: str) -> None:
         self.waiting: list[Event] = run.state.setdefault("waiting", [])
         self._run = run
-        self._warn = functools.cache(run.warn)  # Each message once, however long an outage lasts.
+        self._warn = functools.cache(run.warn)  # Each warning is shown once, however long an outage lasts.
         self._url = url
-        # Written right after each post, since the state is saved only later, and can be lost with the worker.
+        # A receipt is written right after each post. `run.state` is saved only later, and a killed worker loses it.
         self._receipts = run.dir / "trackers" / "webhook.posted"
         self._posted: set[str] = set()
         with contextlib.suppress(OSError):
@@ -44,7 +44,7 @@ class Outbox:
             self.waiting.append(event)
 
     def send(self) -> None:
-        """Return after about one answer's time at most, since the worker has other runs too."""
+        """Post the events that are due. Start no post after `ANSWER_SECONDS`, since the worker has other runs too."""
         until = time.monotonic() + ANSWER_SECONDS
         while self.waiting and self._next_try <= time.monotonic() < until:
             receipt = self._receipt(self.waiting[0])
@@ -61,8 +61,8 @@ class Outbox:
         return hashlib.sha256(f"{event['key']} {self._url}".encode(errors="replace")).hexdigest()[:16]
 
     def _post(self, body: dict[str, Any]) -> bool:
-        """Return False if the event is to be tried again. The warnings leave out all that could quote the URL."""
-        # The trainer imports this module too, and has no use for these.
+        """Post one event, and return False if it must be tried again. No warning may quote the URL."""
+        # Imported late, since the training process imports this module too and never posts.
         from http.client import HTTPException
         from urllib.error import HTTPError, URLError
 
@@ -73,7 +73,7 @@ class Outbox:
             if error.code in (408, 429) or error.code >= 500:
                 return self._try_later(f"HTTP {error.code}", error.headers.get("Retry-After", ""))
             self._warn(f"The server refuses messages (HTTP {error.code}). Check the URL.")
-        except TimeoutError:  # The request went out whole, so a second one would probably show twice.
+        except TimeoutError:  # The request was sent in full, so a retry would probably post it twice.
             self._warn(f"The server did not answer in {ANSWER_SECONDS:g} s, so a message may be missing.")
         except (OSError, HTTPException, ValueError) as error:
             return self._try_later(type(error.reason if isinstance(error, URLError) else error).__name__)
@@ -90,7 +90,7 @@ def _post_json(url: str, body: dict[str, Any]) -> None:
     from urllib import request
 
     class NoRedirects(request.HTTPRedirectHandler):
-        """A redirect would become a GET without the message, and pass for a success."""
+        """Refuses redirects. urllib would follow one with a GET without the message, and report a success."""
 
         def redirect_request(self, *_: Any, **__: Any) -> None:
             return None

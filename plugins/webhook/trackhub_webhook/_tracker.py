@@ -34,7 +34,7 @@ class WebhookTracker:
         events: Iterable[str] | str | None = None,
         _attempt: str | None = None,
     ) -> None:
-        """`_attempt` is a token that only the trainer's own delivery has. A sync or an import posts nothing."""
+        """Only a live run's options have the token `_attempt`. Without it, as in a sync, nothing is posted."""
         self._given_url = url
         self._stall = checked_stall(stall)
         self._events = checked_events(events)
@@ -46,7 +46,7 @@ class WebhookTracker:
     def on_configure(self) -> Destination:
         url = checked_url(self._given_url)
         live = {"url": url, "stall": self._stall, "events": self._events, "_attempt": os.urandom(8).hex()}
-        # Some services have the secret in the first part of the host's name.
+        # Leave out the subdomain, since some services put the secret there.
         host = urlsplit(url).hostname or ""
         location = host if host.replace(".", "").isdigit() else ".".join(host.split(".")[-2:])
         return Destination(location=location, live_options=live)
@@ -65,7 +65,7 @@ class WebhookTracker:
         known = set(self._state["nan"])
         for row in rows:
             new = [name for name, value in row.values.items() if value != value and name not in known]
-            # A fork begins with its parent's rows.
+            # A forked run begins with a copy of its parent's rows, whose NaNs are not news.
             if new and row.time >= run.started:
                 known.update(new)
                 self._state["nan"] += new
@@ -91,9 +91,11 @@ class WebhookTracker:
     def on_silence(self, run: TrackerRun, seconds: float) -> None:
         now = clock.time()
         with contextlib.suppress(OSError):
-            seconds = min(seconds, now - _sign_of_children(run).stat().st_mtime)
+            seconds = min(seconds, now - _children_heartbeat(run).stat().st_mtime)
         if seconds >= self._stall and not run.parent and now - seconds > self._state.get("stalled_at", 0):
-            self._state["stalled_at"] = now - seconds / 2  # Only a later silence begins after this.
+            self._state["stalled_at"] = (
+                now - seconds / 2
+            )  # The middle of this silence, so that it is reported once.
             length = f"{seconds:,.0f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
             headline = f"has logged nothing for {length}, and has stalled"
             self._note(f"{now - seconds:.0f}", "stalled", headline, "", self._state["step"], now)
@@ -104,7 +106,7 @@ class WebhookTracker:
     def on_run_end(self, run: TrackerRun, status: Status, time: float) -> None:
         self._ended_at = self._ended_at or clock.monotonic()
         is_news = self._state["error"] or not run.keeps_status
-        # The parent's own end tells of a sweep's thousand trials.
+        # A child run is reported only if it fails, or a sweep would post a message for each of its trials.
         if is_news and (status == "failed" or not run.parent):
             self._note("", status, _ENDINGS[status], self._state["error"], self._state["step"], time)
 
@@ -115,7 +117,7 @@ class WebhookTracker:
         ancestor = run.parent
         while ancestor:
             with contextlib.suppress(OSError):
-                _sign_of_children(ancestor).touch()
+                _children_heartbeat(ancestor).touch()
             ancestor = ancestor.parent
         self._outbox.send()
         if self._ended_at is None or not self._outbox.waiting:
@@ -130,6 +132,6 @@ class WebhookTracker:
             )
 
 
-def _sign_of_children(run: RunInfo) -> Path:
-    """Touched whenever a child run logs, since a parent that waits for its children has not stalled."""
+def _children_heartbeat(run: RunInfo) -> Path:
+    """Return the file that child runs touch when they log. A parent that waits for its children has not stalled."""
     return run.dir / "trackers" / "webhook.children"
