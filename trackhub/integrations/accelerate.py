@@ -42,12 +42,12 @@ _SETTINGS = ("num_processes", "distributed_type", "mixed_precision", "gradient_a
 
 
 class TrackhubTracker(PicklesPlainly, GeneralTracker):
-    """Pass it in `Accelerator(log_with=...)`. Accelerate calls it on the main process only.
+    """An Accelerate tracker. Pass it in `Accelerator(log_with=...)`, which calls it on the main process only.
 
     Args:
         run: A `Run`, which is left open, or the project of a run that the tracker starts and ends.
-            By default, the project given to `init_trackers()`.
-        start_arguments: Those of `trackhub.start()`.
+            By default, a run is started in the project that is given to `init_trackers()`.
+        start_arguments: Passed on to `trackhub.start()`.
     """
 
     _not_pickled = ("_loop",)
@@ -70,7 +70,7 @@ class TrackhubTracker(PicklesPlainly, GeneralTracker):
 
     @property
     def tracker(self) -> Run:
-        """What `get_tracker("trackhub", unwrap=True)` returns: the run, which this opens if need be."""
+        """The run, opened now if necessary. `get_tracker("trackhub", unwrap=True)` returns this."""
         return self._loop.open() if self._loop else self._tracking.open(**self._defaults)
 
     @ACCELERATE.guarded
@@ -105,7 +105,7 @@ class TrackhubTracker(PicklesPlainly, GeneralTracker):
 
 
 class _OptimizerSteps:
-    """Counts the steps of PyTorch's optimizers, which Accelerate does not call while gradients accumulate."""
+    """Counts the steps of all PyTorch optimizers. Accelerate skips their `step()` while gradients accumulate."""
 
     def __init__(self, tracking: Tracking) -> None:
         self._tracking = tracking
@@ -115,7 +115,7 @@ class _OptimizerSteps:
 
     @property
     def total(self) -> int:
-        # Optimizers that take turns, as in a GAN, make one step together.
+        # Several optimizers that take turns, as in a GAN, count as one step, so take the highest count.
         if self._counts:
             self._total += max(self._counts.values())
             self._counts.clear()
@@ -123,13 +123,13 @@ class _OptimizerSteps:
 
     @ACCELERATE.guarded
     def _count(self, optimizer: Any, *arguments: Any) -> None:
-        # For one step, DeepSpeed's ZeRO calls its optimizer once with each part of the weights.
+        # DeepSpeed's ZeRO calls its optimizer once per part of the weights in each step, so count per part.
         first_weight = next((weight for group in optimizer.param_groups for weight in group["params"]), None)
         self._counts[id(optimizer), id(first_weight)] += 1
 
 
 class _Loop:
-    """From `init_trackers()` to `end_training()`. The run opens late, since a `load_state()` may say which it is."""
+    """Tracks `init_trackers()` to `end_training()`. The run opens late, since `load_state()` may name one to resume."""
 
     def __init__(self, tracking: Tracking, accelerator: Any, defaults: Mapping[str, Any]) -> None:
         self._tracking, self._accelerator, self._defaults = tracking, accelerator, defaults
@@ -140,9 +140,9 @@ class _Loop:
         self._steps = _OptimizerSteps(tracking)
         self._step_at_start = tracking.run.global_step if tracking.run else sys.maxsize
         self._steps_before = 0
-        """The run's step when `_steps` was 0."""
+        """The run's step at the time when `_steps.total` was 0."""
         self._loaded: tuple[State, int] | None = None
-        """A checkpoint's state and `_steps.total` at its loading, until it is clear that training goes on from it."""
+        """The state in a loaded checkpoint, and `_steps.total` at that time. Cleared once training resumes from it."""
         self._logged_ahead: list[tuple[dict[str, Any], int]] = []
         self._saved: tuple[str, int] | None = None
         self._hooks = [self._steps.hook]
@@ -169,7 +169,7 @@ class _Loop:
             # A checkpoint may be loaded only to be evaluated, so no training begins yet.
             return self._run or self._adopt(self._tracking.open(resume=self._with_params(state)))
         if not (self._run and self._is_training):
-            # With `id=` alone, the first step that is logged tells how far back the script has gone.
+            # When a run is resumed by `id=` alone, only the first logged step tells how far back the script has gone.
             run = self._begin(step=step - 1 if step else 0)
             before = step - self._steps.total if step else min(run.global_step, self._step_at_start)
             self._steps_before = max(0, before)
@@ -277,7 +277,7 @@ class _Loop:
 
     @ACCELERATE.guarded
     def _update_checkpoint(self, run: Run) -> None:
-        """What is logged between `save_state()` and the next optimizer step must survive a resume from there."""
+        """Rewrite the last checkpoint's state, so that a resume keeps what was logged up to the next step."""
         if self._saved and self._saved[1] == self._steps.total and os.path.isdir(self._saved[0]):
             state_file.save(run, self._saved[0])
         else:
@@ -290,7 +290,7 @@ class _Loop:
 
 
 def _have_init_trackers_call_start() -> None:
-    """Accelerate 1.7 tells a tracker nothing before the first `log()`, unless there is a config."""
+    """Patch `init_trackers()` to call `start()`. Without a config, Accelerate 1.7 calls no tracker before `log()`."""
     original = accelerate.Accelerator.init_trackers
 
     @functools.wraps(original)

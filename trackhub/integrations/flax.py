@@ -1,4 +1,4 @@
-"""Orbax checkpoints for a Flax or JAX loop of your own."""
+"""Logging the Orbax checkpoints of your own Flax or JAX loop."""
 
 from __future__ import annotations
 
@@ -27,21 +27,21 @@ from trackhub.integrations._shared.jax_ranks import agreed_stop
 __all__ = ["TrackhubCheckpointer"]
 
 ORBAX = Framework("orbax-checkpoint", ocp, oldest="0.12", below="1")
-# Orbax saves the first step that it is offered, which is usually before any validation.
+# Wait this long to warn of a missing metric, since Orbax's first saves usually come before any validation.
 _SAVES_BEFORE_A_WARNING = 10
 
 
 class TrackhubCheckpointer:
     """Saves with an Orbax `CheckpointManager`, and logs each checkpoint once Orbax has finished it.
 
-    Its `with` gives the run: that of the manager's latest checkpoint, if there is one.
+    Use it as `with checkpointer as run:`. If the manager has checkpoints, the run of the latest one is resumed.
 
     Args:
         run: A `Run`, or the project of a run to start.
-        manager: Yours to restore from and to close.
-        checkpoints: Log the checkpoints. The run's state is saved in them in any case.
-        metric, mode, keep: Keep the best checkpoints by the value that was logged since the previous one.
-        start_arguments: For `trackhub.start()`.
+        manager: Your `CheckpointManager`. You restore from it and close it yourself.
+        checkpoints: Log the checkpoints. The run's state is saved in them either way.
+        metric, mode, keep: Keep the `keep` best checkpoints by this metric, as logged since the previous checkpoint.
+        start_arguments: Passed on to `trackhub.start()`.
     """
 
     @takes_start_arguments
@@ -84,7 +84,7 @@ class TrackhubCheckpointer:
         try:
             self._finish_logging()
             if not error:
-                # Raises if the last save failed, which must not look like a finished run.
+                # This raises if the last save failed, so that the run does not count as finished.
                 self._manager.wait_until_finished()
                 if self._logged_saves:
                     self._criterion.warn_if_missing(self._tracking.open())
@@ -107,11 +107,11 @@ class TrackhubCheckpointer:
         epoch_done: bool = True,
         **options: Any,
     ) -> bool:
-        """Call `manager.save()`, and return whether it saves this step. `epoch_done` is for `run.state_dict()`."""
+        """Call `manager.save()`, and return whether it saves this step. `epoch_done` goes to `run.state_dict()`."""
         run = self._open_run()
         if not force and not self._manager.should_save(step):
             return False
-        # This save may delete the previous checkpoint, which Orbax would wait for in any case.
+        # Finish logging the previous checkpoint, since this save may delete it. Orbax waits for that one anyway.
         self._finish_logging()
         metadata = {**(custom_metadata or {}), "trackhub": run.state_dict(epoch_done=epoch_done)}
         if not self._manager.save(step, args=args, force=force, custom_metadata=metadata, **options):
@@ -133,7 +133,7 @@ class TrackhubCheckpointer:
 
     @ORBAX.guarded
     def _log_checkpoint(self, run: Run, step: int) -> None:
-        # A manager may name its folders in any way, and has no public method that tells a step's.
+        # A manager may name its folders in any way, and no public method returns the folder of a step.
         if not ORBAX.has(self._manager, "_get_read_step_directory", lost="no checkpoint is logged"):
             return
         self._logged_saves += 1
@@ -148,7 +148,7 @@ class TrackhubCheckpointer:
             # Orbax raises a failed save's error in each thread that waits, so the trainer still gets it.
             self._manager.wait_until_finished()
             if step not in self._manager.all_steps():
-                return  # The manager's own policy has dropped it.
+                return  # The manager's retention policy has already deleted this checkpoint.
             folder = str(self._manager._get_read_step_directory(step, self._manager.directory))  # noqa: SLF001
         except Exception as error:
             run.warn(f"The checkpoint of step {step} is not logged ({describe(error)}).")

@@ -1,4 +1,4 @@
-"""flax-extra: a stage for the chain that follows `EvalLoop`."""
+"""Logging from flax-extra, as a stage in the chain after `EvalLoop`."""
 
 from __future__ import annotations
 
@@ -37,10 +37,10 @@ _CHECKPOINT_PREFIXES = (_REGULAR, "lowest_", "highest_")
 
 
 class _BestWriter:
-    """Logs what one writer of the best saves.
+    """Logs the files of one flax-extra writer that saves the checkpoint with the lowest or the highest value.
 
-    flax-extra 0.0.2 also calls the files of the highest value "lowest". So which is better shows only at the
-    second value, by whether the writer saves it.
+    The files' names do not give the direction, since flax-extra 0.0.2 names both kinds "lowest". The direction is
+    inferred at the second value, from whether the writer saves it.
     """
 
     def __init__(self, run: Run, metric: str) -> None:
@@ -50,7 +50,7 @@ class _BestWriter:
         self._unlogged: tuple[Path, int] | None = None
 
     def judge(self, score: float, file: Path | None) -> None:
-        """`file` is what the writer has saved for `score`, if anything."""
+        """Take the next score, and log the best checkpoint. `file` is what the writer saved for it, or None."""
         if not self._mode and abs(score - self._best) > 0:
             self._mode = "max" if (score > self._best) == bool(file) else "min"
         if file:
@@ -67,16 +67,16 @@ class TrackhubWriter(PicklesPlainly):
 
     Args:
         run: A `Run`, or the project of a run to start.
-        output_dir: That of the checkpoint writers. A loop that resumes from there continues its run.
+        output_dir: The checkpoint writers' folder. A loop that resumes from there continues its run.
         checkpoints: Log the checkpoints that appear in `output_dir`.
-        metric, mode, keep: Also keep the best by this metric, such as "eval/loss", beside each writer's own best.
-        start_arguments: For `trackhub.start()`.
+        metric, mode, keep: Also keep the `keep` best checkpoints by this metric, such as "eval/loss".
+        start_arguments: Passed on to `trackhub.start()`.
     """
 
     _not_pickled = ("_best_writers",)
     _best_writers: dict[str, _BestWriter] | None = None
     _added: frozenset[str] = frozenset()
-    """The series that only a checkpoint's further evaluations have."""
+    """The names of the series that come only from a second or later `EvalLoop` on the same checkpoint."""
 
     @takes_start_arguments
     def __init__(
@@ -99,7 +99,7 @@ class TrackhubWriter(PicklesPlainly):
         self._checkpoints = checkpoints
         self._is_entered = False
         self._loop_step: int | None = None
-        """Where the loop stood when it was last heard of."""
+        """The loop's step when this writer last saw it."""
         self._older_files: set[tuple[Path, int]] = set()
 
     @property
@@ -156,7 +156,7 @@ class TrackhubWriter(PicklesPlainly):
             self._follow_best_writers(run, summary, files)
 
     def _follow_best_writers(self, run: Run, summary: Summary, files: list[Path]) -> None:
-        """A writer of the lowest or the highest value names its files after its metric."""
+        """Find the files of the writers that save a metric's best value. Each file is named after its metric."""
         writers = self._best_writers = self._best_writers or {}
         for group, metrics in summary.metrics.items():
             for name, value in metrics.items():
@@ -166,7 +166,7 @@ class TrackhubWriter(PicklesPlainly):
                     writers.setdefault(metric, _BestWriter(run, metric)).judge(float(value), file)
 
     def _log_again(self, run: Run, summary: Summary) -> None:
-        """Another `EvalLoop` has judged the same checkpoint. A name that is taken goes to the summary."""
+        """Log a further `EvalLoop`'s results for the same checkpoint. Names already in use go to the run's summary."""
         latest = controls(run).latest
         for group, metrics in summary.metrics.items():
             for name, value in metrics.items():
@@ -192,7 +192,7 @@ class TrackhubWriter(PicklesPlainly):
         return self._tracking.begin(step=step, resume=state, counts_steps=True, rank=jax.process_index())
 
     def _written_at(self, step: int) -> list[Path]:
-        """Return the writers' files of this step, the regular one first, without those of an earlier training."""
+        """Return the checkpoint files of this step, the regular one first. Files of an earlier training are ignored."""
         new = [
             path for path, _ in self._checkpoint_files() - self._older_files if path.name.endswith(f"_{step}")
         ]

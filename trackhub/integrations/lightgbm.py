@@ -26,12 +26,12 @@ LIGHTGBM = Framework("lightgbm", lightgbm, oldest="4.6", below="5")
 
 
 class TrackhubCallback(PicklesPlainly):
-    """Pass it in `callbacks=[...]`. A boosting round is a step.
+    """A LightGBM callback. Pass it in `callbacks=[...]`. Each boosting round is a step.
 
     Args:
         run: A `Run`, which is left open, or the project of a run that the callback starts and ends.
         checkpoints: Log the trained model.
-        start_arguments: Those of `trackhub.start()`.
+        start_arguments: Passed on to `trackhub.start()`.
     """
 
     @takes_start_arguments
@@ -117,9 +117,9 @@ def _scores(results: Iterable[Sequence[Any]]) -> dict[str, float]:
 
 
 def _take_callbacks_after(callback: object, run: Run, model: Any) -> list[Callable[[Any], object]]:
-    """Take the later callbacks out of the running training's own list, for `callback` to call in the same order.
+    """Remove the callbacks after `callback` from the running training's list, so that `callback` can call them.
 
-    LightGBM has no hook for its end. Early stopping ends it with an exception, which only its caller can see.
+    LightGBM has no hook for the end of training. Its early stopping raises an exception, which only its caller sees.
     """
     lost = "it cannot see an early stop, and such a run will count as failed"
     found = LIGHTGBM.caller(

@@ -39,14 +39,14 @@ _ENDED = (TrialState.COMPLETE, TrialState.PRUNED, TrialState.FAIL)
 
 
 class TrackhubTracker(PicklesPlainly):
-    """Call its `optimize(study, ...)` in place of `study.optimize(...)`.
+    """Logs an Optuna study. Call its `optimize(study, ...)` in place of `study.optimize(...)`.
 
-    It is not an Optuna callback, since those hear neither of a trial's start, nor of an error, nor of the end.
+    It is not an Optuna callback, since callbacks are not told of a trial's start, an error, or the study's end.
 
     Args:
         run: A `Run`, which is left open, or the name of a project.
-        trial_plugins: Callbacks of which each trial's run gets a copy. Those in `plugins=` are the study's.
-        **start_arguments: Those of `trackhub.start()`.
+        trial_plugins: Callbacks for the trials' runs, each of which gets a copy. `plugins=` is for the study's run.
+        **start_arguments: Passed on to `trackhub.start()`.
     """
 
     @takes_start_arguments
@@ -99,13 +99,13 @@ class TrackhubTracker(PicklesPlainly):
             try:
                 return tracking.begin(step=step, resume=saved, **names)
             except SetupError:
-                # Another process of the study has that run open. Any other fault is raised again below.
+                # Another process of the study has that run open, so start a new one. Other errors recur below.
                 pass
         return tracking.begin(step=step, **names)
 
 
 def run_of(trial: optuna.trial.BaseTrial) -> Run:
-    """Return the trial's live run, to log to or to hand to another adapter. Leave it open.
+    """Return the trial's live run, to log to or to pass to another adapter. Do not finish it yourself.
 
     A trial from outside `TrackhubTracker.optimize()`, as in `objective(study.best_trial)`, gets a warning and
     a run that stores nothing.
@@ -126,7 +126,7 @@ class _TrialLog:
         self._steps: set[int] = set()
         lost = "reports are logged only when their trial ends, and run_of() gives a run that stores nothing"
         if OPTUNA.has(trial, "__dict__", lost=lost):
-            # Optuna has no hook for a report, and a long trial's curve should not wait for its end.
+            # Optuna has no hook for a report, so wrap `report()`. Otherwise a trial's curve would wait for its end.
             vars(trial).update(_trackhub=self, report=self.report)
 
     def report(self, value: float, step: int) -> None:
@@ -140,7 +140,7 @@ class _TrialLog:
     @OPTUNA.guarded
     def log_new_reports(self, reports: Mapping[int, float]) -> None:
         for step, value in reports.items():
-            if step not in self._steps:  # Of several reports at one step, Optuna too keeps the first.
+            if step not in self._steps:  # Keep the first report of each step, as Optuna does.
                 self._steps.add(step)
                 self.log_new_params()
                 self.run.log({"intermediate_value": float(value)}, step=step + 1)
@@ -184,7 +184,7 @@ class _StudyLog:
         )
         self._lock = threading.Lock()
         self._open: dict[int, _TrialLog | None] = {}
-        """The running trials. One whose run could not be opened is None."""
+        """The running trials, by number. The value is None if the trial's run could not be opened."""
         self._best: int | None = None
         run.extras["study"] = study
         self._log_params()
@@ -226,7 +226,7 @@ class _StudyLog:
     @OPTUNA.guarded
     def _begin_trial(self, trial: optuna.Trial) -> None:
         self._open[trial.number] = None
-        # If the run holds an earlier study, the study's name keeps the two sets of trials apart.
+        # If the run holds an earlier study, prefix the study's name to keep the two sets of trials apart.
         name = f"{self._study.study_name}-" * bool(self._offset) + f"trial-{trial.number}"
         with unguarded:
             plugins = copy.deepcopy(self._plugins)
@@ -251,7 +251,7 @@ class _StudyLog:
         if log := self._open.get(trial.number):
             # Some reports bypass the trial's own `report()`, such as those from another process.
             log.log_new_reports(trial.intermediate_values)
-        # A pruned trial's value is its last report, which does not compare with a final one.
+        # A pruned trial's value is its last report, which is not comparable with a final value.
         is_complete = trial.state == TrialState.COMPLETE
         values = dict(zip(self._names, trial.values, strict=True)) if is_complete else {}
         self._end_trial(trial.number, trial.state, values, None)
@@ -300,7 +300,7 @@ class _StudyLog:
                 {
                     f"best/{self._names[0]}": best.value,
                     "best_trial": best.number,
-                    # They are one text, since a key that only an earlier best trial had could not be removed.
+                    # Log the params as one string, since keys that only an earlier best had cannot be removed.
                     "best_params": json.dumps(plain(best.params), ensure_ascii=False),
                 }
             )
@@ -313,7 +313,7 @@ class _StudyLog:
             self._study.set_user_attr(_STATE_KEY, self._run.state_dict())
         except Exception as error:
             self._run.warn(
-                f"Cannot note the run in the study ({describe(error)}); a reload may start a new one."
+                f"Cannot save the run's state in the study ({describe(error)}), so a reload may start a new run."
             )
 
 

@@ -437,7 +437,7 @@ def test_the_example(monkeypatch):
 
 
 def test_a_state_file_of_format_1_is_read():
-    place = Saver(mindspore.train.ModelCheckpoint("net", str(saved_by("mindspore"))), None).load_place()
+    place = Saver(mindspore.train.ModelCheckpoint("net", str(saved_by("mindspore"))), None).load_position()
     assert place.trackhub["run"]["id"] == "319021f5061d"
     assert (
         place.step_at(updates=4, epoch=1, batches=4),

@@ -227,7 +227,7 @@ def test_the_example_resumes_in_a_new_process(monkeypatch):
 
 
 def test_an_evaluation_before_training_begins_the_curve_and_a_fault_spares_the_rest(monkeypatch, warnings):
-    monkeypatch.setattr("trackhub.integrations.estimator._model_dir.gathered", lambda _: 1 / 0)
+    monkeypatch.setattr("trackhub.integrations.estimator._model_dir.as_model_dir", lambda _: 1 / 0)
     hook, model = TrackhubHook(project="p", trackers=[], plugins=[Limit(steps=2)]), estimator()
     hook.evaluate(model, data, steps=1)
     hook.train_and_evaluate(model, *specs(9))

@@ -1,4 +1,4 @@
-"""`tf.estimator` and AdaNet."""
+"""Logging from `tf.estimator` and AdaNet."""
 
 from __future__ import annotations
 
@@ -51,14 +51,15 @@ _CONFIG_PARAMS = (
 class TrackhubHook(PicklesPlainly, tf.estimator.SessionRunHook):
     """Logs an estimator. Call its `train`, `evaluate` and `train_and_evaluate` in place of the estimator's.
 
-    In an estimator's own `hooks=`, it needs a `Run`, and only logs the loss and passes on a stop.
+    If you pass the hook in the estimator's own `hooks=` instead, you must give it a `Run`. It then only logs the
+    loss and passes on stop requests.
 
     Args:
         run: A `Run`, or the project of a run to start.
-        every: Steps between logged losses. Callbacks see every step, and any loss that is not finite.
+        every: Log the loss every this many steps, and whenever it is not finite. Callbacks see every step.
         checkpoints: Log the estimator's checkpoints.
-        metric, mode, keep: Keep the best checkpoints by this result of an evaluation, such as "val/loss".
-        start_arguments: For `trackhub.start()`.
+        metric, mode, keep: Keep the `keep` best checkpoints by this result of an evaluation, such as "val/loss".
+        start_arguments: Passed on to `trackhub.start()`.
     """
 
     @takes_start_arguments
@@ -78,7 +79,7 @@ class TrackhubHook(PicklesPlainly, tf.estimator.SessionRunHook):
         self._every = _checks.count(every, "every")
         self._results = _results.Results(self._tracking, checkpoints, Criterion.checked(metric, mode, keep))
         self._estimator: Any = None
-        """Set only while one of the wrappers trains."""
+        """The estimator that `train()` or `train_and_evaluate()` is training, otherwise None."""
         self._search: _adanet.Search | None = None
 
     @property
@@ -96,7 +97,7 @@ class TrackhubHook(PicklesPlainly, tf.estimator.SessionRunHook):
             checkpoints, criterion = state["_results"]
             self._results = _results.Results(self._tracking, checkpoints, Criterion(*criterion))
 
-    # The wrappers
+    # Wrappers around the estimator's methods
 
     def train(
         self,
@@ -121,7 +122,7 @@ class TrackhubHook(PicklesPlainly, tf.estimator.SessionRunHook):
         return estimator
 
     def train_and_evaluate(self, estimator: Any, train_spec: Any, eval_spec: Any) -> Any:
-        """Call `tf.estimator.train_and_evaluate()`, and return what it does."""
+        """Call `tf.estimator.train_and_evaluate()`, and return its result."""
         exporter = _results.Exporter(self._results, eval_spec.name)
         with self._training(estimator, max_steps=train_spec.max_steps) as has_stopped:
             if has_stopped:
@@ -134,7 +135,7 @@ class TrackhubHook(PicklesPlainly, tf.estimator.SessionRunHook):
                 ),
                 eval_spec._replace(exporters=(exporter, *eval_spec.exporters)),
             )
-        # The first export is that of the adapter's own exporter.
+        # Drop the first export result, which comes from the adapter's own exporter.
         return outcome and (outcome[0], outcome[1] and outcome[1][1:])
 
     def evaluate(
@@ -148,19 +149,21 @@ class TrackhubHook(PicklesPlainly, tf.estimator.SessionRunHook):
         name: str | None = None,
         final: bool = False,
     ) -> dict[str, Any]:
-        """Call `estimator.evaluate()`, and log its results below `name` or "val". `final` ones go to the summary."""
+        """Call `estimator.evaluate()`, and log the results under `name` or "val": with `final`, in the summary."""
         results: dict[str, Any] = estimator.evaluate(
             input_fn, steps=steps, hooks=hooks, checkpoint_path=checkpoint_path, name=name
         )
         was_open = self._tracking.is_open
         if self.run and not was_open and self.run.stop_requested:
-            self._results.saves_state = False  # The run is opened again without its callbacks' state.
+            self._results.saves_state = (
+                False  # The run reopens without its callbacks' state, so keep the saved one.
+            )
         run = self._open_for_evaluation(estimator)
         with contextlib.nullcontext() if was_open else self._closing():
             self._log_evaluation(run, estimator, results, name, final)
         return results
 
-    # What the session calls
+    # The methods of `SessionRunHook`
 
     def begin(self) -> None:
         if self._estimator is None and self._tracking.owns_run:
@@ -169,7 +172,7 @@ class TrackhubHook(PicklesPlainly, tf.estimator.SessionRunHook):
                 "or give the hook a run from trackhub.start()."
             )
         self._global_step = tf.compat.v1.train.get_global_step()
-        # The estimator has just added its own loss, after any that the model has.
+        # The last loss in the collection is the estimator's own. Any before it are the model's.
         self._loss = tf.compat.v1.get_collection(tf.compat.v1.GraphKeys.LOSSES)[-1:]
         if not self._loss:
             TENSORFLOW.lacks("the graph's collection of losses", lost="train/loss is not logged")
@@ -183,9 +186,9 @@ class TrackhubHook(PicklesPlainly, tf.estimator.SessionRunHook):
             self._tracking.begin(step=step, counts_steps=True)
         run, step = self._tracking.open(), step + self._tracking.step_offset
         if self._had_session and step < run.global_step:
-            # The session was lost, as with a parameter server, and has gone back to a checkpoint.
+            # The session was lost, as when a parameter server restarts, and the new one has loaded a checkpoint.
             controls(run).move_to(Clock(step=step, stepped=step > 0), rewind=True)
-        # Each session begins by saving what it has just loaded, which is no new checkpoint.
+        # Each session begins by saving what it has just loaded, which is not a new checkpoint.
         self._had_session, self._results.has_saved = True, False
         run.train_start()
 
@@ -201,7 +204,7 @@ class TrackhubHook(PicklesPlainly, tf.estimator.SessionRunHook):
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
         run, (losses, votes) = self._tracking.open(), run_values.results
-        # The global step is read on its own: within the training step, it may or may not have moved yet.
+        # Read the global step separately. Fetched with the training step, it could be the old or the new value.
         step = int(run_context.session.run(self._global_step)) + self._tracking.step_offset
         self._log_step(run, step, losses)
         self._catch_up(run, self._estimator)
@@ -216,11 +219,11 @@ class TrackhubHook(PicklesPlainly, tf.estimator.SessionRunHook):
         if self._search and run.stop_requested:
             self._search.stop()
 
-    # What they log
+    # Logging
 
     @TENSORFLOW.guarded
     def _log_step(self, run: Run, step: int, losses: dict[str, Any]) -> None:
-        # The count stands still while gradients accumulate, and under AdaNet only the chief moves it.
+        # The global step stands still while gradients accumulate, and under AdaNet only the chief advances it.
         if step > run.global_step or run.rank:
             is_due = step // self._every > run.global_step // self._every
             if self._search:
@@ -251,11 +254,11 @@ class TrackhubHook(PicklesPlainly, tf.estimator.SessionRunHook):
     def _catch_up(self, run: Run, estimator: Any) -> None:
         self._results.catch_up(run, estimator)
 
-    # The run
+    # Opening and closing the run
 
     @contextlib.contextmanager
     def _training(self, estimator: Any, **arguments: Any) -> Iterator[bool]:
-        """Yield whether the run has stopped already, since an estimator always takes at least one step."""
+        """Track one training. Yield True if it must be skipped for a stop, since an estimator takes at least a step."""
         run = self._begin(estimator)
         with self._closing(), contextlib.ExitStack() as stack:
             stack.callback(self._forget_training)
@@ -270,7 +273,7 @@ class TrackhubHook(PicklesPlainly, tf.estimator.SessionRunHook):
             elif controls(run).records:
                 run.warn("This task is not the chief, and records a run all the same. Pass rank= to start().")
             yield run.stop_requested and not _cluster.in_lockstep(estimator.config)
-            # A training without a listener has not reported its final checkpoint.
+            # Look for a final checkpoint now, since without a listener nothing has reported it.
             self._results.has_saved = True
             self._catch_up(run, estimator)
 
@@ -294,7 +297,7 @@ class TrackhubHook(PicklesPlainly, tf.estimator.SessionRunHook):
         step = checkpoint.step if checkpoint else 0
         if not saved:
             return self._tracking.begin(step=step, counts_steps=True, rank=rank)
-        # AdaNet moves the global step after it has saved, so a checkpoint may hold one step more than it says.
+        # AdaNet advances the global step after saving, so a checkpoint may be one step further than it says.
         if (
             _adanet.is_adanet(estimator)
             and read_state(saved.trackhub).clock.step == step + saved.step_offset + 1

@@ -1,4 +1,4 @@
-"""What AdaNet knows and tells no hook: its iteration, its candidates and their losses."""
+"""Reading what AdaNet passes to no hook: its iteration, its candidates and their losses."""
 
 from __future__ import annotations
 
@@ -46,9 +46,10 @@ def architecture(results: Mapping[str, Any]) -> dict[str, str]:
 
 
 def may_diverge(losses: Mapping[str, Any]) -> tuple[str, ...]:
-    """Return the prefixes that `NanGuard` is to spare, since the search goes on while any candidate is sound.
+    """Return the prefixes that `NanGuard` must ignore, since the search goes on while any candidate is finite.
 
-    AdaNet reports a diverged candidate's loss as its own, and raises by itself once that is NaN.
+    `train/loss` is among them, because AdaNet reports a diverged candidate's loss as its own. AdaNet itself raises
+    once that loss is NaN.
     """
     is_alive = any(math.isfinite(loss) for name, loss in losses.items() if name.startswith("candidate/"))
     return ("candidate/", "subnetwork/", "train/loss") if is_alive else ()
@@ -87,11 +88,11 @@ class Search:
             del self._estimator._create_iteration  # noqa: SLF001
 
     def losses(self) -> dict[str, Any]:
-        """Return only tensors that AdaNet computes in the next step anyway."""
+        """Return the loss tensors that AdaNet computes in the next step anyway, so that fetching them adds no work."""
         if not (iteration := self._iteration):
             return {}
         subnetworks = filter(iteration.train_manager.should_train, iteration.subnetwork_specs)
-        # A worker that builds no ensembles has stand-ins, which have no step.
+        # A worker that builds no ensembles has placeholders for them, whose `step` is None.
         ensembles = [
             each.ensemble_spec for each in iteration.candidates if each.ensemble_spec.step is not None
         ]
@@ -101,7 +102,7 @@ class Search:
         }
 
     def stop(self) -> None:
-        """AdaNet takes a stop at an iteration's last step for that iteration's end, and would begin the next."""
+        """End the search. AdaNet would take a stop at an iteration's last step for that iteration's end, and go on."""
         lost = "a stop at an iteration's last step may not end the search"
         if ADANET.has(self._estimator, "_iteration_ended", lost=lost):
             self._estimator._iteration_ended = False  # noqa: SLF001

@@ -17,7 +17,7 @@ _COLLECTIVE = (
 
 
 def rank(config: Any) -> int | None:
-    """Return 0 for the chief, more for any other task, and None outside a cluster."""
+    """Return this task's rank: 0 for the chief, above 0 for any other task, and None outside a cluster."""
     if not config.cluster_spec:
         return None
     task = config.task_type, config.task_id
@@ -33,7 +33,7 @@ def rank(config: Any) -> int | None:
 
 
 def in_lockstep(config: Any) -> bool:
-    """Whether each step is an all-reduce, so that a worker that left alone would hang the others."""
+    """Whether each step is an all-reduce. If so, a worker that stops by itself would hang the others."""
     return bool(config.cluster_spec) and isinstance(config.train_distribute, _COLLECTIVE)
 
 
@@ -46,7 +46,7 @@ class Vote:
 
     @classmethod
     def if_needed(cls) -> Vote | None:
-        """Call it while the graph is being built."""
+        """Return a vote if the workers step in lockstep, otherwise None. Call this while the graph is being built."""
         strategy = tf.distribute.get_strategy()
         return (
             cls(strategy) if isinstance(strategy, _COLLECTIVE) and strategy.num_replicas_in_sync > 1 else None

@@ -56,8 +56,8 @@ def _get(path: str) -> bytes:
 
 
 @contextlib.contextmanager
-def gathered(checkpoint: Checkpoint) -> Iterator[Path]:
-    """Yield a folder that holds this checkpoint alone, and serves as a `model_dir`."""
+def as_model_dir(checkpoint: Checkpoint) -> Iterator[Path]:
+    """Yield a temporary folder that holds only this checkpoint, and can be used as a `model_dir`."""
     model_dir, name = os.path.split(checkpoint.prefix)
     # AdaNet rebuilds its ensemble from the architecture files.
     starts = (f"{name}.", "architecture-")

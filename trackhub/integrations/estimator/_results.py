@@ -17,14 +17,14 @@ from trackhub.integrations.estimator import _adanet, _cluster, _model_dir
 
 
 class Results(PicklesPlainly):
-    """An estimator saves and evaluates before a hook hears of the step, so both wait here for `catch_up()`."""
+    """Holds evaluations and checkpoints until `catch_up()`, since they happen before the hook sees their step."""
 
     def __init__(self, tracking: Tracking, checkpoints: bool, criterion: Criterion) -> None:
         self.has_saved = False
         self.evaluations: list[tuple[Mapping[str, Any], str | None]] = []
         self.logged_checkpoint: _model_dir.Checkpoint | None = None
         self.saves_state = False
-        """Callbacks that have not seen the training must not replace the state that it saved."""
+        """Whether to write the run's state file. Callbacks that have not seen the training must not overwrite it."""
         self._tracking = tracking
         self._checkpoints, self._criterion = checkpoints, criterion
 
@@ -43,7 +43,7 @@ class Results(PicklesPlainly):
             if self._criterion.metric in values:
                 scores[step] = values
             else:
-                # The metric may belong to an evaluation of another name.
+                # For a named evaluation, check the whole run: the metric may belong to another evaluation.
                 self._criterion.warn_if_missing(run, None if name else values)
         if not records(run, estimator):
             return
@@ -61,7 +61,7 @@ class Results(PicklesPlainly):
             return
         self.logged_checkpoint = checkpoint
         step = checkpoint.step + self._tracking.step_offset
-        with _model_dir.gathered(checkpoint) as folder:
+        with _model_dir.as_model_dir(checkpoint) as folder:
             self._criterion.promise(run, scores.get(checkpoint.step, {}), step=step)(folder)
 
 
@@ -74,7 +74,7 @@ class Listener(tf.estimator.CheckpointSaverListener):
 
 
 class Exporter(tf.estimator.Exporter):
-    """The one place where `train_and_evaluate()` shows each evaluation's results. It exports nothing."""
+    """Exports nothing. An exporter is the only way to get each evaluation's results from `train_and_evaluate()`."""
 
     name = "trackhub"
 

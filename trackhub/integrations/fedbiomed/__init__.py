@@ -1,4 +1,4 @@
-"""Fed-BioMed: a researcher's `Experiment`, or training plans that you run yourself. Each node is a child run."""
+"""Logging from Fed-BioMed: a researcher's `Experiment`, or training plans that you run. Each node is a child run."""
 
 from __future__ import annotations
 
@@ -25,13 +25,13 @@ __all__ = ["NodeMonitor", "TrackhubMonitor"]
 
 
 class TrackhubMonitor(PicklesPlainly):
-    """Call `attach(experiment)`, or use `rounds()` and `node()` inside a `with`.
+    """Logs a federated training. Call `attach(experiment)`, or use `rounds()` and `node()` inside a `with`.
 
     Args:
         run: A `Run`, which stays open, or the project of a run that the monitor starts and finishes.
         checkpoints: Log an attached experiment's aggregated model.
-        resume: A `state_dict()` of the monitor or of its run.
-        start_arguments: Those of `trackhub.start()`.
+        resume: A `state_dict()` of the monitor or of its run, to continue from.
+        start_arguments: Passed on to `trackhub.start()`.
     """
 
     _not_pickled = ("_attachment", "_federation")
@@ -64,7 +64,7 @@ class TrackhubMonitor(PicklesPlainly):
 
     def attach(self, experiment: Any) -> TrackhubMonitor:
         """Log each later `experiment.run()` and `run_once()`, and return the monitor."""
-        # Importing the researcher's package creates a folder, which has no place on a node.
+        # Imported late, since importing Fed-BioMed's researcher package creates a folder that a node must not get.
         from trackhub.integrations.fedbiomed._experiment import Attachment
 
         if self._depth:
@@ -75,7 +75,7 @@ class TrackhubMonitor(PicklesPlainly):
         return self
 
     def rounds(self, count: int) -> Iterator[int]:
-        """Yield the rounds, from 0, that are left of `count` in all. It ends early on a stop request."""
+        """Yield the numbers of the rounds that remain of `count`, counting from 0. A stop request ends the loop."""
         federation = self._open_federation()
         federation.expect_rounds()
         for number in range(federation.rounds_begun, count):
@@ -91,13 +91,13 @@ class TrackhubMonitor(PicklesPlainly):
 
         Args:
             forward_to: Another history monitor, such as the node's own, that gets every call too.
-            plugins: The child run's callbacks. Only the first call for a name opens that run and takes them.
+            plugins: The child run's callbacks. They are used only by the first call for a name, which opens the run.
         """
         federation = self._open_federation()
         return NodeMonitor(federation, federation.node(name, name, plugins=plugins), forward_to)
 
     def state_dict(self) -> dict[str, Any]:
-        """End the current round, and return JSON values to save with the aggregated model, for `resume=`."""
+        """End the current round, and return the state for `resume=`. Save it, as JSON, with the aggregated model."""
         if not self._federation:
             return dict(self._state)
         self._federation.end_round()
@@ -126,7 +126,7 @@ class TrackhubMonitor(PicklesPlainly):
         if self._attachment:
             error = error and (self._attachment.cause or error)
             self._attachment.disconnect()
-        # A round that broke off will be done again.
+        # A round that was interrupted will be repeated, so the next `with` goes back to the state before it.
         self._goes_back = federation.is_in_round and status_after(error) != "finished"
         try:
             self._state = federation.close(error)
@@ -142,7 +142,7 @@ class TrackhubMonitor(PicklesPlainly):
 
 
 class _Stop(BaseException):
-    """Not an `Exception`, which scikit-learn plans turn into a failure."""
+    """Leaves a training routine. It is not an `Exception`, since scikit-learn plans turn those into failures."""
 
 
 class NodeMonitor:
@@ -185,7 +185,7 @@ class NodeMonitor:
         try:
             samples: int = plan.training_routine(history_monitor=self, node_args=node_args)
         except _Stop:
-            # The routine was left early, so it has not put its model back as it does after its last batch.
+            # The routine was left early, so do the cleanup that it does after its last batch.
             if isinstance(plan, TorchTrainingPlan):
                 model.cpu()
             elif verbose is not None:
@@ -210,7 +210,7 @@ class NodeMonitor:
         test_on_local_updates: bool = False,
         **others: Any,
     ) -> None:
-        """Take a plan's report, as Fed-BioMed's `HistoryMonitor` does."""
+        """Log a plan's report. The arguments are those of Fed-BioMed's `HistoryMonitor.add_scalar()`."""
         report = {
             "metric": metric,
             "iteration": iteration,

@@ -1,4 +1,4 @@
-"""Following a researcher's `Experiment`, which has no callbacks, through wrappers on that one object."""
+"""Following a researcher's `Experiment`. It has no callbacks, so the methods of that one object are wrapped."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from trackhub.integrations._shared import state_file
 from trackhub.integrations.fedbiomed._federation import FEDBIOMED, Federation, State
 from trackhub.integrations.fedbiomed._plan import rates_of
 
-# The methods that are wrapped, each with what is lost without it.
+# The wrapped methods, each with what goes wrong if a release of Fed-BioMed lacks it.
 _WRAPPED = {
     "run": "each round opens and finishes the run",
     "run_once": "no round is logged",
@@ -41,14 +41,14 @@ class Monitor(Protocol):
 
 
 class _NoMoreRounds(FedbiomedSilentTerminationError):
-    """Leaves `Experiment.run`, which turns every other kind of exception into an exit."""
+    """Raised to leave `Experiment.run()` quietly. Fed-BioMed turns any other exception into an exit."""
 
 
 class Attachment:
     def __init__(self, experiment: Any, monitor: Monitor, *, models: bool) -> None:
         self.experiment = experiment
         self.cause: BaseException | None = None
-        """What ended the last round, which Fed-BioMed turns into the same exit code for an error and Ctrl-C."""
+        """The exception that ended the last round. Fed-BioMed exits with the same code for an error and for Ctrl-C."""
         self._monitor = monitor
         self._logs_models = models
         self._federation: Federation | None = None
@@ -58,13 +58,13 @@ class Attachment:
         for name, lost in _WRAPPED.items():
             if not FEDBIOMED.has(type(experiment), name, lost=lost):
                 continue
-            # From the class, so that attaching again replaces these wrappers.
+            # Take the method from the class, so that attaching again replaces the wrappers instead of nesting them.
             method = getattr(type(experiment), name)
             wrapper = functools.partial(getattr(self, f"_{name}"), method)
             setattr(experiment, name, functools.update_wrapper(wrapper, method.__get__(experiment)))
 
     def saved_state(self) -> State | None:
-        """The state in the breakpoint that the experiment stands at."""
+        """Return the state that was saved in the breakpoint of the experiment's current round, if there is one."""
         return state_file.read(self._state_path()) if self.experiment.round_current() else None
 
     def settings(self) -> dict[str, Any]:
@@ -124,7 +124,7 @@ class Attachment:
         return 0
 
     def _commit_experiment_history(self, method: Any, *args: Any, **kwargs: Any) -> None:
-        """It comes after the aggregation, and before the breakpoint and the final validation."""
+        """End the round here: Fed-BioMed calls this after aggregating, before the breakpoint and final validation."""
         method(self.experiment, *args, **kwargs)
         if self._federation:
             self._federation.end_round()
@@ -141,10 +141,10 @@ class Attachment:
         return Path(self.experiment.experimentation_path(), folder, state_file.NAME)
 
     def _noting_cause(self, run_once: Any) -> Any:
-        """Put a wrapper that sees the round's exception inside the decorator that turns it into an exit."""
+        """Return `run_once` changed to store its exception in `cause`, before Fed-BioMed turns that into an exit."""
         lost = "Ctrl-C ends the run as failed, and not as killed"
         if not (
-            run_once is federated_workflows.Experiment.run_once  # A subclass's is called as it is.
+            run_once is federated_workflows.Experiment.run_once  # A subclass's override is not changed.
             and FEDBIOMED.has(run_once, "__wrapped__", lost=lost)
             and FEDBIOMED.has(federated_workflows, "_federated_workflow.exp_exceptions", lost=lost)
         ):
@@ -160,7 +160,7 @@ class Attachment:
         return federated_workflows._federated_workflow.exp_exceptions(noting)  # noqa: SLF001
 
     def _describe(self, federation: Federation) -> None:
-        """Each round, since a researcher may change the arguments between two."""
+        """Log the experiment's arguments. This runs in each round, since a researcher may change them."""
         experiment, run = self.experiment, federation.run
         if (plan := experiment.training_plan()) is None:
             return

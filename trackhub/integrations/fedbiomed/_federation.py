@@ -21,11 +21,11 @@ from trackhub.integrations.fedbiomed._node import Mean, Node
 FEDBIOMED = Framework("fedbiomed", oldest="6.4", below="7")
 
 State = dict[str, Any]
-"""The run's state under "trackhub", and under "nodes" that of each node's run."""
+"""The federation's run state under "trackhub", and the run state of each node under "nodes"."""
 
 
 class Federation:
-    """It is safe across threads: on the researcher's side, reports arrive in the server's."""
+    """The rounds and nodes of one training. Thread-safe, since reports arrive in the researcher's server threads."""
 
     def __init__(self, tracking: Tracking, state: Mapping[str, Any]) -> None:
         self._tracking = tracking
@@ -66,17 +66,18 @@ class Federation:
         with self._lock:
             if key not in self._nodes:
                 state = self._node_states.get(key)
-                # The key says which node this is. Under another name, its run would fork.
+                # Keep the saved name even if the node was renamed, since a resume under another name would fork its
+                # run.
                 name = state["run"]["name"] if state else name
                 child = self.run.child(name, config=config, plugins=plugins, resume=state)
                 if not state and self._knows_every_node and child.global_step:
-                    # All that its journal holds is from rounds that are being done again.
+                    # The saved state lacks this node, so all that it logged is from rounds that are now repeated.
                     controls(child).move_to(Clock(), rewind=True)
-                # A node's rounds go on from where its run stands, and never start over.
+                # Pin the clock, so that a node's rounds continue from where its run stands and never start over.
                 controls(child).move_to(controls(child).clock, rewind=False)
                 controls(child).count_steps()
                 if self._round is not None:
-                    controls(child).rewind_now()  # `recall_validation()` must not see what is taken back.
+                    controls(child).rewind_now()  # `recall_validation()` must not see the rewound points.
                 self._nodes[key] = Node(child)
                 if self._is_resumed:
                     self._nodes[key].recall_validation()
@@ -105,13 +106,13 @@ class Federation:
                     )
 
     def receive(self, message: Mapping[str, Any]) -> None:
-        """Take a node's message in the researcher's server, which has no use for an exception."""
+        """Log a node's message. This runs in the researcher's server, so an error becomes a warning."""
         with self._lock:
             if self._is_closed:
                 return
             try:
                 key, alias = message["node_id"], message["node_name"]
-                # Names need not differ, and many nodes keep the default.
+                # Add the end of the id, since names need not be unique and many nodes keep the default one.
                 node = self.node(key, f"{alias}-{key[-6:]}", config={"node_id": key, "node_name": alias})
                 self.report(node, message)
             except Exception as error:
@@ -128,7 +129,7 @@ class Federation:
             self._round = number
             self.run.epoch_start(number)
             if self.run.global_step:
-                self.run.step()  # The user's run counts steps, so its epochs alone would not move it.
+                self.run.step()  # The user's run counts steps, so an epoch alone would not advance it.
 
     @FEDBIOMED.guarded
     def end_round(self) -> None:
@@ -137,7 +138,7 @@ class Federation:
                 return
             nodes, self._in_round, self._round = self._in_round, [], None
             self._last_whole_state = None
-            self.run.epoch_end(_over(nodes) | {"nodes": len(nodes)})
+            self.run.epoch_end(_mean_over(nodes) | {"nodes": len(nodes)})
 
     def state(self) -> State:
         with self._lock:
@@ -149,14 +150,14 @@ class Federation:
         return self._round is not None
 
     def close(self, error: BaseException | None) -> State:
-        """End the nodes' runs, and return the state to go on from, which leaves out a round that failed."""
+        """Finish the nodes' runs, and return the state to resume from. A round that failed is not part of it."""
         status = status_after(error)
         with self._lock:
             self._is_closed = True
             try:
                 if status == "finished":
                     self.end_round()
-                    if self._counts_rounds and (final := _over(list(self._nodes.values()))):
+                    if self._counts_rounds and (final := _mean_over(list(self._nodes.values()))):
                         self.run.log_summary(final)
                 return self._last_whole_state or self.state()
             finally:
@@ -164,7 +165,7 @@ class Federation:
                     node.run.finish(status)
 
 
-def _over(nodes: Sequence[Node]) -> dict[str, float]:
+def _mean_over(nodes: Sequence[Node]) -> dict[str, float]:
     mean = Mean()
     for node in nodes:
         for values, samples in node.end_round():

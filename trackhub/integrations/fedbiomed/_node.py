@@ -1,4 +1,4 @@
-"""One node's reports, placed on the axis of its child run."""
+"""Logging one node's reports to its child run, at the right steps."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Validation:
         if iteration == self.iteration + 1:
             size = seen - self._seen
         else:
-            # The batches in between were not reported. Only the last of a pass can be smaller.
+            # The batches in between were not reported. All batches but the last of a pass have the full size.
             full = self._batch_size or -(-seen // iteration)
             size = max(1, min(full, seen - full * (iteration - 1)))
         self._batch_size = self._batch_size or size
@@ -66,7 +66,7 @@ class Node:
         return int(controls(self.run).latest.get(_SAMPLES, 0)) if self.run.global_step else 0
 
     def recall_validation(self) -> None:
-        """Avoid a second point at the resumed step, where the round that broke off has validated already."""
+        """After a resume, note the step of the last validation, so that a repeated round does not log it twice."""
         if controls(self.run).records:
             recorded = read(self.run.dir)
             if "samples/val_global" in recorded.series_names:
@@ -90,12 +90,12 @@ class Node:
         return results
 
     def add_training(self, report: Mapping[str, Any]) -> None:
-        """Reports leave batches out, so the step is worked out from the place in the routine."""
+        """Log a training report. Not every batch is reported, so the step is computed from the epoch and iteration."""
         epoch, trained = report.get("epoch") or 0, report.get("num_samples_trained")
-        # With `num_updates` there is no epoch, and the counts run on through the routine.
+        # With `num_updates` there are no epochs, and `iteration` counts through the whole routine.
         updates = max(0, epoch - 1) * report["num_batches"] + report["iteration"]
         if updates == self._updates > 1:
-            return  # The node has sent a message again.
+            return  # This is a duplicate of the node's last message.
         if updates <= self._updates:
             self.begin_routine()
         made = updates - self._updates
@@ -126,7 +126,7 @@ class Node:
         self._scores[kind] = scores, report["total_samples"]
         if is_final:
             self.run.log_summary(scores)
-        # A node that has not trained since its last validation has no new step for it.
+        # Skip a validation if the node has not trained since the last one, since both would have the same step.
         elif self._validated_at.get(kind) != step:
             self._validated_at[kind] = step
             self.run.log(scores | {f"samples/val_{kind}": validation.samples}, step=step)

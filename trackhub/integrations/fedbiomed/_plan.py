@@ -1,4 +1,4 @@
-"""A training plan's learning rate, which is often in its code and in none of its arguments."""
+"""Finding a training plan's learning rate, which is often set in its code and not in its arguments."""
 
 from __future__ import annotations
 
@@ -16,11 +16,13 @@ def rates_of(plan: Any, training_args: Any) -> dict[str, float]:
     """Return `lr`, or `lr/<group>`, of a PyTorch, declearn or scikit-learn plan."""
     optimizer = getattr(plan.optimizer(), "optimizer", None)
     if optimizer is None and isinstance(plan, TorchTrainingPlan):
-        # Only the nodes build the optimizer. This builds one on a copy, which the plan's own code may change.
+        # Only the nodes build the optimizer. Build one here on a copy of the plan, since doing so may change the plan.
         build, arguments = copy.copy(plan).init_optimizer, training_args["optimizer_args"]
         if inspect.signature(build).parameters:
             optimizer = build(arguments)
-        elif arguments == BaseTrainingPlan.optimizer_args(plan):  # The plan misses later changes.
+        elif arguments == BaseTrainingPlan.optimizer_args(
+            plan
+        ):  # Otherwise the plan's copy of them is stale.
             optimizer = build()
     if optimizer is not None and hasattr(optimizer, "param_groups"):
         return learning_rates(optimizer)

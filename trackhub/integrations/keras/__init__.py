@@ -20,13 +20,13 @@ __all__ = ["TrackhubCallback"]
 
 
 class TrackhubCallback(PicklesPlainly, keras.callbacks.Callback):
-    """Logs `fit` to the run's curves and `evaluate` to its summary.
+    """A Keras callback. It logs the metrics of `fit` as series, and those of `evaluate` in the run's summary.
 
     Args:
         run: A `Run`, which stays open, or the name of a project.
-        every: Steps between two points of the epoch's running means.
+        every: Log the epoch's running means every this many steps.
         checkpoints: Log what each `ModelCheckpoint` saves.
-        start_arguments: Those of `trackhub.start()`.
+        start_arguments: Passed on to `trackhub.start()`.
     """
 
     _not_pickled = ("_fit", "_list")
@@ -34,7 +34,7 @@ class TrackhubCallback(PicklesPlainly, keras.callbacks.Callback):
     _list: Any = None
     """The `CallbackList` of the fit that is running."""
     _first_scores: Mapping[str, Any] = MappingProxyType({})
-    """Those of an `evaluate` since the last fit. They begin the curves of a fit from step 0."""
+    """The scores of an `evaluate` since the last fit. If the next fit starts at step 0, they are logged there."""
 
     @takes_start_arguments
     def __init__(
@@ -60,9 +60,9 @@ class TrackhubCallback(PicklesPlainly, keras.callbacks.Callback):
 
     @property
     def async_safe(self) -> bool:
-        """Lets Keras end batches in other threads, so that training does not wait for the device at each step.
+        """Whether Keras may call this callback from other threads, which saves a wait for the device at each step.
 
-        Not with trackhub's callbacks, which may read the model or want a stop at this very step.
+        This is False if the run has trackhub callbacks, since they may read the model or request a stop at this step.
         """
         tracking = self._tracking
         if tracking.run and not tracking.owns_run:
@@ -75,7 +75,7 @@ class TrackhubCallback(PicklesPlainly, keras.callbacks.Callback):
         if not self._is_called_within_fit():
             self._end_abandoned_fit()
         if callbacks := next(calling_lists(self), None):
-            # Going last, this callback sees the files, values and stop requests of the others.
+            # Move this callback to the end, so that it sees the files, values and stop requests of the others.
             callbacks.callbacks = [*(each for each in callbacks.callbacks if each is not self), self]
         else:
             KERAS.lacks(
@@ -112,7 +112,7 @@ class TrackhubCallback(PicklesPlainly, keras.callbacks.Callback):
     @KERAS.guarded
     def on_test_end(self, logs: Any = None) -> None:
         if self._in_fit and next(calling_lists(self), self._list) is self._list:
-            return  # The fit's own validation, which comes again in the epoch's logs.
+            return  # This is the fit's own validation, which is logged with the epoch.
         scores = {f"test/{name}": value for name, value in (logs or {}).items()}
         if self._fit:
             run = self._tracking.open()
@@ -126,22 +126,22 @@ class TrackhubCallback(PicklesPlainly, keras.callbacks.Callback):
             self._tracking.close()
 
     def _is_called_within_fit(self) -> bool:
-        """Whether one of the running fit's callbacks is making this call, as by `model.evaluate()`."""
+        """Whether this call comes from a callback of the running fit, such as one that calls `model.evaluate()`."""
         return self._list is not None and self._list in calling_lists(self)
 
     def _end_abandoned_fit(self) -> None:
-        """Keras reports no exception, so a fit has failed if something else begins before its end."""
+        """Fail the run of a fit that never ended. Keras reports no exceptions, so only the next call shows this."""
         if self._in_fit:
             self._in_fit, self._fit, self._list, self._was_interrupted = False, None, None, True
             self._tracking.close(RuntimeError())
 
     def _begin(self, epoch: int) -> Fit:
-        # An evaluation in another callback's `on_train_begin` replaces this one's model and params.
+        # Prefer the list's model and params. An `evaluate` in another callback's `on_train_begin` replaces ours.
         told = self._list or self
         model, tracking, params = told.model or self.model, self._tracking, told.params or self.params or {}
         steps = Steps(model, params.get("steps"))
         earlier = tracking.run
-        # After a finished fit in this run, `initial_epoch` begins a next phase, such as fine-tuning, and no resume.
+        # After a finished fit in this run, `initial_epoch` means a next phase, such as fine-tuning, not a resume.
         goes_on = bool(
             earlier and earlier.global_step and not (controls(earlier).starts_over or self._was_interrupted)
         )

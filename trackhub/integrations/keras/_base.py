@@ -1,4 +1,4 @@
-"""Keras itself, and the list of callbacks that is calling, which Keras shows to none of them."""
+"""Importing Keras, and finding the `CallbackList` that calls a callback, which Keras does not pass to it."""
 
 from __future__ import annotations
 

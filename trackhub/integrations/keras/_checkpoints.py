@@ -1,4 +1,4 @@
-"""Following Keras's callbacks that save: their files as checkpoints, and the run's state beside them."""
+"""Logging the files that Keras's callbacks save as checkpoints, and saving the run's state beside them."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Savers:
         self._logged_at: dict[tuple[str | None, Mode | None], int] = {}
 
     def backed_up(self) -> State | None:
-        """The state that belongs to the backup that `BackupAndRestore` has just restored."""
+        """Return the run state that belongs to the backup that `BackupAndRestore` has just restored, if any."""
         for each in self._backups:
             if not KERAS.has(
                 each, "_training_metadata_path", lost="a backup continues its run only with id="
@@ -49,13 +49,13 @@ class Savers:
         return None
 
     def saved(self, epoch: int, steps: Steps) -> State | None:
-        """The state for a fit from `initial_epoch`, which need not be where the last checkpoint was saved."""
+        """Return the run state for a fit from `initial_epoch`: the nearest saved state, moved to that epoch."""
         found = [content for each in self._checkpoints if (content := _read(_folder_of(each)))]
         if not found:
             return None
         content = min(found, key=lambda each: abs(each.epochs - epoch))
         clock, epochs = read_state(content.trackhub).clock, epoch - content.epochs
-        # An optimizer that was not restored has no count.
+        # If the optimizer was not restored, its count is 0, so estimate the steps from the epochs.
         further = steps.iterations - content.iterations if steps.iterations else steps.in_epochs(epochs)
         step = max(0, clock.step + further)
         return moved(content.trackhub, step=step, epoch=max(0, clock.epochs_begun + epochs))

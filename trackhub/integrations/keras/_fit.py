@@ -18,7 +18,7 @@ _NO_CHECKPOINTS = "checkpoints are not logged"
 
 
 class Fit:
-    """One call of `fit`. It holds the model, since on JAX each read of `Callback.model` copies the weights to it."""
+    """One call of `fit`. It keeps the model, since on JAX each read of `Callback.model` copies the weights back."""
 
     def __init__(self, tracking: Tracking, model: Any, steps: Steps, savers: Savers, every: int) -> None:
         self._tracking, self._run = tracking, tracking.open()
@@ -78,16 +78,13 @@ class Fit:
     def _agreed_stop(self) -> bool:
         if not jax_rank():
             return self._tracking.agreed_stop()
-        from jax.experimental import multihost_utils
+        from trackhub.integrations._shared import jax_ranks
 
-        with unguarded:  # A collective that fails has lost a rank.
-            stops = bool(multihost_utils.process_allgather(self._run.stop_requested).any())
-        if stops:
-            self._run.request_stop("requested by another process")
-        return stops
+        with unguarded:  # If the collective fails, a rank is gone, and training must not go on.
+            return jax_ranks.agreed_stop(self._run)
 
 
 def jax_rank() -> dict[str, Any]:
-    """The rank in a JAX job of several processes. `start()` finds PyTorch's by itself."""
+    """Return `rank=` for `start()` in a JAX job of several processes. `start()` detects PyTorch's rank itself."""
     jax = sys.modules.get("jax") if keras.backend.backend() == "jax" else None
     return {"rank": jax.process_index()} if jax and jax.process_count() > 1 else {}

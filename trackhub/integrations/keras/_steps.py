@@ -11,7 +11,7 @@ Logs = Mapping[str, Any]
 
 
 class Steps:
-    """Keras reports an execution of one or more batches by its last batch, from threads and so in any order."""
+    """Counts optimizer steps. Keras reports each execution (one or more batches) by its last batch, in any order."""
 
     def __init__(self, model: Any, batches_per_epoch: int | None) -> None:
         # `LossScaleOptimizer` keeps no count of its own.
@@ -27,11 +27,11 @@ class Steps:
         self._waiting: dict[int, Logs] = {}
 
     def in_epochs(self, epochs: int) -> int:
-        """How many steps so many epochs take, or 0 if their length is unknown."""
+        """Return the number of steps in `epochs` epochs, or 0 if the length of an epoch is unknown."""
         return epochs * (self._per_epoch or 0) // self._accumulated
 
     def before(self, epoch: int) -> int:
-        """The steps that a fit from `epoch` has behind it. Fine-tuning a loaded model has none."""
+        """Return the number of steps taken before `epoch`. At epoch 0 that is 0, even with a loaded optimizer."""
         return (self.iterations or self.in_epochs(epoch)) if epoch else 0
 
     def start_at(self, step: int) -> None:
@@ -59,7 +59,7 @@ class Steps:
             yield from self._reach(next((end for end in ends if first < end <= batches), batches), logs)
 
     def _is_whole(self, execution: int) -> bool:
-        """An epoch's last execution is reported as a whole one, even if the data ran out in its middle."""
+        """Whether an execution is known to be full. Keras reports the last one as full even if the data ran out."""
         batches = (execution + 1) * self._per_execution
         return batches <= (self._per_epoch or 0) or execution + 1 in self._waiting
 
@@ -71,7 +71,7 @@ class Steps:
         return []
 
     def _applied(self) -> int:
-        """How many batches the optimizer has had. The public `iterations` hides those that it is accumulating."""
+        """Return how many batches the optimizer has had. Its public `iterations` omits those being accumulated."""
         optimizer, lost = (
             self._optimizer,
             "steps may be off by one where an epoch ends within an accumulation",

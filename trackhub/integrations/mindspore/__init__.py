@@ -25,19 +25,19 @@ _MOST_CLASSES = 100
 
 
 class TrackhubCallback(PicklesPlainly, Callback):
-    """Pass it in `callbacks=`, on every rank.
+    """A MindSpore callback. Pass it in `callbacks=`, on every rank.
 
     Args:
         run: A `Run`, which stays open, or the project of a run that the callback starts and finishes.
         checkpoints: Log the files that `ModelCheckpoint` saves.
-        metric, mode, keep: Keep the `keep` best of them by this value, such as "val/accuracy", besides the last.
-        start_arguments: Those of `trackhub.start()`.
+        metric, mode, keep: Besides the last checkpoint, keep the `keep` best by this metric, such as "val/accuracy".
+        start_arguments: Passed on to `trackhub.start()`.
     """
 
     _not_pickled = ("_training", "_earlier")
 
     _earlier: Evaluation | None = None
-    """The latest evaluation outside an epoch, which may be where the next training's curves begin."""
+    """The latest evaluation outside an epoch. It may become the first point of the next training's series."""
 
     @takes_start_arguments
     def __init__(
@@ -118,7 +118,7 @@ class TrackhubCallback(PicklesPlainly, Callback):
     @MINDSPORE.guarded
     def on_eval_step_end(self, run_context: RunContext) -> None:
         # MindSpore's `eval_loss` is that of the last batch alone, so the batches' losses are collected here.
-        # A user's own `eval_network` may return anything first, and `WithEvalCell` returns the loss.
+        # Only `WithEvalCell` is known to return the loss first. A user's own `eval_network` may return anything.
         params = run_context.original_args()
         if isinstance(params.eval_network, nn.WithEvalCell):
             loss = loss_in(params.net_outputs)
@@ -133,7 +133,7 @@ class TrackhubCallback(PicklesPlainly, Callback):
         if self._training:
             self._training.log_validation(_named("val", metrics), params.valid_dataset)
             return
-        # The run is not opened before the first epoch, which tells whether it is one to resume.
+        # Inside `train`, do not open the run yet: only the first epoch's number tells whether to resume one.
         dataset = None if self._is_in_train else params.valid_dataset
         self._earlier = Evaluation(_named("val", metrics), params.network, dataset)
         if not self._is_in_train:
@@ -146,7 +146,7 @@ class TrackhubCallback(PicklesPlainly, Callback):
 
 
 def _named(prefix: str, metrics: Mapping[str, Any]) -> dict[str, Any]:
-    """Precision, recall and F1 have a value per class."""
+    """Prefix the metrics' names. Metrics with a value per class, such as recall, get a name for each class."""
     values = {}
     for name, value in metrics.items():
         if getattr(value, "ndim", 0) != 1 or len(value) == 1:

@@ -1,4 +1,4 @@
-"""Following the `ModelCheckpoint` callbacks of a training, and keeping the run's place beside their files."""
+"""Following the `ModelCheckpoint` callbacks of a training, and saving the run's state beside their files."""
 
 from __future__ import annotations
 
@@ -22,27 +22,27 @@ MINDSPORE = Framework("mindspore", mindspore, oldest="2.10", below="3")
 _WRITER = "asyn_save_ckpt"
 
 
-class Place(state_file.Saved):
+class SavedPosition(state_file.Saved):
     """A run's state, and how its counts relate to those that MindSpore restores."""
 
     step: int
     epoch: int
-    """MindSpore's, from 1."""
+    """MindSpore's number of the epoch, which counts from 1."""
     updates: int | None
-    """The optimizer's count."""
+    """The optimizer's count of updates."""
     first_step: int
     """The run's step before MindSpore's first epoch."""
     epoch_offset: int
 
     def step_at(self, *, updates: int | None, epoch: int, batches: int) -> int:
-        """The run's step for a training that has this many updates and epochs of `batches` behind it."""
+        """Return the run's step for a training that has done `updates` updates, or `epoch` epochs of `batches` each."""
         if updates and self.updates is not None:
             return max(0, self.step + updates - self.updates)
         return self.step if epoch == self.epoch else self.first_step + epoch * batches
 
 
 class Saver:
-    """One `ModelCheckpoint`. MindSpore never fills the context's `latest_ckpt_file`, so it is asked itself."""
+    """Watches one `ModelCheckpoint` for new files, since MindSpore never sets the context's `latest_ckpt_file`."""
 
     def __init__(self, callback: Any, name: str | None) -> None:
         self._callback = callback
@@ -63,20 +63,20 @@ class Saver:
         return self._latest() != self._seen
 
     def log(self, run: Run, criterion: Criterion | None, scores: Mapping[str, Any]) -> None:
-        """Take the newest checkpoint, ranked by `scores`, which are those of its own step."""
+        """Log the newest checkpoint as soon as it is written. `scores` has the values logged at its step."""
         previous, self._seen = self._seen, self._latest()
         path = self._seen[0]
-        # A save waits for the one before it, whose file it may remove or replace.
+        # The previous file is complete by now, since a save waits for the one before it. It may be gone, though.
         if self._unlogged and previous[0] != path and os.path.exists(previous[0]):
             self._deliver()
         if not criterion:
             return
         self._unlogged = path, criterion.promise(run, scores, name=self._name)
-        # The next save removes or replaces a short-lived file, which may be the best.
-        self.settle(wait=self._is_short_lived and criterion.metric in scores)
+        # If the next save will delete this file and it may be the best, wait for it now.
+        self.log_pending(wait=self._is_short_lived and criterion.metric in scores)
 
-    def settle(self, *, wait: bool) -> None:
-        """Log the checkpoint that was taken, once its file is whole."""
+    def log_pending(self, *, wait: bool) -> None:
+        """Log the pending checkpoint if its file is complete. With `wait`, wait until it is."""
         if not self._unlogged:
             return
         if self._is_async:
@@ -86,7 +86,7 @@ class Saver:
                 return
             for writer in writers:
                 writer.join()
-            # MindSpore gives a file its name only once it is whole.
+            # MindSpore gives a file its final name only once it is complete.
             if not writers and not os.path.exists(self._unlogged[0]):
                 MINDSPORE.lacks(
                     f"a writer named {_WRITER}", lost="checkpoints with async_save are not logged"
@@ -94,12 +94,12 @@ class Saver:
                 self._unlogged = None
         self._deliver()
 
-    def save_place(self, run: Run, place: Place) -> None:
+    def save_position(self, run: Run, position: SavedPosition) -> None:
         if self._state_path:
-            state_file.write(run, self._state_path, place)
+            state_file.write(run, self._state_path, position)
 
-    def load_place(self) -> Place | None:
-        return state_file.read_as(Place, self._state_path) if self._state_path else None
+    def load_position(self) -> SavedPosition | None:
+        return state_file.read_as(SavedPosition, self._state_path) if self._state_path else None
 
     def _latest(self) -> tuple[str, int]:
         step = self._callback._last_triggered_step if self._tells_step else 0  # noqa: SLF001
@@ -112,7 +112,7 @@ class Saver:
 
 
 def _state_path(callback: Any) -> Path | None:
-    """The file has the prefix as the user gave it, since MindSpore numbers the prefix anew at each launch."""
+    """Return the state file's path. It uses the user's own prefix, since MindSpore renumbers it at each launch."""
     lost = "a resumed training starts a new run unless you pass id="
     if not MINDSPORE.has(callback, "_directory_func", "_exception_prefix", lost=lost):
         return None

@@ -28,18 +28,18 @@ class OptimizerReader:
         self._settings = {name: each for name, each in named.items() if name not in self._schedules}
 
     def updates(self) -> int | None:
-        """The optimizer's own count, which is in its checkpoints. Only MindSpore's optimizers surely keep one."""
+        """Return the optimizer's count of updates, which checkpoints restore. A user's own optimizer may keep none."""
         return int(self.optimizer.global_step.item()) if self._counts else None
 
-    def set_rates(self) -> dict[str, float]:
-        """The rates that follow no schedule. Callbacks assign them, so read them before the step."""
+    def unscheduled_rates(self) -> dict[str, float]:
+        """Return the learning rates that follow no schedule. Callbacks assign them, so read them before the step."""
         return {
             name: float(each.item() if isinstance(each, mindspore.Tensor) else each)
             for name, each in self._settings.items()
         }
 
     def scheduled_rates(self, run: Run) -> dict[str, float]:
-        """The scheduled rates of the latest update."""
+        """Return the scheduled learning rates that the latest update used."""
         if not self._schedules:
             return {}
         try:
@@ -57,6 +57,6 @@ def _rate_sources(optimizer: Any) -> list[Any]:
         return [group["lr"] for group in groups if group.get("lr") is not None]
     rates = getattr(optimizer, "learning_rate", None)
     if getattr(optimizer, "is_group_lr", False):
-        # There is an entry per parameter, and those of a group are one object.
+        # `group_lr` has an entry per parameter, and the parameters of a group share one object.
         return list({id(each): each for each in optimizer.group_lr}.values())
     return [rates] if isinstance(rates, (nn.Cell, mindspore.Tensor, float)) else []

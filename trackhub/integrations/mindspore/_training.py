@@ -1,4 +1,4 @@
-"""One call of `Model.train` or `Model.fit`, placed on a run's axis."""
+"""Logging one call of `Model.train` or `Model.fit` at the run's steps."""
 
 from __future__ import annotations
 
@@ -13,21 +13,21 @@ from trackhub._base.blame import for_trainer, unguarded
 from trackhub._base.messages import describe, suggest
 from trackhub.integrations._shared.criterion import Criterion
 from trackhub.integrations._shared.tracking import Tracking, moved, with_params
-from trackhub.integrations.mindspore._checkpoints import MINDSPORE, Place, Saver, savers_of
+from trackhub.integrations.mindspore._checkpoints import MINDSPORE, SavedPosition, Saver, savers_of
 from trackhub.integrations.mindspore._optimizer import OptimizerReader
 
 
 class Evaluation(NamedTuple):
-    """One that preceded a training."""
+    """The results of an evaluation that came before a training."""
 
     values: dict[str, Any]
     network: Any
     dataset: Any
-    """None if a callback ran it as the training began, which makes it a validation on whichever data."""
+    """None if a callback ran the evaluation as training began. It then counts as a validation, whatever its data."""
 
 
 class Training:
-    """Made as the first epoch begins, since nothing earlier tells of `initial_epoch`."""
+    """One call of `train` or `fit`. It is created at the first epoch, since only then is `initial_epoch` known."""
 
     def __init__(
         self, tracking: Tracking, context: Any, criterion: Criterion | None, earlier: Evaluation | None
@@ -52,19 +52,21 @@ class Training:
         self._has_ranked = self._has_batch_size = False
 
         epoch = params.cur_epoch_num - 1
-        # On a CPU, `batch_num` is the sink size although nothing sinks.
+        # On a CPU, `batch_num` is the `sink_size` even though sink mode is off, so ask the dataset.
         batches = params.batch_num if params.dataset_sink_mode else params.train_dataset.get_dataset_size()
-        place = next(filter(None, (each.load_place() for each in self._savers)), None) if epoch else None
+        position = (
+            next(filter(None, (each.load_position() for each in self._savers)), None) if epoch else None
+        )
         step, state = (self._updates or epoch * batches) if epoch else 0, None
-        if place:
-            step = place.step_at(updates=self._updates, epoch=epoch, batches=batches)
-            position = moved(place.trackhub, step=step, epoch=epoch + place.epoch_offset)
-            state = with_params(position, lambda: self._settings(epoch, batches))
+        if position:
+            step = position.step_at(updates=self._updates, epoch=epoch, batches=batches)
+            at_step = moved(position.trackhub, step=step, epoch=epoch + position.epoch_offset)
+            state = with_params(at_step, lambda: self._settings(epoch, batches))
         self.run = run = tracking.begin(
             step=step, epoch=epoch, resume=state, counts_steps=True, **rank_argument()
         )
         self._step = step + tracking.step_offset
-        self._first_step = place.first_step if place else tracking.step_offset
+        self._first_step = position.first_step if position else tracking.step_offset
         self._epoch_offset = tracking.epoch_offset
         run.extras.update(model=params.network, trainer=context)
         try:
@@ -77,7 +79,7 @@ class Training:
         if earlier and earlier.dataset is None and not self._step:
             self.log_validation(earlier.values, None)
         elif earlier and earlier.dataset is None:
-            run.log_summary({"initial": earlier.values})  # The curves may have a point at this step.
+            run.log_summary({"initial": earlier.values})  # The series may already have a point at this step.
         elif earlier and earlier.network is params.network and not self._step:
             self._baseline = earlier
         run.pretrain_routine_end()
@@ -87,15 +89,15 @@ class Training:
         self.run.epoch_start(self._params.cur_epoch_num - 1 + self._epoch_offset)
 
     def begin_step(self) -> None:
-        self._take_checkpoints()
+        self._log_new_checkpoints()
         self._scores = {}
         if not self._has_batch_size:
             self._has_batch_size = True
             self.run.log_params({"trainer": {"batch_size": _batch_size(self._params)}})
-        self._rates = self._optimizer.set_rates()
+        self._rates = self._optimizer.unscheduled_rates()
 
     def end_step(self) -> None:
-        """This may follow many updates (a sunk dataset) or none (accumulation, an overflow)."""
+        """Log a step if the optimizer has updated: many times in sink mode, or not at all in an accumulation."""
         params, updates = self._params, self._optimizer.updates()
         made = params.cur_step_num - self._batches_seen
         if updates is not None and self._updates is not None:
@@ -103,7 +105,7 @@ class Training:
         self._batches_seen, self._updates = params.cur_step_num, updates
         if (loss := loss_in(params.net_outputs)) is not None:
             self._losses.append(loss)
-            # A loss scaler skips every update of a diverged model, which would hide it from NanGuard.
+            # A loss scaler skips every update of a diverged model. Count a step anyway, so NanGuard sees the loss.
             if made < 1 and not math.isfinite(loss):
                 made, self._losses = 1, [loss]
         if made > 0:
@@ -116,15 +118,16 @@ class Training:
             self._context.request_stop()
 
     def begin_validation(self) -> None:
-        # The checkpoint waits for its score. A job that dies meanwhile must find its run all the same.
+        # The checkpoint is logged once it has a score. Save the state now, in case the job dies during validation.
         if any(each.has_saved() for each in self._savers):
-            self._save_place()
+            self._save_position()
 
     def log_validation(self, values: dict[str, Any], dataset: Any) -> None:
         if self._baseline and self._baseline.dataset is dataset and self._step:
             self.run.log(self._baseline.values, step=0)
             self._baseline = None
-        # An epoch may have made no update, and a callback may evaluate once more, on the same data or on other.
+        # A step can have several validations: an epoch may make no update, or a callback may evaluate again. Results
+        # that differ come from other data, and are logged as `val-2/`, `val-3/` and so on.
         agrees = [_agree(logged, values) for logged in self._validations]
         index = [*agrees, True].index(True)
         if index == len(self._validations):
@@ -142,21 +145,21 @@ class Training:
     def end_epoch(self) -> None:
         with MINDSPORE.guard(self._tracking, lost="an epoch is not logged in full"):
             self.run.epoch_end()
-        self._take_checkpoints()
-        with unguarded:  # A collective that fails has lost a rank.
+        self._log_new_checkpoints()
+        with unguarded:  # If the collective fails, a rank is gone, and training must not go on.
             if self._agreed_stop():
                 self._context.request_stop()
 
     def end(self, *, failed: bool) -> None:
         """Called after every callback's `on_train_end`, in which `ModelCheckpoint` saves once more."""
         if self._context.get_stop_requested() and not self.run.stop_requested:
-            # Not as a request, which would stop the next training in the user's run too.
+            # Do not call `request_stop()`, which would stop the next training in the user's run too.
             self.run.log_summary({"stop_reason": _stop_reason(self._params)})
-        self._take_checkpoints()
+        self._log_new_checkpoints()
         for saver in self._savers:
-            saver.settle(wait=True)
+            saver.log_pending(wait=True)
         if failed and any(each.saves_on_error for each in self._savers):
-            self._save_place()
+            self._save_position()
         metric = self._criterion and self._criterion.metric
         if metric and not (failed or self._has_ranked or self.run.rank):
             self.run.warn(
@@ -164,19 +167,19 @@ class Training:
             )
 
     @MINDSPORE.guarded
-    def _take_checkpoints(self) -> None:
+    def _log_new_checkpoints(self) -> None:
         saved = [each for each in self._savers if each.has_saved()]
         for saver in self._savers:
             if saver in saved:
                 saver.log(self.run, self._criterion, self._scores)
             else:
-                saver.settle(wait=False)
+                saver.log_pending(wait=False)
         if saved:
             self._has_ranked |= bool(self._criterion and self._criterion.metric in self._scores)
-            self._save_place()
+            self._save_position()
 
-    def _save_place(self) -> None:
-        place = Place(
+    def _save_position(self) -> None:
+        position = SavedPosition(
             trackhub=self.run.state_dict(),
             step=self._step,
             epoch=self._params.cur_epoch_num,
@@ -185,7 +188,7 @@ class Training:
             epoch_offset=self._epoch_offset,
         )
         for saver in self._savers:
-            saver.save_place(self.run, place)
+            saver.save_position(self.run, position)
 
     def _agreed_stop(self) -> bool:
         if not self._is_alone:
@@ -215,18 +218,18 @@ class Training:
             "total": sum(math.prod(each.shape) for each in weights),
             "trainable": sum(math.prod(each.shape) for each in weights if each.requires_grad),
         }
-        # A whole training cell also holds its optimizer's state.
+        # Leave out the counts for a whole training cell, since its parameters include the optimizer's state.
         is_bare = getattr(params.network, "optimizer", None) is None
         return {"trainer": trainer} | ({"parameters": counts} if is_bare else {})
 
 
 def _agree(first: dict[str, Any], second: dict[str, Any]) -> bool:
-    """Compared as text, since NaN differs from itself."""
+    """Whether two results have the same values under their common names. Compared as text, since NaN != NaN."""
     return all(repr(first[name]) == repr(second[name]) for name in first.keys() & second.keys())
 
 
 def _batch_size(params: Any) -> int:
-    """A dataset that yields whole batches, or batches of changing sizes, does not know theirs."""
+    """Return the batch size. A dataset that yields ready-made batches does not know it, so look at a batch."""
     size = int(params.train_dataset.get_batch_size())
     batch = params.train_dataset_element
     if size <= 1 and isinstance(batch, (tuple, list)) and batch and getattr(batch[0], "shape", ()):
@@ -246,7 +249,7 @@ def rank_argument() -> dict[str, Any]:
 
 
 def loss_in(outputs: Any) -> float | None:
-    """The first output, averaged, as MindSpore's own monitors read it."""
+    """Return the loss as MindSpore's own monitors read it: the mean of the network's first output."""
     while isinstance(outputs, (tuple, list)) and outputs:
         outputs = outputs[0]
     if not isinstance(outputs, mindspore.Tensor):

@@ -1,6 +1,6 @@
 """Ray Train: one run per job. Ray Tune: a run for the experiment, and a child run for each trial.
 
-Runs live in the driver. It alone sees how a job ends, outlives the workers, and is in the user's folder.
+Runs are opened in the driver, which sees how a job ends, outlives the workers, and runs in the user's folder.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The file in a Ray Train job's folder by which a new driver continues the run. It may be in a bucket."""
+"""The state file in a Ray Train job's folder, which may be in a bucket. A new driver resumes the run from it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What Ray Train and Ray Tune share: logging a report's values and its checkpoint, and going back to one."""
+"""What Ray Train and Ray Tune share: logging a report's values and checkpoint, and rewinding to a checkpoint."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ RAY = Framework("ray", ray, oldest="2.61", below="3")
 
 
 def step_in(report: Mapping[str, Any]) -> int | None:
-    """The count of optimizer steps, under the name that Ray's own Lightning and Transformers callbacks give it."""
+    """Return a report's "step". Ray's own Lightning and Transformers callbacks put the optimizer steps there."""
     return whole_number(report.get("step"))
 
 
 def values_in(report: Mapping[str, Any]) -> dict[str, Any]:
-    """A report's numbers, texts and rich values under flat names. Ray takes any object; the rest is passed over."""
+    """Return a report's numbers, strings and rich values under flat names. Other objects are left out."""
     values = dict(_loggable(report, ""))
     if step_in(report) is not None:
         del values["step"]

@@ -1,4 +1,4 @@
-"""The driver's side of a Ray Train job: it has the run, and logs what the workers and the controller send."""
+"""The driver's side of a Ray Train job: it owns the run, and logs what the workers and the controller send."""
 
 from __future__ import annotations
 
@@ -39,13 +39,13 @@ _POLL_SECONDS = 0.1
 
 @public("trackhub.integrations.ray")
 class TrackhubTracker(PicklesPlainly):
-    """For Ray Train. Call its `fit(trainer)` in place of `trainer.fit()`.
+    """Logs a Ray Train job. Call its `fit(trainer)` in place of `trainer.fit()`.
 
     Args:
         run: A `Run`, which is left open, or the name of a project.
         checkpoints: Log the best and the last of the reported checkpoints.
-        metric, mode: What ranks them. By default, the score of the trainer's `CheckpointConfig`.
-        **start_arguments: Those of `trackhub.start()`.
+        metric, mode: The metric that ranks checkpoints. By default, that of the trainer's `CheckpointConfig`.
+        **start_arguments: Passed on to `trackhub.start()`.
     """
 
     @takes_start_arguments
@@ -121,7 +121,7 @@ def _connected(trainer: Any, sender: Sender) -> Any:
 
 
 class _JobLog:
-    """One `fit()`. Its steps are the trainer's, without the run's offset. Checkpoints need a `criterion`."""
+    """Logs one `fit()`. Steps are the trainer's, without the offset. With no `criterion`, no checkpoint is logged."""
 
     def __init__(
         self, tracking: Tracking, run: Run, file: JobStateFile, step: int, criterion: Criterion | None
@@ -133,7 +133,7 @@ class _JobLog:
         self._over = threading.Event()
         self._error: Exception | None = None
         self._failures: list[Failure] = []
-        """Those of the workers that Ray started last."""
+        """The failures since Ray last started the workers."""
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[Any]:
@@ -163,13 +163,13 @@ class _JobLog:
             try:
                 messages = ray.get(mailbox.take.remote(self._run.stop_requested))
             except RayError as error:
-                self._run.warn(f"The job cannot be heard any more ({describe(error)}); the rest is left out.")
+                self._run.warn(f"Lost contact with the job ({describe(error)}), so the rest is not logged.")
                 return
             for kind, *arguments in messages:
                 try:
                     getattr(self, f"_on_{kind}")(*arguments)
                 except Exception as error:
-                    # The error is a callback's or due to strict=, so it ends the training as in a plain loop.
+                    # Only a callback's error or one under strict= gets here. It ends training, as in a plain loop.
                     self._error = self._error or error
                     self._run.warn(f"Logging failed ({describe(error)}).")
                     self._run.request_stop(describe(error))
@@ -199,13 +199,13 @@ class _JobLog:
             step = run.global_step - self._offset + (not self._has_worker_steps)
             if self._has_worker_steps:
                 run.warn(
-                    'Beside report_step(), ray.train.report() needs a "step", or its values land too late.'
+                    'With report_step(), give ray.train.report() a "step", or its values land at a later step.'
                 )
         reports.log_report(run, values, step + self._offset)
         if checkpoint is None:
             return
         self._checkpoint_step = step
-        # A report comes by way of the controller, so later steps have often overtaken it.
+        # Save the report's step, not the run's. Reports come through the controller, so later steps overtake them.
         state = moved(run.state_dict(), step=step + self._offset, epoch=0)
         self._file.write(run, JobState(state, step))
         if self._criterion:

@@ -39,14 +39,14 @@ _BOOKKEEPING = {*AUTO_RESULT_KEYS, "done", "should_checkpoint", "trial_id", "exp
 
 @public("trackhub.integrations.ray")
 class TrackhubCallback(PicklesPlainly, ray.tune.Callback):
-    """For Ray Tune. Put it in `RunConfig(callbacks=[...])`.
+    """A Ray Tune callback. Put it in `RunConfig(callbacks=[...])`.
 
     Args:
         run: A `Run`, which is left open, or the name of a project.
         checkpoints: Log the best and the last checkpoint of each trial.
-        metric, mode: What ranks the trials and their checkpoints.
-        trial_plugins: Callbacks of which each trial's run gets a copy. Those in `plugins=` are the experiment's.
-        **start_arguments: Those of `trackhub.start()`.
+        metric, mode: The metric that ranks the trials and their checkpoints.
+        trial_plugins: Callbacks for the trials' runs, each of which gets a copy. `plugins=` is for the experiment's.
+        **start_arguments: Passed on to `trackhub.start()`.
     """
 
     _not_pickled = ("_experiment",)
@@ -168,9 +168,9 @@ class _ExperimentLog:
         return self._open[trial.trial_id]
 
     def catch_up(self, trials: list[Trial]) -> None:
-        """End the runs of finished trials, and pass on stops.
+        """End the runs of finished trials, and pass on stop requests.
 
-        It goes by each trial's status, since no hook is called when a stopper or a time budget ends them all.
+        This polls each trial's status, since Tune calls no hook when a stopper or a time budget ends the trials.
         """
         for log in [each for each in self._open.values() if each.trial.is_finished()]:
             has_failed = log.trial.status == Trial.ERROR
@@ -185,8 +185,8 @@ class _ExperimentLog:
                 log.stop()
 
     def end(self, trials: list[Trial]) -> BaseException | None:
-        """End the trials that were cut short, and return what the experiment's run is to end with."""
-        # Tune tells no callback of an error, but calls this while it handles one.
+        """End the unfinished trials' runs, and return the exception that gives the experiment's run its status."""
+        # Tune passes no error to a callback, but it calls this while handling one, so `exc_info()` has it.
         error = sys.exc_info()[1] if sys.exc_info()[1] is not self._older_error else None
         was_cut_short = bool(self._open) or not all(trial.is_finished() for trial in trials)
         for log in list(self._open.values()):
@@ -249,7 +249,7 @@ class _TrialLog:
     def _go_on_from(self, result: Mapping[str, Any]) -> None:
         run, step = self.run, _step_of(result)
         if self._has_started and result.get("trial_id", self.trial.trial_id) != self.trial.trial_id:
-            # Population-based training has given it another trial's checkpoint. Its curves go on, unrewound.
+            # Population-based training gave this trial another's checkpoint. Its series go on without a rewind.
             self._offset = max(0, run.global_step - step)
         else:
             reports.go_back(run, step + self._offset)
@@ -277,7 +277,7 @@ def _values_in(result: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _error_of(trial: Trial) -> str | None:
-    """`trial.get_error()` would look in the storage, to which Tune has not yet copied the error."""
+    """Describe a trial's error. `trial.get_error()` reads the storage, to which Tune has not yet copied it."""
     if not RAY.has(trial, "pickled_error_file", lost="a failed trial's error is not in its summary"):
         return None
     try:
@@ -288,7 +288,7 @@ def _error_of(trial: Trial) -> str | None:
 
 
 def _interrupt_tune() -> bool:
-    """A callback has no handle on the experiment. At SIGUSR1, Tune saves its state and returns its results."""
+    """Stop the experiment with SIGUSR1, at which Tune saves its state and returns. A callback has no other way."""
     handler = signal.getsignal(signal.SIGUSR1)
     listens = threading.current_thread() is threading.main_thread() and callable(handler)
     if listens:

@@ -1,4 +1,4 @@
-"""What runs away from the driver in a Ray Train job: in the workers, and in the controller."""
+"""The parts of the Ray Train adapter that run in the workers and in the controller."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _warn = WarnOnce()
 _normaliser = Normaliser(_warn)
 _sender: Sender
 _rank: int | None = None
-"""None outside a worker of a tracked job."""
+"""This worker's rank, or None outside a worker of a tracked job."""
 
 
 class Sender:
@@ -32,7 +32,7 @@ class Sender:
 
     def __init__(self, mailbox: Any, strict: bool) -> None:
         self.mailbox = mailbox
-        # The run is the driver's. This only tells the guard whether to raise a fault.
+        # The run is in the driver. This `Tracking` only tells `RAY.guarded` whether to raise errors.
         self._tracking = Tracking(None, {"strict": strict})
 
     @RAY.guarded
@@ -60,7 +60,7 @@ class Sender:
 
 @public("trackhub.integrations.ray")
 def report_step(values: Mapping[str, Any], step: int) -> None:
-    """In a worker, log `values` after `step` completed optimizer steps. Only rank 0's are logged.
+    """In a worker, log `values` after `step` completed optimizer steps. Only rank 0's values are logged.
 
     Unlike `ray.train.report()`, it waits neither for the other workers nor for the controller.
     """
@@ -74,18 +74,18 @@ def report_step(values: Mapping[str, Any], step: int) -> None:
 
 @public("trackhub.integrations.ray")
 def stop_requested() -> bool:
-    """In a worker, return whether the run asks to stop. All workers must call it at the same point, and agree."""
+    """In a worker, return whether a stop was requested. All workers must call it at the same point."""
     if _rank is None:
         return False
     return bool(broadcast_from_rank_zero(_sender.stop_requested() if _rank == 0 else None))
 
 
 def tracked(train: Callable[..., Any], sender: Sender) -> Callable[..., Any]:
-    """Wrap the training function. Only its start shows that Ray has restarted the workers."""
+    """Wrap the training function, since its start is the only sign that Ray has restarted the workers."""
 
     @functools.wraps(train)
     def train_tracked(*arguments: Any) -> Any:
-        # Ray pickles this function with all that it names, so the work is in one that is found by its name.
+        # Ray pickles this closure with copies of the globals it uses. `_train` is imported, and sets the real ones.
         return _train(train, arguments, sender)
 
     return train_tracked
@@ -107,12 +107,12 @@ def _train(train: Callable[..., Any], arguments: tuple[Any, ...], sender: Sender
     finally:
         console.remove(last_lines)
         if rank == 0:
-            # One sender's calls are served in order, so the answer means that every step has arrived.
+            # An actor serves one sender's calls in order, so this answer means that every step has arrived.
             sender.stop_requested()
 
 
 class ReportRelay(ray.train.UserCallback):
-    """Only the controller knows that all workers have reported, and where the whole checkpoint lies."""
+    """Forwards reports from the controller, which alone knows when all workers are done and where the checkpoint is."""
 
     def __init__(self, sender: Sender) -> None:
         self._sender = sender

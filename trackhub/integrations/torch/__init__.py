@@ -68,8 +68,8 @@ def parameter_counts(model: torch.nn.Module) -> dict[str, int]:
 def mean_over_ranks(values: Mapping[str, Any]) -> dict[str, Any]:
     """Return `values` with each number replaced by its mean over the ranks, in one collective.
 
-    Every rank must call it with the same names, in any order. What is not a number stays as it is, and is left
-    out of the other ranks' mean. Outside a process group nothing changes.
+    Every rank must call it with the same names, in any order. A value that is not a number on some rank is left out
+    of the mean, which is then over the other ranks. Outside a process group, the values are returned unchanged.
     """
     if not in_process_group():
         return dict(values)
@@ -95,15 +95,15 @@ def mean_over_ranks(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def agreed_stop(run: Run) -> bool:
-    """Return whether any rank has requested a stop. Every rank must call it at the same point, and gets the same."""
+    """Return whether any rank has requested a stop. Every rank must call it at the same point."""
     return Tracking(run, {}).agreed_stop()
 
 
 class Histograms:
     """A callback that logs `weights/<name>` and `gradients/<name>` of each trainable parameter every n steps.
 
-    With `optimizer`, gradients are read as the optimizer steps, so after any clipping. Without it they are read
-    at `run.step()`, which must then come before `zero_grad()`. Of a sharded model, rank 0's shard is shown.
+    With `optimizer`, gradients are read when the optimizer steps, so after any clipping. Without it they are read
+    at `run.step()`, which must then come before `zero_grad()`. For a sharded model, only rank 0's shard is shown.
     """
 
     chief_only = True
@@ -147,7 +147,7 @@ class Histograms:
 
     @hookimpl
     def on_train_batch_end(self, run: Run, step: int) -> None:
-        # Not `step % every`: a trainer may report only some of its steps.
+        # `step % every` would not do, since a trainer may report only some of its steps.
         is_due = step // self._every > self._reported_step // self._every
         self._move_to(step)
         if not is_due:
@@ -177,12 +177,12 @@ class Histograms:
         self._reported_step = self._optimizer_step = step
 
     def _before_optimizer_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        # Preferred, since some optimizers overwrite the gradients.
+        # Read the gradients before the step where possible, since some optimizers overwrite them.
         self._optimizer_step += 1
         self._catch_gradients()
 
     def _after_optimizer_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        # A closure computes the gradients inside the step.
+        # With a closure, the gradients are computed inside the step, so read them again now.
         if any(map(callable, (*args[1:], *kwargs.values()))):
             self._catch_gradients()
 
@@ -201,7 +201,7 @@ class Histograms:
 
 
 def _parameters(model: torch.nn.Module) -> list[tuple[str, torch.nn.Parameter]]:
-    """A lazy module's parameters have no shape before its first input, and are left out until then."""
+    """Return the named parameters, except a lazy module's, which have no shape before its first input."""
     return [(name, each) for name, each in model.named_parameters() if not torch.nn.parameter.is_lazy(each)]
 
 
@@ -241,8 +241,10 @@ def _replaced(
 def _as_number(value: Any) -> torch.Tensor | float | None:
     if isinstance(value, torch.Tensor):
         if hasattr(value, "full_tensor") and value.numel() == 1:
-            value = value.full_tensor()  # A DTensor. Every rank is here, so its shares can be gathered.
-        # It stays a tensor, since reading each one would wait for its device each time.
+            value = (
+                value.full_tensor()
+            )  # A DTensor. Every rank is in this call, so its shards can be gathered.
+        # Keep it as a tensor, since reading the values one by one would wait for the device each time.
         return value.detach().reshape(()) if value.numel() == 1 and not value.is_complex() else None
     try:
         return float(number(value))
@@ -251,7 +253,7 @@ def _as_number(value: Any) -> torch.Tensor | float | None:
 
 
 def _collective_device(tensors: Iterable[torch.Tensor]) -> torch.device:
-    """The CPU where the group can use it. NCCL cannot: then the values' own device, or else the current one."""
+    """Return the CPU if the group can use it. With NCCL, return the values' own device, or else the current one."""
     kinds = [pair.partition(":")[0] for pair in torch.distributed.get_backend_config().split(",")]
     if "cpu" in kinds:
         return torch.device("cpu")

@@ -1,4 +1,4 @@
-"""Values over all ranks, for which no rank waits."""
+"""Values that are reduced over all ranks, without any rank waiting for another."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from trackhub._values.reduced import Reduced
 
 @public("trackhub.integrations.torch")
 class Mean(Reduced):
-    """Log it in place of `value` for the mean over the ranks. `weight` is this rank's, such as its batch size."""
+    """Log `Mean(value)` to get the mean over the ranks. `weight` is this rank's weight, such as its batch size."""
 
     kind = "mean"
 
@@ -19,20 +19,20 @@ class Mean(Reduced):
 
 @public("trackhub.integrations.torch")
 class Sum(Reduced):
-    """Log it in place of `value` for the sum over the ranks."""
+    """Log `Sum(value)` to get the sum over the ranks."""
 
     kind = "sum"
 
 
 @public("trackhub.integrations.torch")
 class Max(Reduced):
-    """Log it in place of `value` for the largest of the ranks' values."""
+    """Log `Max(value)` to get the largest of the ranks' values."""
 
     kind = "max"
 
 
 @public("trackhub.integrations.torch")
 class Min(Reduced):
-    """Log it in place of `value` for the smallest of the ranks' values."""
+    """Log `Min(value)` to get the smallest of the ranks' values."""
 
     kind = "min"

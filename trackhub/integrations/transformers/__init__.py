@@ -34,18 +34,18 @@ _STEPS_PER_AGREEMENT = 10
 
 
 class TrackhubCallback(PicklesPlainly, TrainerCallback):
-    """Pass it in `Trainer(callbacks=[...])`, on every rank. `report_to="trackhub"` makes one without arguments.
+    """A callback for `Trainer(callbacks=[...])`, on every rank. `report_to="trackhub"` adds one without arguments.
 
     Args:
         run: A `Run`, which is left open, or the project of a run that the callback starts and ends.
         checkpoints: Log the model in the best checkpoint, or else in the last.
-        start_arguments: Those of `trackhub.start()`.
+        start_arguments: Passed on to `trackhub.start()`.
     """
 
     _not_pickled = ("_training", "_trial")
 
     _is_evaluating = False
-    """An evaluation outside training is under way, and keeps the run open."""
+    """Whether an evaluation outside training is under way, which keeps the run open."""
 
     @takes_start_arguments
     def __init__(self, run: RunOrProject = None, *, checkpoints: bool = True, **start_arguments: Any) -> None:
@@ -54,7 +54,7 @@ class TrackhubCallback(PicklesPlainly, TrainerCallback):
         self._checkpoints = checkpoints
         self._training: _Training | None = None
         self._trial: Run | None = None
-        """The latest trial of `hyperparameter_search()`, which may evaluate it after its training."""
+        """The run of the latest `hyperparameter_search()` trial. It stays open for an evaluation after training."""
         self._trials = 0
         self._scores: dict[str, Any] = {}
         """What evaluations outside training have put in the summary."""
@@ -70,7 +70,7 @@ class TrackhubCallback(PicklesPlainly, TrainerCallback):
         if "trackhub" in (args.report_to or ()) and (
             found := TRANSFORMERS.caller("call_event", "self", "event", lost=lost)
         ):
-            # The callback that `report_to` has made comes first, and gives way to the user's own.
+            # If the user passed a TrackhubCallback too, remove the one from `report_to`, which is called first.
             handler = found["self"]
             if sum(isinstance(each, TrackhubCallback) for each in handler.callbacks) > 1:
                 handler.callbacks = [each for each in handler.callbacks if each is not self]
@@ -181,7 +181,7 @@ INTEGRATION_TO_CALLBACK["trackhub"] = TrackhubCallback
 class _Training:
     """One call of `Trainer.train()`.
 
-    Its logging is guarded piece by piece, so that a fault on one rank never skips an agreement of all ranks.
+    Each piece of logging has its own guard, so that an error on one rank never makes it skip a collective.
     """
 
     def __init__(self, tracking: Tracking, args: Any, state: Any, model: Any, checkpoints: bool) -> None:
@@ -216,7 +216,7 @@ class _Training:
 
     @cached_property
     def _is_alone(self) -> bool:
-        # The Trainer looks for its backends at each reading, which would show in a step.
+        # Cached, since each read of `world_size` probes the distributed backends, which would slow every step.
         return bool(self._args.world_size == 1)
 
     def begin_epoch(self) -> None:
@@ -226,7 +226,7 @@ class _Training:
     def step(self, control: Any) -> None:
         if self._state.global_step != self._counted_step:
             self._count_step()
-        self._hand_back(control, all_ranks=self._state.global_step % _STEPS_PER_AGREEMENT == 0)
+        self._update_trainer(control, all_ranks=self._state.global_step % _STEPS_PER_AGREEMENT == 0)
 
     def log(self, logs: Mapping[str, Any], control: Any) -> None:
         # A callback that comes before this one may evaluate or log at the end of a step.
@@ -239,7 +239,7 @@ class _Training:
         if reports.are_final_figures(logs):
             self._is_over = True
             values["train/total_flos"] = values.pop("total_flos")
-            # This is the mean over all steps. Under the curve's name, it would be taken for the final loss.
+            # This is the mean over all steps. As `train/loss`, it would be taken for the final loss.
             values["train/mean_loss"] = values.pop("train/loss")
             self.run.log_summary(values)
         elif self._is_over:
@@ -254,20 +254,20 @@ class _Training:
             self._tokens.count(values)
             self.run.log(values)
             # Some scripts log on one rank only, so the other ranks may not be here to agree on a stop.
-            self._hand_back(control, all_ranks=False)
+            self._update_trainer(control, all_ranks=False)
 
     def leave_epoch(self, control: Any) -> None:
-        """The Trainer calls this before the epoch's own log and evaluation."""
+        """Note that the epoch is ending. The Trainer calls this before the epoch's own log and evaluation."""
         self._epoch_is_ending = True
         datasets = getattr(self._trainer, "eval_dataset", None)
         self._evaluations_due = control.should_evaluate * (len(datasets) if isinstance(datasets, dict) else 1)
-        self._hand_back(control, all_ranks=True)
+        self._update_trainer(control, all_ranks=True)
 
     def evaluated(self, metrics: Mapping[str, Any], control: Any) -> None:
-        # With another prefix, it is a callback's evaluation and not one that the Trainer has announced.
+        # Count only the Trainer's scheduled evaluations. Those with another prefix were started by a callback.
         if self._evaluations_due and any(str(key).startswith("eval_") for key in metrics):
             self._evaluations_due -= 1
-        self._hand_back(control, all_ranks=True)
+        self._update_trainer(control, all_ranks=True)
 
     @TRANSFORMERS.guarded
     def collect_completions(self) -> None:
@@ -288,21 +288,21 @@ class _Training:
         self._counted_step, self._epoch_is_ending = self._state.global_step, False
         self.run.step(step=self._counted_step + self._tracking.step_offset)
 
-    def _hand_back(self, control: Any, *, all_ranks: bool) -> None:
+    def _update_trainer(self, control: Any, *, all_ranks: bool) -> None:
         """Bring the epoch, the stop and the saved state up to date, since the Trainer may save or stop next."""
         if self._epoch_is_ending:
             self._end_epoch_if_reported(control)
         # A stop before the first step would leave the Trainer in the middle of one.
         if self._state.global_step > self._first_step:
             self._pass_on_stop(control, all_ranks)
-        # The usual checkpoint does not rely on how the Trainer reads its state.
+        # Refresh before a regular save, so that it works even if the Trainer does not read through `items()`.
         if control.should_save:
             self._saved.refresh()
 
     @TRANSFORMERS.guarded
     def _end_epoch_if_reported(self, control: Any) -> None:
         is_reported = not (self._evaluations_due or control.should_log)
-        # An epoch that is cut short stays open, since a resumed training takes it up again.
+        # An epoch that is cut short stays open, since a resumed training continues it.
         if is_reported and not control.should_training_stop:
             self.run.epoch_end()
 
@@ -322,7 +322,7 @@ class _Training:
             # With `save_total_limit`, broken weights would replace the last good ones.
             control.should_save = False
         elif self._args.save_strategy == "steps" and self.models.last_step != self._state.global_step:
-            control.should_save = True  # As the Trainer does at its own last step.
+            control.should_save = True  # Save at the stop, as the Trainer does at its own last step.
 
     def _sees_divergence(self) -> bool:
         # Under fp16, the loss scaler causes infinite gradients on purpose, and skips those steps.
@@ -349,7 +349,7 @@ def _defaults(args: Any) -> dict[str, Any]:
 
 
 def _calling_trainer() -> Any:
-    """The Trainer hands its callbacks everything but itself, so it is read from the call stack."""
+    """Find the Trainer on the call stack, since it passes its callbacks everything but itself."""
     lost = 'extras["trainer"] is None, and an epoch ends after the first of several evaluation sets'
     found = TRANSFORMERS.caller("train", "self", lost=lost)
     return found["self"] if found else None

@@ -31,7 +31,7 @@ _DEEPSPEED_STATE = ("global_step*", "latest", "zero_to_fp32.py")
 
 
 class Models:
-    """Those of one training. Without `logs_files`, only the best score and its step are logged."""
+    """Logs the models of one training. Without `logs_files`, only the best score and its step are logged."""
 
     def __init__(self, run: Run, args: Any, state: Any, step_offset: int, logs_files: bool) -> None:
         self._run, self._args, self._state, self._offset = run, args, state, step_offset
@@ -41,7 +41,7 @@ class Models:
 
     def saved(self) -> None:
         step = self.last_step = self._state.global_step
-        # Without a metric there is no best, and a large model is spared a copy at every save.
+        # Without a metric there is no best, so log only at the end instead of copying a large model at every save.
         if self._logs_files and self._metric:
             is_best = step == self._best_step
             mode: Mode = "max" if self._args.greater_is_better else "min"
@@ -49,7 +49,7 @@ class Models:
             log = controls(self._run).promise_checkpoint(
                 None, self._metric, mode, score, 1, step + self._offset, ranks_anew=is_best
             )
-            self._pass_model(self._folder_at(step), log)
+            self._log_model_files(self._folder_at(step), log)
         self._summarise()
 
     def end(self) -> None:
@@ -59,7 +59,7 @@ class Models:
             best = self._state.best_model_checkpoint
             folder, alias = (Path(best), "best") if best else (self._folder_at(step), "last")
             facts = step + self._offset, alias, {"checkpoint": folder.name}
-            self._pass_model(folder, lambda model: controls(self._run).log_model(model, *facts))
+            self._log_model_files(folder, lambda model: controls(self._run).log_model(model, *facts))
 
     @property
     def _metric(self) -> str | None:
@@ -83,8 +83,8 @@ class Models:
                 {f"best/{name}": self._state.best_metric, f"best_step/{name}": step + self._offset}
             )
 
-    def _pass_model(self, checkpoint: Path, log: Callable[[Path], None]) -> None:
-        """Call `log` with a folder of what `from_pretrained()` needs. The whole is several times as big."""
+    def _log_model_files(self, checkpoint: Path, log: Callable[[Path], None]) -> None:
+        """Call `log` with a folder of only what `from_pretrained()` needs. A checkpoint is several times as big."""
         with tempfile.TemporaryDirectory() as scratch:
             links = Path(scratch, "model")
             try:
@@ -99,7 +99,7 @@ class Models:
 
 def _model_files(checkpoint: Path) -> list[Path]:
     files = [path for path in checkpoint.absolute().iterdir() if not _matches(path, _NOT_THE_MODEL)]
-    # ZeRO-3 may keep the weights nowhere but in its own state.
+    # Drop DeepSpeed's state only if there is a weights file, since ZeRO-3 may keep the weights nowhere else.
     if any(_matches(path, ("*.safetensors", "*.bin")) for path in files):
         return [path for path in files if not _matches(path, _DEEPSPEED_STATE)]
     return files

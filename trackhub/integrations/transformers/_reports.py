@@ -1,4 +1,4 @@
-"""What a Transformers `Trainer` knows, in trackhub's terms: names and params."""
+"""Translating a Transformers `Trainer`'s logs and arguments into trackhub's names and params."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def values_of(logs: Mapping[str, Any]) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=64, typed=True)
 def _keys_by_name(*keys: Any) -> dict[str, Any]:
-    # This is `evaluate(metric_key_prefix="train")`, whose loss is not the training loss. A training log has
+    # Detect `evaluate(metric_key_prefix="train")`, whose loss is not the training loss. A training log has
     # `train_runtime` too if the Trainer counts tokens, but only a training log has `loss`.
     on_training_set = "train_runtime" in keys and "loss" not in keys and not are_final_figures(keys)
     found = {
@@ -59,7 +59,7 @@ def log_params(run: Run, args: Any, model: Any) -> None:
     }
     if config := getattr(model, "config", None):
         fields = config.to_dict() if hasattr(config, "to_dict") else config
-        # Two params per class would bury the rest.
+        # Leave out the label maps, since two params per class would bury the rest.
         params["model_config"] = {key: fields[key] for key in fields if key not in ("id2label", "label2id")}
     if adapters := getattr(model, "peft_config", None):
         params["peft_config"] = adapters

@@ -7,9 +7,9 @@ from typing import Any
 
 
 class LiveState(dict[str, Any]):
-    """Is brought up to date as it is saved, since a `state_dict()` at every step would double the adapter's time.
+    """A dict that refreshes itself when it is saved. A `state_dict()` at every step would double the adapter's time.
 
-    With the Trainer's `ExportableState`, it would rebuild the callback without its run and options.
+    The Trainer's `ExportableState` is not used, since a resume would rebuild the callback without its run and options.
     """
 
     source: Callable[[], Mapping[str, Any] | None] | None = None

@@ -9,7 +9,7 @@ from trackhub._run.controls import controls
 from trackhub._run.run import Run
 from trackhub._values.table import Table
 
-# The second is its name beside a script's own W&B or TensorBoard.
+# The count has the second name when the script's own W&B or TensorBoard logging is captured.
 _TOKENS = ("num_tokens", "train/num_tokens")
 
 
@@ -22,7 +22,7 @@ class Tokens:
         self._offset = logged - own if own is not None and logged else 0
 
     def count(self, values: dict[str, Any]) -> None:
-        """Correct the count among a log's values, and have the losses drawn against it."""
+        """Add the tokens from before a resume to a log's count, and suggest the count as the losses' x axis."""
         for name in _TOKENS:
             if name in values:
                 values[name] += self._offset
@@ -31,7 +31,7 @@ class Tokens:
 
 
 class Completions:
-    """TRL gives them to no callback. With `log_completions=True`, it writes them to a file after each log."""
+    """Logs TRL's completions. No callback gets them, but `log_completions=True` writes a file after each log."""
 
     def __init__(self, run: Run, args: Any) -> None:
         self._run = run
@@ -50,7 +50,7 @@ class Completions:
             )
 
     def collect(self) -> None:
-        """Log the file that the last log has left. An evaluation at the same step will overwrite it."""
+        """Log the file that TRL wrote after the last log, before an evaluation at the same step overwrites it."""
         expected, self._expected = self._expected, None
         if not expected:
             return
@@ -65,14 +65,14 @@ class Completions:
             {column: _readable(cell) for column, cell in row.items() if column != "step"}
             for row in pyarrow.parquet.read_table(path).to_pylist()
         ]
-        # TRL writes its newest batch at each log, also if it has generated none since. NaN equals itself as text.
+        # TRL writes its newest batch at each log, even if it is unchanged. Compare as text, since NaN != NaN.
         if repr(rows) != repr(self._latest):
             self._latest = rows
             self._run.log({name: Table(rows, append=True)}, step=step)
 
 
 def _readable(cell: Any) -> Any:
-    """A conversation of plain messages becomes a line for each. Any other keeps all of its fields."""
+    """Turn a conversation of plain messages into one line per message. Any other cell is returned unchanged."""
     if isinstance(cell, list) and all(map(_is_plain_message, cell)):
         return "\n".join(f"{message['role']}: {message['content']}" for message in cell)
     return cell

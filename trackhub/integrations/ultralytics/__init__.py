@@ -1,4 +1,4 @@
-"""Ultralytics: `attach(model, "project")` before `model.train()`."""
+"""Logging from Ultralytics. Call `attach(model, "project")` before `model.train()`."""
 
 from __future__ import annotations
 
@@ -51,13 +51,13 @@ _EVENTS = (
 def attach(
     model: Model, run: RunOrProject = None, *, checkpoints: bool = True, **start_arguments: Any
 ) -> TrackhubCallback:
-    """Log each `train()` and `val()` of `model` to one run, in place of any that was attached before.
+    """Log each `train()` and `val()` of `model` to one run. Attaching again replaces the earlier attachment.
 
     Args:
         model: A `YOLO`, or another Ultralytics `Model`.
         run: A `Run`, which stays open, or the project of a run that starts when it is needed.
         checkpoints: Log the best and the last checkpoint, and the final weights.
-        start_arguments: Those of `trackhub.start()`.
+        start_arguments: Passed on to `trackhub.start()`.
     """
     if not isinstance(model, Model):
         raise SetupError(f"attach() takes a YOLO model first; got {type(model).__name__}.")
@@ -76,18 +76,18 @@ class _Training:
         self.run = run
         self.weights = _weights.Weights(run, trainer)
         self.older_error = sys.exc_info()[1]
-        """What the caller is handling, if it retries in an `except` block."""
+        """The exception being handled when training began, as in a retry in `except`. It must not fail this run."""
         self.has_size = False
         self.in_epoch = self.has_validated = self.has_saved = False
 
 
 class TrackhubCallback(PicklesPlainly):
-    """What `attach()` returns."""
+    """The callback that `attach()` adds to the model, and returns."""
 
     _not_pickled = ("_model", "_training", "_launched_in")
 
     _baseline: tuple[str, dict[str, float]] | None = None
-    """The data and the results of the latest `val()`, which may be where a training's curves begin."""
+    """The dataset and the results of the latest `val()`. They may become step 0 of the next training's series."""
 
     def __init__(self, model: Model, tracking: Tracking, checkpoints: bool) -> None:
         self._model: weakref.ref[Model] | None = weakref.ref(model)
@@ -96,7 +96,7 @@ class TrackhubCallback(PicklesPlainly):
         self._plots = Plots()
         self._training: _Training | None = None
         self._is_named = any(tracking.arguments.get(each) for each in ("id", "resume"))
-        """The run holds a training, or may."""
+        """Whether the run holds a training, or may hold one because it was named with `id=` or `resume=`."""
         self._launched_in: Path | None = None
         ULTRALYTICS.check_version()
         _internals.check(_EVENTS)
@@ -110,8 +110,8 @@ class TrackhubCallback(PicklesPlainly):
         return self._tracking.run
 
     def __getstate__(self) -> dict[str, Any]:
-        # The process that launches DDP gets no event, but it pickles the callbacks for its workers.
-        # Note their folder then, where their run's state will be for a later `val()` or `train()`.
+        # The process that launches DDP gets no event, but it pickles the callbacks for its workers. So note here
+        # the folder in which the workers will save the run's state, for a later `val()` or `train()`.
         self._follow_workers()
         model = self._model() if self._model else None
         if model is not None and getattr(model.trainer, "ddp", False):
@@ -158,7 +158,9 @@ class TrackhubCallback(PicklesPlainly):
                 run.log(results, step=0)
         run.pretrain_routine_end()
         if state and trainer.start_epoch < trainer.epochs:
-            controls(run).rewind_now()  # Or the first epoch would take back the pictures that are sent here.
+            controls(
+                run
+            ).rewind_now()  # Otherwise the first epoch's rewind would drop the pictures sent here.
             self._plots.resume(run, trainer)
         self._plots.send(run, trainer.plots, "train")
         for epoch, values in _resume.epochs_since(done, trainer):
@@ -176,21 +178,23 @@ class TrackhubCallback(PicklesPlainly):
     @ULTRALYTICS.guarded
     def _on_train_epoch_start(self, trainer: Any) -> None:
         if training := self._training:
-            if training.in_epoch:  # It is tried again, after running out of memory with a smaller batch.
+            if (
+                training.in_epoch
+            ):  # Ultralytics ran out of memory, and repeats the epoch with a smaller batch.
                 training.run.log_params({"batch": trainer.args.batch})
             training.in_epoch, training.has_validated, training.has_saved = True, False, False
             training.run.epoch_start(trainer.epoch + self._tracking.epoch_offset)
 
     @ULTRALYTICS.guarded
     def _on_train_batch_end(self, trainer: Any) -> None:
-        # A rank that left the epoch alone would hang the others.
+        # Under DDP, stop only at the epoch's end: a rank that left the epoch by itself would hang the others.
         if self._training and self._training.run.stop_requested and not in_process_group():
             trainer.stop = True
 
     @ULTRALYTICS.guarded
     def _on_train_epoch_end(self, trainer: Any) -> None:
         if self._training and trainer.epoch == trainer.start_epoch:
-            # No checkpoint of this training should ever lie without a state, or beside an older training's.
+            # Save before the first checkpoint, so that it never lacks a state file or has an older training's.
             _resume.save(self._training.run, trainer, epoch_done=False)
 
     @ULTRALYTICS.guarded
@@ -220,16 +224,16 @@ class TrackhubCallback(PicklesPlainly):
     def _on_fit_epoch_end(self, trainer: Any) -> None:
         training = self._training
         if not (training and training.in_epoch):
-            return  # The final validation, which is no epoch.
+            return  # This is the final validation, not an epoch.
         with ULTRALYTICS.guard(self._tracking, lost="an epoch is not logged in full"):
             self._end_epoch(training)
         if self._tracking.agreed_stop():
             trainer.stop = True
         elif trainer.stop and _is_out_of_patience(trainer):
-            # Not as a request, which would stop the next training in the user's run too.
+            # Do not call `request_stop()`, which would stop the next training in the user's run too.
             reason = f"fitness did not improve in {trainer.stopper.patience} epochs"
             training.run.log_summary({"stop_reason": reason})
-        if not trainer.stop:  # Otherwise the final validation draws them again, at this same step.
+        if not trainer.stop:  # After the last epoch, the final validation draws the plots again.
             self._plots.send(training.run, trainer.validator.plots, "val")
 
     @ULTRALYTICS.guarded
@@ -256,12 +260,12 @@ class TrackhubCallback(PicklesPlainly):
         error = sys.exc_info()[1]
         try:
             if training.in_epoch and training.has_saved:
-                self._end_epoch(training)  # A resume will not repeat it.
+                self._end_epoch(training)  # The epoch's checkpoint is saved, so a resume will not repeat it.
             self._plots.send(training.run, trainer.plots, "train")
         finally:
             self._tracking.close(None if error is training.older_error else error)
 
-    # What they log
+    # Logging
 
     def _end_epoch(self, training: _Training) -> None:
         trainer, run = training.trainer, training.run
@@ -302,7 +306,7 @@ class TrackhubCallback(PicklesPlainly):
 
 def _log_once_per_epoch(run: Run, values: dict[str, Any]) -> None:
     if run.global_step:
-        run.step(values)  # Once the user's run has counted steps, epochs no longer move its axis.
+        run.step(values)  # Once the user's run has counted steps, epochs no longer advance it.
     else:
         run.log(values)
 

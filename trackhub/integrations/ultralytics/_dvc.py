@@ -17,7 +17,7 @@ def options(*, has_training: bool) -> ByPlugin:
 
 
 def warn_if_unsaved(run: Run) -> None:
-    """A run of the user's own has started without these options."""
+    """Warn that a run that the user started lacks these options, and so will not be saved as a DVC experiment."""
     in_repository = any((each / ".dvc").is_dir() for each in (Path.cwd(), *Path.cwd().parents))
     if SETTINGS["dvc"] and in_repository and "dvclive" in controls(run).discovered:
         run.warn(

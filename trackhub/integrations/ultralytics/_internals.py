@@ -27,7 +27,7 @@ def check(events: Iterable[str]) -> None:
         if not importlib.util.find_spec(module):
             ULTRALYTICS.lacks(module, lost="its own callback for that tracker may log a second run")
     ULTRALYTICS.has(plotting, "plot_images", lost="the last pictures of batches may be missing")
-    # No callback is called in the process that launches DDP, so this cannot wait for such a training.
+    # Check this now, since no callback is called in the process that launches DDP.
     if torch.cuda.device_count() > 1 and not _ddp_gets_callbacks():
         ULTRALYTICS.lacks(
             "a DDP launcher that passes callbacks on", lost="a training on several GPUs is not logged"
@@ -39,14 +39,14 @@ def is_built_in_logger(hook: object) -> bool:
 
 
 def remove_built_in_loggers(trainer: Any) -> None:
-    """Ultralytics' own switches are in a settings file, which all of the user's jobs share."""
-    # The lists change in place, since Ultralytics is going through one of them.
+    """Remove Ultralytics' loggers from this trainer only. Its own switches are in a file that all jobs share."""
+    # Change the lists in place, since Ultralytics is iterating over one of them.
     for hooks in trainer.callbacks.values():
         hooks[:] = [each for each in hooks if not is_built_in_logger(each)]
 
 
 def wait_for_drawing() -> None:
-    """Batches are drawn in threads that Ultralytics never joins. Python names a thread after its function."""
+    """Wait for the threads that draw batches, which Ultralytics never joins. They are named after their function."""
     for thread in threading.enumerate():
         if thread.name.endswith("(plot_images)"):
             thread.join(_DRAWING_SECONDS)

@@ -1,4 +1,4 @@
-"""What Ultralytics draws and measures beside its metrics. A fault here costs only a warning."""
+"""Logging what Ultralytics draws and measures besides its metrics. An error here becomes a warning."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Plots:
     def send(
         self, run: Run, plots: Mapping[Path, Mapping[str, Any]], prefix: str, step: int | None = None
     ) -> None:
-        """`step` is for the pictures that this has not sent before. Any other lands at the current step."""
+        """Log the changed plots. A new picture goes to `step`, and a redrawn one to the current step."""
         if RANK > 0:
             return
         wait_for_drawing()
@@ -44,19 +44,19 @@ class Plots:
                 self._send(run, path, prefix, step)
 
     def send_unannounced(self, run: Run, folder: Path, step: int | None) -> None:
-        """Some pictures are saved in the training's folder without being listed among its plots."""
+        """Log the pictures that Ultralytics saves in the training's folder without listing them among its plots."""
         for path in sorted([*folder.glob("*.png"), *folder.glob("*.jpg")]):
             if path not in self._drawn_at and not _BATCH_NUMBER.search(path.stem):
                 self._send(run, path, "train", step)
 
     def resume(self, run: Run, trainer: Any) -> None:
-        """Leave out what the run has already, and put back the batches that its rewind has taken."""
+        """After a resume, skip the plots that the run has, and resend the batch pictures that the rewind dropped."""
         if RANK > 0:
             return
         self._drawn_at |= {path: plot["timestamp"] for path, plot in trainer.plots.items()}
         rewound_to = controls(run).clock.position
         for path in sorted(trainer.save_dir.glob("train_batch*.jpg"), key=_batch_number):
-            if self._place("train/train_batch", path) > rewound_to:
+            if self._step_of_batch("train/train_batch", path) > rewound_to:
                 self._digests.pop(path, None)
                 self._send(run, path, "train")
 
@@ -71,12 +71,12 @@ class Plots:
             stem, is_batch = _BATCH_NUMBER.subn("", path.stem)
             name = f"{prefix}/{stem}"
             if is_batch:
-                run.log({name: Image(content, caption=path.name)}, step=self._place(name, path))
+                run.log({name: Image(content, caption=path.name)}, step=self._step_of_batch(name, path))
             else:
                 run.log({name: Image(content)}, step=step)
 
-    def _place(self, name: str, path: Path) -> int:
-        """Batches are numbered into the millions, so a slider counts its pictures instead."""
+    def _step_of_batch(self, name: str, path: Path) -> int:
+        """Return a batch picture's step: its index in its series, since batch numbers run into the millions."""
         slider = self._sliders.setdefault(name, [])
         if path not in slider:
             slider.append(path)
@@ -86,7 +86,7 @@ class Plots:
 def step_of_results(run: Run, scores: Iterable[str]) -> int | None:
     """Return the step for the pictures of a result whose `scores` are about to go to the summary.
 
-    They belong to no epoch. At step 0 they have the same file names in trainings of any length, which is how
+    Such pictures belong to no epoch. At step 0 they have the same file names in trainings of any length, which is how
     `dvc plots diff` pairs them. A later result of the same kind goes to the current step, so that it comes last.
     """
     return 0 if run.summary.keys().isdisjoint(scores) else None
@@ -103,7 +103,7 @@ def log_confusion_matrix(run: Run, validator: Any, prefix: str, step: int | None
         labels = list(names.values() if isinstance(names, Mapping) else names)
         if len(confusion.matrix) > len(labels):
             labels.append("background")
-        # Ultralytics has a row per predicted class.
+        # Transpose the matrix, since Ultralytics has a row per predicted class.
         run.log(
             {f"{prefix}/confusion": ConfusionMatrix.from_counts(confusion.matrix.T, labels=labels)}, step=step
         )
@@ -115,7 +115,7 @@ def log_size_and_speed(run: Run, trainer: Any) -> None:
             "model/parameters": get_num_params(trainer.model),
             "model/speed_PyTorch(ms)": round(trainer.validator.speed["inference"], 3),
         }
-        # On a copy, since counting runs the model. Zero means that it could not be counted.
+        # Count on a copy, since counting runs the model. Zero means that it could not be counted.
         if gflops := get_flops(copy.deepcopy(trainer.ema.ema), trainer.args.imgsz):
             values["model/GFLOPs"] = round(gflops, 3)
         run.log_summary(values)

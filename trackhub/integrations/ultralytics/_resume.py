@@ -16,7 +16,7 @@ from trackhub.integrations._shared.tracking import State, moved
 
 class _Saved(state_file.Saved):
     epochs: int
-    """The trainer's count, which differs from the run's in a second training."""
+    """The trainer's count of finished epochs. It differs from the run's count in a second training."""
 
 
 def save(run: Run, trainer: Any, *, epoch_done: bool) -> None:
@@ -40,7 +40,7 @@ def saved_position(trainer: Any) -> tuple[State | None, int]:
     state, logged = saved.trackhub, saved.epochs
     if logged <= done:
         return state, logged
-    # An older checkpoint, of those that `save_period` keeps.
+    # The checkpoint is older than the state, as those from `save_period` can be, so move the state back.
     clock, undone = read_state(state).clock, logged - done
     return moved(state, step=max(0, clock.step - undone), epoch=clock.epochs_begun - undone), done
 
@@ -51,11 +51,11 @@ def settings_of(trainer: Any) -> dict[str, Any]:
 
 
 def epochs_since(logged: int, trainer: Any) -> Iterator[tuple[int, dict[str, float]]]:
-    """Yield from results.csv what the run lacks, as when a job was killed right after saving."""
+    """Yield the epochs in results.csv that the run lacks, as when a job was killed right after saving."""
     if logged >= trainer.start_epoch:
         return
     columns = trainer.read_results_csv()
-    # Of an epoch that was repeated, the last row counts.
+    # If an epoch was repeated, its last row counts.
     rows = {number: row for row, number in enumerate(columns.get("epoch", ()))}
     names = [name for name in columns if name not in ("epoch", "time")]
     for epoch in range(logged, trainer.start_epoch):

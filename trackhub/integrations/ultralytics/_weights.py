@@ -19,15 +19,15 @@ class Weights:
         self._run, self._trainer = run, trainer
         self._log_as_best: Callable[[Path], None] | None = None
         self._log_as_last: Callable[[Path], None] | None = None
-        """Each logs a file in place of that checkpoint, with the checkpoint's step and score."""
+        """These two replace the logged best and last checkpoint with another file, and keep its step and score."""
 
     def log_checkpoint(self, path: Path, fitness: float | None) -> None:
-        """The best is what Ultralytics has put in best.pt: the later of a tie, and one of the latest training."""
+        """Log a checkpoint. It counts as the best if it equals best.pt, so that Ultralytics alone decides."""
         trainer, run = self._trainer, controls(self._run)
         if not run.records:
             return
         is_best = (
-            trainer.best_fitness is not None  # Until a validation, each checkpoint is copied there.
+            trainer.best_fitness is not None  # Before any validation, every checkpoint is copied to best.pt.
             and trainer.best.exists()
             and filecmp.cmp(path, trainer.best, shallow=False)
         )
@@ -38,7 +38,7 @@ class Weights:
 
     def log_final(self) -> None:
         trainer = self._trainer
-        # Ultralytics has stripped the optimizer, which is most of a checkpoint. After a stop, ours can resume.
+        # Swap in the small files without the optimizer. After a stop, keep the full ones, which a resume needs.
         if not self._run.stop_requested:
             if self._log_as_best:
                 self._log_as_best(trainer.best)

@@ -37,12 +37,12 @@ _ATTRIBUTE = "trackhub"
 
 
 class TrackhubCallback(PicklesPlainly, TrainingCallback):
-    """Pass it in `callbacks=[...]`. A boosting round is a step.
+    """An XGBoost callback. Pass it in `callbacks=[...]`. Each boosting round is a step.
 
     Args:
         run: A `Run`, which is left open, or the project of a run that the callback starts and ends.
         checkpoints: Log the trained model.
-        start_arguments: Those of `trackhub.start()`.
+        start_arguments: Passed on to `trackhub.start()`.
     """
 
     @takes_start_arguments
@@ -74,7 +74,7 @@ class TrackhubCallback(PicklesPlainly, TrainingCallback):
         return model
 
     def before_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
-        # A stop after the round would hide that round from later callbacks, and break `cv`.
+        # Stop before a round, not after it, which would hide that round from later callbacks and break `cv`.
         return bool(self._training and self._training.before_round(evals_log))
 
     def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
@@ -92,7 +92,7 @@ class TrackhubCallback(PicklesPlainly, TrainingCallback):
         return model
 
     def __sklearn_clone__(self) -> TrackhubCallback:
-        """Each fit of a search or a cross-validation is a run of its own, below the user's run if there is one."""
+        """Give each fit of a search or a cross-validation its own run: a child of the user's run, if there is one."""
         clone = object.__new__(type(self))
         arguments = {
             key: value for key, value in self._tracking.arguments.items() if key not in ("id", "resume")
@@ -167,7 +167,7 @@ class _Training:
                     boosting.log_best(self.run, int(best), self._step(index), self._scores(index))
         if self._is_cv:
             return
-        # Whatever is trained on from a finished model is a new experiment, and must not overwrite another.
+        # Remove the state from a finished model. Training on from it is a new experiment, and gets a new run.
         if not self._was_stopped:
             for booster in (model, self._model):
                 booster.set_attr(**{_ATTRIBUTE: None})
@@ -184,7 +184,7 @@ class _Training:
                     boosting.log_model(self.run, "model.ubj", model.save_model)
 
     def _log_params(self) -> None:
-        # No callback is told these arguments.
+        # XGBoost passes these arguments to no callback, so read them from its frame.
         names = ("num_boost_round", "early_stopping_rounds")
         lost = "these two params are not logged"
         arguments = XGBOOST.caller("cv" if self._is_cv else "train", *names, lost=lost) or {}
@@ -242,7 +242,7 @@ def _as_returned(model: Any, callback: TrackhubCallback) -> Any:
     )
     callbacks = list(found["callbacks"]) if found else []
     for later in callbacks[callbacks.index(callback) + 1 :] if callback in callbacks else ():
-        # A subclass might do more than return a copy, and XGBoost is still to call it.
+        # Skip subclasses: XGBoost will call `after_training` again, and theirs may have side effects.
         if type(later) is EarlyStopping:
             model = later.after_training(model)
     return model

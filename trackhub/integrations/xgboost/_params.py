@@ -17,7 +17,7 @@ _LEFT_OUT = frozenset(
 
 def params_of(booster: Any) -> dict[str, Any]:
     learner = json.loads(booster.save_config())["learner"]
-    # This section holds what is learnt or read from the data, such as an intercept that is not estimated yet.
+    # Drop what is learnt or read from the data, such as an intercept that is not estimated yet.
     del learner["learner_model_param"]
     params = {name: _typed(value) for name, value in _settings(learner) if name not in _LEFT_OUT}
     if metrics := [metric["name"] for metric in learner["metrics"]]:
