@@ -5,7 +5,10 @@ from typing import Annotated
 
 import typer
 
-Dir = Annotated[Path | None, typer.Option(help="Where the journals are. Default: .trackhub, here or above")]
+Dir = Annotated[
+    Path | None,
+    typer.Option(metavar="PATH", help="Where the journals are. Default: .trackhub, here or above"),
+]
 Run = Annotated[str, typer.Argument(metavar="RUN", help="An id or its beginning, a name or a folder.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ReadTimeout = Annotated[
@@ -15,7 +18,7 @@ ReadTimeout = Annotated[
 
 # Choosing runs, as `runs`, `report` and `export` do.
 Runs = Annotated[
-    list[str] | None, typer.Argument(metavar="[RUN]...", help="Ids, names or folders. Default: all runs.")
+    list[str] | None, typer.Argument(metavar="RUN", help="Ids, names or folders. Default: all runs.")
 ]
 Project = Annotated[str | None, typer.Option(metavar="NAME", help="Only this project's runs.")]
 GroupName = Annotated[str | None, typer.Option(metavar="NAME", help="Only this group's runs.")]

@@ -18,7 +18,7 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 def clean(
     runs: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[RUN]...", help="Ids, names or folders. Default: every run."),
+        typer.Argument(metavar="RUN", help="Ids, names or folders. Default: every run."),
     ] = None,
     older_than: Annotated[
         str | None,
@@ -35,7 +35,7 @@ def clean(
     timeout: ReadTimeout = 300,
     dir: Dir = None,
 ) -> None:
-    """Delete the local snapshots and old runs that a tracker has a copy of."""
+    """Delete local snapshots and old runs that a tracker holds."""
     from trackhub._cli._screen import Screen, amount, counted
     from trackhub._maintenance.cleaning import Cleaner
     from trackhub._maintenance.leftovers import remove_discarded_runs

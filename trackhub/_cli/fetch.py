@@ -17,7 +17,7 @@ def fetch(
     name: Annotated[
         str | None,
         typer.Argument(
-            metavar="[NAME]",
+            metavar="NAME",
             help="An artifact, checkpoint or rich value, as NAME, NAME:SLOT, NAME:ALIAS or NAME:STEP. "
             "Default: the best checkpoint, else the model.",
         ),
@@ -28,7 +28,7 @@ def fetch(
     ] = 3600,
     dir: Dir = None,
 ) -> None:
-    """Copy a run's best weights, or another of its files, and print the path."""
+    """Copy a run's best weights, or another of its files. Prints the path of the copy."""
     from trackhub._cli._screen import Screen
     from trackhub._maintenance.fetching import Fetcher, Unavailable
     from trackhub._maintenance.read_back import Readers

@@ -19,12 +19,12 @@ if TYPE_CHECKING:
     from trackhub._importing.search import Finding, Search
 
 Sources = Annotated[
-    list[str], typer.Argument(metavar="SOURCE...", help="Folders to search, files, or a tracker's URI.")
+    list[str], typer.Argument(metavar="SOURCE", help="Folders to search, files, or a tracker's URI.")
 ]
 To = Annotated[list[str] | None, typer.Option(metavar="TRACKER", help="Also send the runs to this tracker.")]
 Project = Annotated[str | None, typer.Option(metavar="P", help="The project. Default: each run's own.")]
 Step = Annotated[
-    str | None, typer.Option(metavar="COLUMN", help="The column that has the step, in a table given by name.")
+    str | None, typer.Option(metavar="COLUMN", help="The step's column, if SOURCE is a table file.")
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Report what would be added, and change nothing.")]
 

@@ -24,7 +24,7 @@ _STATES = {
 
 
 def plugins(as_json: Json = False) -> None:
-    """List the installed plugins: ready, not set up, SDK missing or too old, or broken and why."""
+    """List the installed plugins, and what each still needs to work."""
     from trackhub._setup.discovery import Installed
 
     found = [_with_hooks_checked(plugin) for plugin in Installed().all()]

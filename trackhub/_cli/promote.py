@@ -17,7 +17,7 @@ def promote(
     name: Annotated[
         str | None,
         typer.Argument(
-            metavar="[NAME]",
+            metavar="NAME",
             help="A model or checkpoint, as for fetch. Default: what log_model() exported, else the best weights.",
         ),
     ] = None,
@@ -29,7 +29,7 @@ def promote(
     ] = 300,
     dir: Dir = None,
 ) -> None:
-    """Register a run's model in each of its trackers that has a registry."""
+    """Register a run's model in each tracker that has a registry."""
     from trackhub._cli._screen import Screen
     from trackhub._maintenance import promoting
     from trackhub._maintenance.read_back import Readers

@@ -48,7 +48,7 @@ def report(
     ] = None,
     dir: Dir = None,
 ) -> None:
-    """Write one HTML file that compares runs, and opens without a network."""
+    """Write one HTML file that compares runs. It opens without a network."""
     from trackhub._cli._output import check_out, draft_of, from_extra
     from trackhub._cli._report.page import contents, page
     from trackhub._cli._screen import amount, counted

@@ -12,14 +12,14 @@ from trackhub._setup import settings as _settings
 RUN_SETTINGS = {"allow_interspersed_args": False}
 """Options after the command's name belong to that command, and not to `trackhub run`."""
 
-Command = Annotated[list[str], typer.Argument(metavar="COMMAND...", help="Such as: python train.py")]
+Command = Annotated[list[str], typer.Argument(metavar="COMMAND", help="Such as: python train.py")]
 To = Annotated[
     list[str] | None, typer.Option(metavar="TRACKER", help="Send the runs here. Default: the usual settings.")
 ]
-Project = Annotated[str | None, typer.Option(metavar="P", help="Default: the script's own.")]
+Project = Annotated[str | None, typer.Option(metavar="P", help="The project. Default: the script's own.")]
 Name = Annotated[str | None, typer.Option(metavar="N", help="The run's name. Default: the script's own.")]
-Group = Annotated[str | None, typer.Option(metavar="G", help="Default: the script's own.")]
-Tag = Annotated[list[str] | None, typer.Option(metavar="T", help="In place of the script's own tags.")]
+Group = Annotated[str | None, typer.Option(metavar="G", help="The group. Default: the script's own.")]
+Tag = Annotated[list[str] | None, typer.Option(metavar="T", help="A tag, in place of the script's own.")]
 
 
 def run(
@@ -31,7 +31,7 @@ def run(
     tag: Tag = None,
     dir: Dir = None,
 ) -> None:
-    """Run a script as it is, and send what it logs to the other trackers too. Exits as the script does."""
+    """Run a script, and copy what it logs to other trackers. The script needs no change, and its exit code is kept."""
     from trackhub._capture.launch import launch
     from trackhub._setup.checking import check_plugins
 

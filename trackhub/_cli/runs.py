@@ -50,7 +50,7 @@ def runs(
     dir: Dir = None,
     as_json: Json = False,
 ) -> None:
-    """List the recorded runs, newest first, with the params that differ."""
+    """List the runs, newest first, with the params that differ."""
     from trackhub._cli._screen import Screen, print_json
     from trackhub._cli._selection import RunSelection
 

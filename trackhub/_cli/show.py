@@ -13,7 +13,7 @@ from trackhub._reading.lookup import find_run, settings_for_reading
 
 
 def show(
-    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Ids, names or folders.")],
+    runs: Annotated[list[str], typer.Argument(metavar="RUN", help="Ids, names or folders.")],
     metric: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="Draw this series; * matches anything. Can be repeated."),

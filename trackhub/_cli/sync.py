@@ -18,16 +18,16 @@ if TYPE_CHECKING:
     from trackhub._setup.targets import Target
     from trackhub._workers.handles import Handle
 
-Runs = Annotated[
-    list[str] | None, typer.Argument(metavar="[RUN]...", help="Ids, names or folders. Default: all.")
-]
+Runs = Annotated[list[str] | None, typer.Argument(metavar="RUN", help="Ids, names or folders. Default: all.")]
 To = Annotated[
     list[str] | None, typer.Option(metavar="TRACKER", help="Send to this tracker, as it is set up now.")
 ]
 Again = Annotated[
     bool, typer.Option("--again", help="With --to: send the whole run, even if it was delivered.")
 ]
-Timeout = Annotated[float | None, typer.Option(help="Seconds to wait without progress. Default: 30")]
+Timeout = Annotated[
+    float | None, typer.Option(metavar="SECONDS", help="How long to wait without progress. Default: 30")
+]
 
 
 def sync(

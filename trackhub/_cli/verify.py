@@ -28,7 +28,7 @@ _NOUNS = {
 
 
 def verify(
-    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Ids, names or folders.")],
+    runs: Annotated[list[str], typer.Argument(metavar="RUN", help="Ids, names or folders.")],
     strict: Annotated[
         bool, typer.Option("--strict", help="Also exit with 1 if anything is unchecked.")
     ] = False,
