@@ -25,7 +25,7 @@ test-trainers: .venv/.dev
 
 # With pre-releases, to hear of a change in an SDK before users meet it.
 test-newest: .venv/.dev
-	"$(BIN)/python" -m pip install --upgrade --pre dvc dvclive mlflow tensorboard wandb
+	"$(BIN)/python" -m pip install --upgrade --pre dvc dvclive mlflow tensorboard trackio wandb
 	"$(BIN)/python" -m pytest $(PARALLEL) plugins tests/project tests/testing
 
 # The site is in site/.
@@ -50,5 +50,5 @@ chaos: .venv/.dev
 	touch $@
 
 .venv/.dev: .venv/.demo requirements-dev.txt
-	"$(BIN)/python" -m pip install --editable ".[report]" -r requirements-dev.txt
+	"$(BIN)/python" -m pip install --editable ".[report,trackio]" -r requirements-dev.txt
 	touch $@

@@ -7,9 +7,10 @@ import tempfile
 
 import pytest
 
+_TRACKERS = ("TRACKHUB_", "MLFLOW_", "WANDB_", "DVC", "TRACKIO_")
 # Set at import, so that they hold for module fixtures and before any SDK is imported.
 for name in list(os.environ):
-    if name.startswith(("TRACKHUB_", "MLFLOW_", "WANDB_", "DVC", "XDG_", "SLURM_", "OMPI_", "PMI_", "GIT_")):
+    if name.startswith((*_TRACKERS, "XDG_", "SLURM_", "OMPI_", "PMI_", "GIT_")):
         del os.environ[name]
 # readline sets these, and the command lays out its output by them.
 for name in ("COLUMNS", "LINES"):

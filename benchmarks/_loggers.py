@@ -182,7 +182,7 @@ class Trackio(Logger):
 
     def __init__(self) -> None:
         os.environ["TRACKIO_DIR"] = os.path.abspath("trackio")
-        import trackio  # type: ignore[import-not-found]
+        import trackio
 
         self._run = trackio.init("benchmark", auto_log_gpu=False, auto_log_cpu=False)
 

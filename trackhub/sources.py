@@ -18,6 +18,7 @@ from typing import Any, Literal, Protocol
 import pluggy
 from msgspec import Struct
 
+from trackhub._base.databases import open_database_copy
 from trackhub._base.files import is_inside
 from trackhub._base.yaml_files import read_yaml
 from trackhub._contract.data import Input, Status
@@ -41,6 +42,7 @@ __all__ = [
     "Summary",
     "Values",
     "is_inside",
+    "open_database_copy",
     "read_yaml",
     "starts_over",
 ]

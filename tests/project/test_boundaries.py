@@ -14,7 +14,7 @@ import trackhub
 from trackhub import callbacks, hookspecs, plugin, sources, testing
 
 ROOT = Path(__file__).parents[2]
-SDKS = {"dvclive", "mlflow", "tensorboard", "wandb"}
+SDKS = {"dvclive", "mlflow", "tensorboard", "trackio", "wandb"}
 
 
 def imports_of(file):

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PLUGINS = ["dvclive", "mlflow", "tensorboard", "wandb", "webhook"]
+PLUGINS = ["dvclive", "mlflow", "tensorboard", "trackio", "wandb", "webhook"]
 ROOMS = {"__init__", "_tracker", "_destination", "_sdk", "_format", "_store", "_importing", "_capture"}
 # Modules whose names have no underscore, although their makers promise nothing about them.
 INTERNAL_MODULES = re.compile(
     r"(wandb\.(sdk|util)|mlflow\.(store|utils|protos)|dvclive\.utils|dvc\.(utils|dirs|repo\.[a-z]\w+)|scmrepo"
-    r"|tensorboard\.(backend|util))\b"
+    r"|tensorboard\.(backend|util)|trackio\.(sqlite_storage|utils))\b"
 )
 # What Python's own named tuples have.
 STANDARD_NAMES = {"_asdict", "_fields", "_make", "_replace"}

@@ -45,7 +45,7 @@ def _attach(_: None, trainer: Any, /, *args: Any, **kwargs: Any) -> None:
 
 
 def _as_in_own_tracker(key: str) -> str:
-    """The Trainer's callbacks for W&B and TensorBoard put all that is no evaluation below `train/`."""
+    """The Trainer's callbacks for W&B, TensorBoard and trackio put all that is no evaluation below `train/`."""
     is_placed = name_of(key).startswith(("train/", "eval/", "test/")) or key in (
         "epoch",
         "num_input_tokens_seen",
@@ -79,7 +79,9 @@ class AttachedCallback(TrackhubCallback):
             self._shared.claim([*logs, *values_of(logs), *(f"train/{key}" for key in logs)])
             if getattr(args, "log_completions", False):
                 self._shared.claim(["completions"])
-            if {"wandb", "tensorboard"} & set(args.report_to or ()) and not are_final_figures(logs):
+            if {"wandb", "tensorboard", "trackio"} & set(args.report_to or ()) and not are_final_figures(
+                logs
+            ):
                 logs = {_as_in_own_tracker(key): value for key, value in logs.items()}
         super().on_log(args, state, control, logs, **objects)
 

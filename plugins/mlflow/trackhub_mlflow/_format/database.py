@@ -7,15 +7,12 @@ from __future__ import annotations
 
 import contextlib
 import math
-import shutil
 import sqlite3
-import tempfile
-import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from trackhub.sources import Damage, FoundRun, Item, LeftOut
+from trackhub.sources import Damage, FoundRun, Item, LeftOut, open_database_copy
 from trackhub_mlflow._format import decoder
 from trackhub_mlflow._format.decoder import Folder, Point, RunContents
 from trackhub_mlflow._format.local_artifacts import ELSEWHERE, Inside, LocalFolder, is_below, locate
@@ -24,7 +21,6 @@ SUFFIXES = (".db", ".sqlite", ".sqlite3")
 COMPANIONS = ("-wal", "-journal", "-shm")
 _TABLES = {"experiments", "runs", "metrics", "params", "tags"}
 _NOT_CARRIED = {"model_versions": "versions in the model registry", "trace_info": "traces"}
-_COPY_TRIES = 3
 
 
 def is_mlflows(path: Path) -> bool:
@@ -52,19 +48,7 @@ class _Database:
     def __init__(self, path: Path, inside: Inside) -> None:
         self._path = path
         self._inside = inside
-        scratch = Path(tempfile.mkdtemp(prefix="trackhub-"))
-        opened = contextlib.ExitStack()
-        opened.callback(shutil.rmtree, scratch, ignore_errors=True)
-        # Runs are read after all of them are found, so the copy lives as long as they do.
-        weakref.finalize(self, opened.close)
-        self._copy(scratch / "copy")
-        self._db = sqlite3.connect(scratch / "copy", check_same_thread=False)
-        opened.callback(self._db.close)
-        self._db.text_factory = lambda data: data.decode(errors="replace")
-        self._db.row_factory = sqlite3.Row
-        self._db.execute("PRAGMA trusted_schema = OFF")
-        # Without this, a file that is cut short does not open at all.
-        self._db.execute("PRAGMA writable_schema = ON")
+        self._db = open_database_copy(path, inside)
         self._tables = _tables(self._db)
         if missing := _TABLES - self._tables:
             raise ValueError(f"it has no table {min(missing)}" if self._tables else "it is empty")
@@ -72,25 +56,6 @@ class _Database:
             # Old schemas have none, and each run would then cost a pass over all of them.
             with contextlib.suppress(sqlite3.Error):
                 self._db.execute(f"CREATE INDEX IF NOT EXISTS index_{table}_run_uuid ON {table} (run_uuid)")
-
-    def _copy(self, target: Path) -> None:
-        def state() -> dict[str, tuple[int, int]]:
-            paths = {end: Path(f"{self._path}{end}") for end in ("", *COMPANIONS[:2])}
-            found = {end: path.stat() for end, path in paths.items() if not end or self._inside(path)}
-            return {end: (stat.st_size, stat.st_mtime_ns) for end, stat in found.items()}
-
-        for _ in range(_COPY_TRIES):
-            for stale in target.parent.iterdir():
-                stale.unlink()
-            before = state()
-            with contextlib.suppress(FileNotFoundError):  # A journal goes with its transaction.
-                for end in before:
-                    shutil.copyfile(f"{self._path}{end}", f"{target}{end}")
-                if state() == before:
-                    return
-        raise ValueError(
-            "it keeps changing while it is copied. Import from its server, or when it is at rest"
-        )
 
     def find(self) -> Iterator[FoundRun | LeftOut | Damage]:
         faults: list[Damage] = []

@@ -1,0 +1,1 @@
+"""The trackio tracker for trackhub."""
