@@ -29,7 +29,7 @@ from typing import Any
 
 import pluggy
 
-from trackhub._contract.data import Artifact, Destination, Input, Media, ReadBack, Row, Status
+from trackhub._contract.data import Artifact, Batch, Destination, Input, Media, ReadBack, Row, Status
 from trackhub._contract.info import RunInfo
 
 _hookspec = pluggy.HookspecMarker("trackhub")
@@ -100,7 +100,28 @@ def on_early_status(run: RunInfo, status: Status, time: float) -> None:
     """
 
 
-# The data
+# The data, in batches
+
+
+@_hookspec
+def on_batch(run: RunInfo, batch: Batch) -> None:
+    """Fires about once a second with the new scalars, params, summary and status. Return once they are stored.
+
+    trackhub has buffered them, and left out rows that the tracker holds and whatever a newer attempt has replaced.
+    For that it needs `batch.bookmark` back: store it in the same transaction as the rest. Without transactions,
+    store each row under its `id`, so that writing it twice does no harm, and store the bookmark last.
+
+    If you raise `RecordRejected`, store nothing. The batch comes again in parts, and only what is refused alone
+    is passed over.
+    """
+
+
+@_hookspec
+def on_read_bookmark(run: RunInfo) -> str | None:
+    """Fires after `on_open` and before each `on_batch`. Return the run's last stored `batch.bookmark`, or None."""
+
+
+# The data, event by event
 
 
 @_hookspec

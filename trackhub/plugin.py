@@ -8,7 +8,18 @@ from trackhub._base.errors import AccessDenied, NoRoom, RecordRejected, RunRefus
 from trackhub._base.files import copy, digest, writable_folder, write_atomically
 from trackhub._base.locks import locked
 from trackhub._contract.axes import AxisValues, axis_of
-from trackhub._contract.data import Artifact, Destination, Input, Media, ReadBack, RecordId, Row, Status
+from trackhub._contract.data import (
+    Artifact,
+    Batch,
+    Destination,
+    Input,
+    Media,
+    ReadBack,
+    RecordId,
+    Rewind,
+    Row,
+    Status,
+)
 from trackhub._contract.hooks import background
 from trackhub._contract.info import RunInfo, TrackerRun
 from trackhub._contract.names import NameMap, flatten, merge, safe_name
@@ -35,6 +46,7 @@ __all__ = [
     "Artifact",
     "Attempts",
     "AxisValues",
+    "Batch",
     "Destination",
     "Input",
     "Media",
@@ -44,6 +56,7 @@ __all__ = [
     "ReadBack",
     "RecordId",
     "RecordRejected",
+    "Rewind",
     "Row",
     "RunInfo",
     "RunRefused",

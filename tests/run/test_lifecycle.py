@@ -20,7 +20,8 @@ def listener(calls, label=None):
     def implementation(name):
         return hookimpl(lambda self: calls.append((label, name[3:]) if label else name[3:]))
 
-    hooks = {name: implementation(name) for name in vars(hookspecs) if name.startswith("on_")}
+    names = {name for name in vars(hookspecs) if name.startswith("on_")} - {"on_batch", "on_read_bookmark"}
+    hooks = {name: implementation(name) for name in names}
     return type("Listener", (), hooks)()
 
 

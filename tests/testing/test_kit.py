@@ -287,6 +287,8 @@ def test_the_recorder_keeps_calls_in_order():
 def test_the_recorder_has_every_hook_that_a_callback_gets():
     lacking = {name for name in vars(hookspecs) if name.startswith("on_") and not hasattr(Recorder, name)}
     assert lacking == {
+        "on_batch",
+        "on_read_bookmark",
         "on_configure",
         "on_console",
         "on_deferred",

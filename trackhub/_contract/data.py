@@ -41,6 +41,40 @@ class Row(Struct, frozen=True, kw_only=True):
 
 
 @public("trackhub.plugin")
+class Rewind(NamedTuple):
+    """What a resume takes back: the stored points and rich values with `step > after_step and time <= until`.
+
+    `until` is in Unix seconds. It spares a newer attempt's points, if their times are stored to the millisecond.
+    """
+
+    after_step: int
+    until: float
+
+
+@public("trackhub.plugin")
+class Batch(Struct, frozen=True, kw_only=True):
+    """The changes that a tracker should make to a run. Any part but the bookmark can be empty."""
+
+    rows: Sequence[Row] = ()
+    """To add, in the order logged. The tracker holds none of them yet."""
+    params: Mapping[str, Any] = {}
+    """JSON values to set, over any stored under the same keys. Nested keys are joined with "/"."""
+    summary: Mapping[str, float | str] = {}
+    """To set, like `params`. They belong on no curve. A value that a rewind takes back comes as NaN."""
+    status: Status | Literal["running"] | None = None
+    """To set. None leaves the status as it is."""
+    status_time: float | None = None
+    """With a `status`: when the attempt started, for "running", or else when it ended. In Unix seconds."""
+    rewind: Rewind | None = None
+    """To delete. It comes in a batch of its own. A tracker that cannot delete declares the limit "no-rewind"."""
+    bookmark: str
+    """trackhub's notes on what the tracker holds once it has this batch, for `on_read_bookmark` to return.
+
+    It is one line of ASCII, with about 13 bytes for each param and summary key and 150 for each attempt.
+    """
+
+
+@public("trackhub.plugin")
 class Media(Struct, frozen=True, kw_only=True):
     """One rich value."""
 

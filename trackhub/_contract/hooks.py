@@ -6,7 +6,7 @@ import inspect
 import operator
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pluggy
 
@@ -14,6 +14,9 @@ from trackhub import hookspecs
 from trackhub._base.errors import SetupError
 from trackhub._base.messages import suggest
 from trackhub._base.public import public
+
+if TYPE_CHECKING:
+    from trackhub._contract.batching import Batcher
 
 hookimpl = pluggy.HookimplMarker("trackhub")
 """Marks a plugin's method as the implementation of a hook in `trackhub.hookspecs`."""
@@ -47,6 +50,15 @@ class Hooks:
     def __init__(self, plugin: object, callers: dict[str, pluggy.HookCaller]) -> None:
         self.plugin = plugin
         self._callers = callers
+        self.batcher: Batcher | None = None
+        """For a plugin with `on_batch`. The batcher's hooks count as the plugin's own."""
+
+    def take_callers(self, manager: pluggy.PluginManager) -> None:
+        """Find the plugin's hooks in a manager that has other plugins too."""
+        own = [each for each in (self.plugin, self.batcher) if each is not None]
+        others = [other for _, other in manager.list_name_plugin() if all(other is not each for each in own)]
+        names = {caller.name for each in own for caller in manager.get_hookcallers(each) or ()}
+        self._callers = {name: manager.subset_hook_caller(name, others) for name in names}
 
     def has(self, hook: str) -> bool:
         return hook in self._callers
@@ -69,12 +81,7 @@ class Hooks:
     def argument_names(self) -> set[str]:
         """Those that any of its hooks takes."""
         methods = [each for caller in self._callers.values() for each in caller.get_hookimpls()]
-        return {
-            name
-            for each in methods
-            if each.plugin is self.plugin
-            for name in (*each.argnames, *each.kwargnames)
-        }
+        return {name for each in methods for name in (*each.argnames, *each.kwargnames)}
 
     def call(self, hook: str, **arguments: Any) -> Any:
         results = self._callers[hook](**arguments) if hook in self._callers else None
@@ -115,13 +122,16 @@ def register(plugins: Sequence[object]) -> list[Hooks]:
             manager.register(plugin, name=str(position))
         except (pluggy.PluginValidationError, ValueError) as error:
             raise SetupError(f"{_label(plugin)} cannot be registered: {error}") from None
-    return [_hooks_of(manager, plugin, plugins) for plugin in plugins]
+    all_hooks = [Hooks(plugin, {}) for plugin in plugins]
+    for hooks in all_hooks:
+        if any(each.plugin is hooks.plugin for each in manager.hook.on_batch.get_hookimpls()):
+            from trackhub._contract.batching import Batcher  # Here, since most starts need none.
 
-
-def _hooks_of(manager: pluggy.PluginManager, plugin: object, plugins: Sequence[object]) -> Hooks:
-    others = [other for other in plugins if other is not plugin]
-    names = {caller.name for caller in manager.get_hookcallers(plugin) or ()}
-    return Hooks(plugin, {name: manager.subset_hook_caller(name, others) for name in names})
+            hooks.batcher = Batcher(hooks.call)
+            manager.register(hooks.batcher)
+    for hooks in all_hooks:
+        hooks.take_callers(manager)
+    return all_hooks
 
 
 def check(plugin: object) -> None:
@@ -131,6 +141,7 @@ def check(plugin: object) -> None:
     marked = {name: options for name in names if (options := manager.parse_hookimpl_opts(plugin, name))}
     if not marked:
         raise SetupError(f"{_label(plugin)} has no hooks. Mark each one with @trackhub.hookimpl.")
+    hooks = {options.get("specname") or method for method, options in marked.items()}
     for method, options in marked.items():
         hook = options.get("specname") or method
         if hook not in HOOK_NAMES:
@@ -147,6 +158,11 @@ def check(plugin: object) -> None:
                 raise SetupError(
                     f"{_label(plugin)}.{method} has no argument {name!r}. {suggest(name, offered)}"
                 )
+    if "on_batch" in hooks and "on_read_bookmark" not in hooks:
+        raise SetupError(
+            f"{_label(plugin)} has on_batch, so it needs on_read_bookmark, which returns the last "
+            "batch.bookmark that it has stored for the run."
+        )
 
 
 def _label(plugin: object) -> str:

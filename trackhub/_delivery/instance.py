@@ -176,7 +176,9 @@ class Instance:
             self.forget(older)
 
     def take_media(self, id: RecordId, record: Record) -> None:
-        if self._media_in_order and not self._send_media(self._media_in_order, id, record):
+        if self._hooks.batcher:
+            self._hooks.batcher.note_media(record.time)
+        if self._media_in_order and not self._send_media(self._media_in_order, self._attempt, id, record):
             return
         if self._media_apart:
             label = f"{record.body.get('name')} at step {record.step}"
@@ -212,7 +214,7 @@ class Instance:
         elif upload.work is not None:
             self.call("on_deferred", work=json.loads(upload.work))
         elif record := self._folder.record(upload.attempt, upload.id):
-            self._send_media(self._media_apart or self._hooks, upload.id, record)
+            self._send_media(self._media_apart or self._hooks, upload.attempt, upload.id, record)
         else:
             self._reject(f"{upload.label} cannot be read from the journal")
         self.forget(upload)
@@ -244,10 +246,14 @@ class Instance:
                 self.call("on_table", name=name, path=table.write(Path(scratch)))
             self._tables_sent[name] = table.records
 
-    def _send_media(self, hooks: Hooks, id: RecordId, record: Record) -> bool:
+    def _send_media(self, hooks: Hooks, attempt: int, id: RecordId, record: Record) -> bool:
         """Return whether the tracker took it."""
         if not (media := media_in(id, record, self.warn)):
             return False
+        if batcher := self._hooks.batcher:
+            identity = self._folder.identity(attempt) if attempt != self._attempt else None
+            if batcher.is_rewound(media, (identity or self._run).started):
+                return False
         try:
             hooks.call("on_media", run=self._run, media=media)
         except RecordRejected as error:

@@ -39,7 +39,8 @@ class LocalPlugins:
         self._calling = threading.RLock()
         self._caller: int | None = None
         self._errors: list[Exception] = []
-        self._count = 0
+        # The count starts again in each attempt, so each attempt is a source of its own.
+        self._source, self._count = f"live{round(run.started * 1e6):x}", 0
         self._ended = self._closed = False
 
     @property
@@ -99,7 +100,7 @@ class LocalPlugins:
                         continue
                     self._count += 1
                     # A named tuple's own constructor is written in Python, and takes twice as long.
-                    replay.feed(tuple.__new__(RecordId, ("live", self._count)), event)
+                    replay.feed(tuple.__new__(RecordId, (self._source, self._count)), event)
                     replay.send_rows()
             finally:
                 if interrupted[0] is None:
