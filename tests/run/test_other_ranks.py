@@ -97,23 +97,44 @@ def test_flush_wait_and_the_state_have_the_reductions_that_were_under_way():
 
 
 @pytest.mark.slow
-def test_a_rewind_takes_back_the_reductions_that_were_under_way():
-    two_ranks("""
-        from trackhub._run.controls import controls
-        from trackhub._run.logging.clock import Clock
+@pytest.mark.parametrize("slow", [0, 1])
+def test_ranks_go_back_together_without_a_collective(slow):
+    two_ranks(f"""
+        from trackhub.integrations._shared.tracking import Tracking
 
         def train(rank):
-            with trackhub.start(id="job", trackers=[]) as run:
-                for _ in range(4):
-                    run.step({"loss": Mean(rank)})
-                controls(run).move_to(Clock(step=1, stepped=True), rewind=True)
-                torch.distributed.barrier()  # As the gradients' all-reduce would.
-                time.sleep(0.4 * rank)
-                run.step({"loss": Mean(rank + 1)})
+            def lag():
+                time.sleep(0.4 * (rank == {slow}))
 
+            with trackhub.start("rewinds", trackers=[]) as run:  # Each rank makes up an id.
+                run.step({{"loss": Mean(rank)}})
+                saved = [run.state_dict()]
+                torch.distributed.broadcast_object_list(saved)
+                lag()
+                for _ in range(3):
+                    run.step({{"loss": Mean(rank)}})
+                run.log({{"stale": Mean(rank)}} if rank else {{}})
+                lag()
+                Tracking(run, {{}}).begin(step=1, resume=saved[0])
+                lag()
+                run.step({{"loss": Mean(rank + 1)}})
+
+            with trackhub.start(id="again", trackers=[]) as run:
+                run.log({{"stale": Mean(rank)}})
+                lag()
+                for _ in run.epochs(2):
+                    lag()
+                    run.step({{"loss": Mean(rank + 1)}})
+
+        with trackhub.start(id="again", trackers=[]) as run:
+            for _ in range(5):
+                run.step({{"loss": 9}})
         on_two_ranks(train)
     """)
-    assert trackhub.read("job").series("loss") == [(1, 0.5), (2, 1.5)]
+    (rewound,), again = trackhub.runs(project="rewinds"), trackhub.read("again")
+    assert rewound.series("loss") == [(1, 0.5), (2, 1.5)]
+    assert again.series("loss") == [(1, 1.5), (2, 1.5)]
+    assert "stale" not in {*rewound.series_names, *again.series_names}
 
 
 class Ranks:

@@ -83,6 +83,10 @@ class Controls:
         """The run was opened with `id=` alone, so the next training replaces the earlier ones."""
         return self._parts.timeline.starts_over
 
+    def has_id(self, id: str) -> bool:
+        """Whether this is the run's id, here or on rank 0, which saves the checkpoints."""
+        return id == self._parts.identity.id or id == self._parts.peers.id_on_rank_zero()
+
     def move_to(self, clock: Clock, *, rewind: bool) -> None:
         """Take the position of a trainer that keeps its own counts. Once it trains, a rewind takes back later steps."""
         self._parts.timeline.move_to(clock, rewind=rewind)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from time import time as now
 from typing import Any, Protocol
 
@@ -39,7 +40,7 @@ class Peers(Protocol):
 
     def settle(self, name: str | None = None) -> None: ...
 
-    def go_back(self) -> None: ...
+    def going_back(self) -> AbstractContextManager[None]: ...
 
 
 class Timeline:
@@ -89,6 +90,11 @@ class Timeline:
             self._latest |= self._newest
             self._newest = {}
             return self._latest
+
+    @property
+    def has_trained(self) -> bool:
+        """Whether this process has counted a step or an epoch."""
+        return self._has_stepped or self.epochs_ended > 0
 
     def value_at(self, name: str, step: int) -> float | None:
         """What a recent call has logged with that `step=`."""
@@ -288,17 +294,13 @@ class Timeline:
 
     def move_to(self, clock: Clock, *, rewind: bool) -> None:
         """Take the position of a trainer that keeps its own counts."""
-        if rewind:
-            self.peers.settle()  # A point that came after the rewind would stay.
-        with self._recorder.lock:
+        with self._recorder.lock, self.peers.going_back() if rewind else nullcontext():
             self.starts_over = self._epoch_is_open = self._epoch_was_left = False
             if rewind and not clock.position:
                 self._go_back_to_scratch(clock)
             elif rewind:
                 self.go_back_to(clock, clock.position)
             self._recorder.clock, self._recorder.leader, self.counts_on = clock, None, False
-            if rewind:
-                self.peers.go_back()
         self._recorder.settle()
 
     def saved_clock(self, epoch_done: bool) -> Clock:
@@ -340,8 +342,9 @@ class Timeline:
             if self._has_stepped:
                 self._recorder.clock.epochs_begun = 0
             else:
-                self._go_back_to_scratch(Clock())
-                self._recorder.clock, self.counts_on = Clock(), False
+                with self.peers.going_back():
+                    self._go_back_to_scratch(Clock())
+                    self._recorder.clock, self.counts_on = Clock(), False
 
     def _go_back_to_scratch(self, clock: Clock) -> None:
         self.go_back_to(clock, -1 if self.has_step_zero else 0)

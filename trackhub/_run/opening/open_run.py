@@ -129,7 +129,7 @@ class Opening:
         series = f"{self._parent_key}/{parts.identity.name}" if request.parent else ""
         parts.timeline.starts_over = request.decision.kind == "by id"
         # This can start a thread, which would wait for a core once the workers are importing their SDKs.
-        parts.peers.open(series, with_console=setup.console)
+        parts.peers.open(parts.identity.id, series, with_console=setup.console)
         if recorder.folder:
             if not request.parent:
                 announcing.say_start(parts, targets)

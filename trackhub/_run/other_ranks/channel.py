@@ -75,6 +75,14 @@ class Job(NamedTuple):
         store.set_timeout(_ANSWER_TIMEOUT)
         return store
 
+    def id_on_rank_zero(self, run: str) -> str | None:
+        """None if rank 0 has opened no run with this key."""
+        with contextlib.suppress(AttributeError, RuntimeError):
+            store = self.connect()
+            store.wait([_id_key(run)], _CONNECT_TIMEOUT)
+            return str(store.get(_id_key(run)).decode())
+        return None
+
 
 def default_store() -> Any:
     """The default process group's store without its prefixes, or None."""
@@ -134,8 +142,15 @@ class Receiver:
         self._read: dict[str, int] = {}
         """How many batches of each writer."""
         self._before = [b""] * len(self._keys)
+        self._ids: dict[str, str] = {}
         for key in self._keys:
             store.append(key, b"")  # Reading a key that is not there would wait for it.
+
+    def publish(self, ids: dict[str, str]) -> None:
+        """Let the other ranks look up the id of each open run, by its key."""
+        for run, id in ids.items() - self._ids.items():
+            self._store.set(_id_key(run), id)
+        self._ids = ids
 
     def receive(self) -> Iterator[tuple[int, Message]]:
         """What has come since the last call, each with its rank."""
@@ -166,6 +181,10 @@ def _restart() -> str:
 
 def _key(rank: int) -> str:
     return f"trackhub/from/{rank}"
+
+
+def _id_key(run: str) -> str:
+    return f"trackhub/id/{run}"
 
 
 def _receipt_key(rank: int) -> str:

@@ -36,6 +36,7 @@ class End(Protocol):
     """What the thread calls of a run."""
 
     key: str
+    id: str
 
     def progress(self) -> Message | None: ...
 
@@ -211,8 +212,10 @@ class Link:
                 self._hand_over(0, message, ends)
             if ends and (found or self.held_store or job.has_lasting_store):
                 self._connect(job)
-                for rank, message in self._channel.receive() if isinstance(self._channel, Receiver) else ():
-                    self._hand_over(rank, message, ends)
+                if isinstance(self._channel, Receiver):
+                    self._channel.publish({key: end.id for key, end in ends.items()})
+                    for rank, message in self._channel.receive():
+                        self._hand_over(rank, message, ends)
             elif ends:
                 self._channel = None  # The store has ended with the process group.
         finally:

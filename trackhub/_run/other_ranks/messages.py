@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import msgspec
 
+PER_REWIND = 2**48
+"""What a rewind adds to a rank's progress, so that the steps after it count as later than all before it."""
 RUN_IS_OVER = 2**63 - 1
 NOT_HERE = -1
 """The run has ended unused, and the next one will have its key."""
@@ -31,7 +33,11 @@ class Progress(msgspec.Struct, tag=1, array_like=True):
 
     run: str
     count: int
-    """Its position plus the epochs that it has ended, or one of the two constants."""
+    """The rank's position, plus the epochs that it has ended, plus `PER_REWIND` for each rewind.
+
+    The first two count as 0 until the rank moves, since ranks can find a run at different steps.
+    The count can also be `RUN_IS_OVER` or `NOT_HERE`.
+    """
     origin: int | None = None
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import msgspec
 
@@ -19,6 +20,7 @@ from trackhub._run.other_ranks.failures import Failures, failure_of
 from trackhub._run.other_ranks.link import link
 from trackhub._run.other_ranks.messages import (
     NOT_HERE,
+    PER_REWIND,
     RUN_IS_OVER,
     Failure,
     Message,
@@ -44,7 +46,7 @@ class Peers:
         context: RunContext,
         warn: WarnOnce,
     ) -> None:
-        self.key = ""
+        self.key = self.id = ""
         """Empty until the run is open, and in a copy."""
         self.failures = Failures(recorder, context)
         self._rank, self._timeout, self._warn = rank, timeout, warn
@@ -52,15 +54,18 @@ class Peers:
         self._series = ""
         self._reducer: Reducer | None = None
         self._sent_progress: int | None = None
-        self._opening_progress = self._found_at = 0
+        self._opening_count = self._found_at = self._rewinds = self._rewound_to = 0
+        self._idle_count: int | None = None
+        """The rank has not moved while `_count()` is this: since the run opened, or while a rewind is prepared."""
         self._has_shared = self._is_over = self._gives_up = self._has_failed = False
         timeline.peers = self
 
-    def open(self, series: str, *, with_console: bool) -> None:
+    def open(self, id: str, series: str, *, with_console: bool) -> None:
         """Ranks make up their own ids and names, so runs are matched by their order within a `series`."""
-        self._series, self.key = series, f"{series}#{link.runs_opened[series]}"
+        self.id, self._series, self.key = id, series, f"{series}#{link.runs_opened[series]}"
         link.runs_opened[series] += 1
-        self._found_at, self._opening_progress = self._recorder.clock.step, self._own_progress()
+        self._found_at = self._recorder.clock.step
+        self._opening_count = self._idle_count = self._count()
         link.keeps_lines = with_console
         link.open(self)
 
@@ -116,10 +121,20 @@ class Peers:
             with signals.set_aside(self._recorder.lock):
                 self._wait_while_ranks_move(lambda reducer: not reducer.waits_for(mine, name), at_most)
 
-    def go_back(self) -> None:
-        """Call it once the clock has been set back."""
-        if self._reducer:
-            self._reducer.go_back_to(self._own_progress())
+    @contextlib.contextmanager
+    def going_back(self) -> Iterator[None]:
+        """Set the clock back within this block, under the recorder's lock."""
+        # Only rank 0 has the journal, so a rewind before the first step may happen there alone.
+        self._rewinds += self._timeline.has_trained
+        self._idle_count = self._count()
+        self.settle()  # A point that was logged after the rewind would not be taken back.
+        yield
+        clock = self._recorder.clock
+        self._idle_count, self._found_at, self._rewound_to = None, clock.step, clock.position
+
+    def id_on_rank_zero(self) -> str:
+        """The run's id in the journal and in checkpoints. Without `id=` or a state, each rank makes up its own."""
+        return (self._rank and (job := self.job) and job.id_on_rank_zero(self.key)) or self.id
 
     def end(self, status: Status, error: BaseException | None) -> Status:
         """Exchange the last news, and return the status that the run has on all ranks together."""
@@ -168,10 +183,10 @@ class Peers:
             self._reducer = self._reducer or Reducer(
                 job.size, self._timeout, self._timeline.log_late, self._warn
             )
-            if isinstance(message, Share):
-                self._reducer.add(rank, message)
-            else:
+            if isinstance(message, Progress):
                 self._reducer.advance(rank, message.count)
+            elif not self._is_taken_back(message):
+                self._reducer.add(rank, message)
 
     def after_turn(self) -> None:
         if self._reducer:
@@ -230,7 +245,12 @@ class Peers:
 
     @property
     def _is_used(self) -> bool:
-        return self._has_shared or self._has_failed or self._own_progress() != self._opening_progress
+        return self._has_shared or self._has_failed or self._count() != self._opening_count
+
+    def _is_taken_back(self, share: Share) -> bool:
+        """Whether a slow rank's value comes after the rewind that would have taken it back."""
+        is_earlier = share.progress // PER_REWIND < self._rewinds and self._idle_count is None
+        return is_earlier and share.step > self._rewound_to and not self._timeline.training.pending.rewind
 
     def _origin(self) -> int | None:
         """The step from which this rank counts on. None if its count is the trainer's own."""
@@ -241,12 +261,16 @@ class Peers:
         if message.origin is None or not (ahead := self._found_at - message.origin):
             return message
         if isinstance(message, Progress):
-            return Progress(message.run, message.count + ahead)
-        if isinstance(message, Share):
+            return Progress(message.run, message.count and message.count + ahead)
+        if isinstance(message, Share) and message.progress:
             message = msgspec.structs.replace(message, progress=message.progress + ahead)
         return msgspec.structs.replace(message, step=message.step + ahead * message.is_relative)
 
     def _own_progress(self) -> int:
         """See `Progress.count`."""
+        count = self._count()
+        return self._rewinds * PER_REWIND + (0 if count == self._idle_count else count)
+
+    def _count(self) -> int:
         timeline = self._timeline
         return self._recorder.clock.position_or(timeline.logged_step) + timeline.epochs_ended

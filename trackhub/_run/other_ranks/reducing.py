@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from trackhub._base.messages import WarnOnce
-from trackhub._run.other_ranks.messages import NOT_HERE, RUN_IS_OVER, Share
+from trackhub._run.other_ranks.messages import NOT_HERE, PER_REWIND, Share
 
 # How many times the run's `timeout` a rank may stand still, as for a long validation, if it has been heard from.
 _PATIENCE = 10
@@ -16,6 +16,8 @@ _MOST_REMEMBERED = 100_000
 
 _Values = dict[int, tuple[str, float, float]]
 """By rank: the reduction, the value and its weight."""
+_Place = tuple[int, int]
+"""How many rewinds came before a step, and its number."""
 
 
 class _Step:
@@ -36,12 +38,12 @@ class Reducer:
     ) -> None:
         self._size, self._timeout, self._log, self._warn = size, timeout, log, warn
         self.has_values = self._is_logging = False
-        self._steps: dict[int, _Step] = {}
+        self._steps: dict[_Place, _Step] = {}
         self._progress: dict[int, int] = {}
         self._moved_at: dict[int, float] = {}
         self._given_up: set[int] = set()
         """The ranks that are not waited for until they move again."""
-        self._logged_early: dict[tuple[int, str], None] = {}
+        self._logged_early: dict[tuple[_Place, str], None] = {}
         """The points that were logged without a rank, whose value must not become a second point."""
 
     def waits_for(self, progress: int, name: str | None = None) -> bool:
@@ -64,11 +66,12 @@ class Reducer:
     def add(self, rank: int, share: Share) -> None:
         self.has_values = True
         self.advance(rank, share.progress)
-        step = self._steps.get(share.step) or self._steps.setdefault(share.step, _Step(share))
+        place = share.progress // PER_REWIND, share.step
+        step = self._steps.get(place) or self._steps.setdefault(place, _Step(share))
         step.progress = max(step.progress, share.progress)
         points, logged_early = step.points, self._logged_early
         for name, value in share.values.items():
-            if logged_early and (share.step, name) in logged_early:
+            if logged_early and (place, name) in logged_early:
                 continue
             for values in points.get(name) or points.setdefault(name, []):
                 if rank not in values:
@@ -82,13 +85,6 @@ class Reducer:
             self._progress[rank], self._moved_at[rank] = progress, time.monotonic()
             self._given_up.discard(rank)
 
-    def go_back_to(self, progress: int) -> None:
-        """The steps after a rewind are new ones, which no rank has gone past."""
-        for rank, count in dict(self._progress).items():
-            if progress < count < RUN_IS_OVER:
-                self._progress[rank] = progress
-        self._logged_early = {}
-
     def log_ready(self, *, give_up: bool = False) -> None:
         """Log each point that every rank has a value for, or has gone past, or is not waited for any more."""
         if not self._steps:
@@ -96,7 +92,7 @@ class Reducer:
         now, surplus = time.monotonic(), len(self._steps) - _MOST_WAITING_STEPS
         progress = [self._progress.get(rank, NOT_HERE) for rank in range(self._size)]
         held_back: set[str] = set()  # So that each series stays in the order of its steps.
-        for index, (number, step) in enumerate(sorted(self._steps.items())):
+        for index, (place, step) in enumerate(sorted(self._steps.items())):
             behind = {rank for rank, count in enumerate(progress) if count <= step.progress}
             ready: list[dict[str, float]] = []
             for name, repeats in list(step.points.items()):
@@ -104,7 +100,7 @@ class Reducer:
                     missing = behind - repeats[0].keys()
                     if give_up or index < surplus or all(self._is_lost(rank, step, now) for rank in missing):
                         if missing:
-                            self._give_up_on(missing, number, name)
+                            self._give_up_on(missing, place, name)
                         if not ready or name in ready[-1]:
                             ready.append({})
                         self._is_logging = True
@@ -114,10 +110,10 @@ class Reducer:
                 if not repeats:
                     del step.points[name]
             for values in ready:
-                self._log(values, number, step.time, step.epoch)
+                self._log(values, place[1], step.time, step.epoch)
             self._is_logging = False
             if not step.points:
-                del self._steps[number]
+                del self._steps[place]
 
     def last_move(self) -> float:
         return max(list(self._moved_at.values()), default=0.0)
@@ -126,15 +122,15 @@ class Reducer:
         patience = self._timeout * (_PATIENCE if rank in self._progress else 1)
         return rank in self._given_up or now - max(step.since, self._moved_at.get(rank, 0.0)) > patience
 
-    def _give_up_on(self, missing: set[int], step: int, name: str) -> None:
-        self._logged_early[step, name] = None
+    def _give_up_on(self, missing: set[int], place: _Place, name: str) -> None:
+        self._logged_early[place, name] = None
         if len(self._logged_early) > _MOST_REMEMBERED:
             del self._logged_early[next(iter(self._logged_early))]
         if new := sorted(missing - self._given_up):
             self._given_up |= missing
             ranks = ", ".join(map(str, new[:8])) + (f" and {len(new) - 8} more" if new[8:] else "")
             self._warn(
-                f"{name!r} at step {step} is logged without rank {ranks}, which has not come that far. Later "
+                f"{name!r} at step {place[1]} is logged without rank {ranks}, which has not come that far. Later "
                 "points go out without it too, until it is heard from."
             )
 

@@ -237,7 +237,8 @@ def with_params(state: State | None, params: Callable[[], Any]) -> State | None:
 
 def goes_on_from(run: Run, state: State) -> bool:
     """Whether `run` is the run of `state`, or a fork of it."""
-    return state["run"]["id"] in (run.id, run.environment.get("forked_from"))
+    id = state["run"]["id"]
+    return id == run.environment.get("forked_from") or controls(run).has_id(id)
 
 
 def moved(state: State, *, step: int, epoch: int) -> dict[str, Any]:
@@ -252,11 +253,11 @@ def _is_untouched(run: Run) -> bool:
 
 def _go_back(run: Run, saved: SavedState) -> None:
     """Resume a run that was open before the trainer loaded its checkpoint."""
-    if saved.run.id == run.id or controls(run).starts_over:
-        if controls(run).starts_over or saved.clock != controls(run).clock:
-            controls(run).move_to(saved.clock, rewind=True)
-    elif _is_untouched(run):
-        controls(run).move_to(saved.clock, rewind=False)
+    control = controls(run)
+    if _is_untouched(run) and saved.run.id != run.id and not control.starts_over:
+        control.move_to(saved.clock, rewind=False)
+    elif control.starts_over or (saved.clock != control.clock and control.has_id(saved.run.id)):
+        control.move_to(saved.clock, rewind=True)
 
 
 def _fail_abandoned_runs() -> None:

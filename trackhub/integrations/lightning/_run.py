@@ -80,7 +80,7 @@ class LateRun:
         tracking, saved = self.tracking, self.saved
         run = self.open()
         is_chosen = not tracking.owns_run or tracking.arguments.keys() & {"id", "resume", "fork"}
-        if saved and not (goes_on_from(run, saved) or is_chosen or run.rank):
+        if saved and not (is_chosen or run.rank or goes_on_from(run, saved)):
             run.warn(
                 "The logger's run was used before the checkpoint was loaded, so this is a new run and not "
                 f"{saved['run']['id']}. Use it from on_fit_start on, or give the logger an id=."
