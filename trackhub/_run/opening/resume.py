@@ -188,6 +188,8 @@ class History(msgspec.Struct, kw_only=True):
             self.furthest = sys.maxsize  # The trackers may hold anything from the attempts on other machines.
             self.checkpoints.resumed_scores = state.latest
             self.checkpoints.resumed_step = state.clock.position
+        elif self.status != "finished" or self.so_far.summary.get("stop_reason", "none") != "none":
+            self.pending.resumed_at = state.position
 
     def _follow(self, record: Record) -> None:
         kind, body = record.kind, record.body
