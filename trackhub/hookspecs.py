@@ -1,7 +1,8 @@
 """The contract between a run and its plugins.
 
-Mark an implementation with `trackhub.hookimpl` and take only the arguments you want. Plugins are called
-one at a time, in the order given. Whatever the trainer leaves out, each attempt arrives in this order:
+Mark an implementation with `trackhub.hookimpl` and take only the arguments you want. Callbacks are called
+one at a time, in the order given, unless `tryfirst`, `trylast` or `wrapper` says otherwise, as in pytest.
+Whatever the trainer leaves out, each attempt arrives in this order:
 
     on_open
       on_pretrain_routine_start

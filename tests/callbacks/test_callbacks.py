@@ -1,3 +1,4 @@
+import contextlib
 import json
 import math
 import time
@@ -276,4 +277,49 @@ def test_a_hook_gets_its_arguments_in_every_form_that_pluggy_takes():
 
     with trackhub.start(trackers=[], plugins=[Bare(), WithDefault(), Wrapped(), Twice()]) as run:
         run.step({"loss": 0.5})
-    assert seen == ["bare", (1, {"loss": 0.5}), "before 1", 1, 1]
+    assert seen == ["before 1", "bare", (1, {"loss": 0.5}), 1, 1]
+
+
+def marked(name, seen, **marks):
+    hook = trackhub.hookimpl(**marks)(lambda self: seen.append(name))
+    return type("Marked", (), {"on_train_batch_end": hook})()
+
+
+def test_tryfirst_and_trylast_order_callbacks_and_equals_keep_the_order_given():
+    seen = []
+    marks = [{"trylast": True}, {}, {"tryfirst": True}] * 2
+    plugins = [marked(position, seen, **each) for position, each in enumerate(marks)]
+    with trackhub.start(trackers=[], plugins=plugins) as run:
+        run.step()
+    assert seen == [2, 5, 1, 4, 0, 3]
+
+
+def test_a_wrapper_wraps_all_callbacks_with_its_own_state_and_sees_their_exception():
+    seen = []
+
+    class Failing:
+        @trackhub.hookimpl
+        def on_train_batch_end(self, run):
+            run.state["owner"] = "failing"
+            raise KeyError("passing")
+
+    class Forgiving:
+        @trackhub.hookimpl(wrapper=True)
+        def on_train_batch_end(self, run):
+            run.state["owner"] = "forgiving"
+            with contextlib.suppress(KeyError):
+                yield
+            seen.append(run.state["owner"])
+
+    class Outermost:
+        @trackhub.hookimpl(wrapper=True, tryfirst=True)
+        def on_train_batch_end(self):
+            seen.append("before")
+            yield
+            seen.append("after")
+
+    with trackhub.start(
+        trackers=[], plugins=[Failing(), Forgiving(), marked("plain", seen), Outermost()]
+    ) as run:
+        run.step()
+    assert seen == ["before", "plain", "forgiving", "after"]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import operator
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -45,7 +44,7 @@ HOOK_NAMES = tuple(name for name in vars(hookspecs) if name.startswith("on_"))
 
 
 class Hooks:
-    """One plugin's hooks. pluggy's own call goes in reverse, and one exception would skip the other plugins."""
+    """One plugin's hooks, apart from the others', since in pluggy's own call one exception skips the rest."""
 
     def __init__(self, plugin: object, callers: dict[str, pluggy.HookCaller]) -> None:
         self.plugin = plugin
@@ -67,19 +66,15 @@ class Hooks:
         return all(_is_background(each) for each in self._callers[hook].get_hookimpls() if not each.wrapper)
 
     def part(self, hook: str, *, background: bool) -> Hooks | None:
-        """Only those methods of `hook` that are marked `background`, or only the others, with its wrappers."""
+        """Return only those methods of `hook` that are marked `background`, or only the others, plus any wrappers."""
         methods = self._callers[hook].get_hookimpls()
         chosen = [each for each in methods if each.wrapper or _is_background(each) == background]
         if all(each.wrapper for each in chosen) and (background or len(chosen) < len(methods)):
             return None
-        manager = pluggy.PluginManager("trackhub")
-        manager.add_hookspecs(hookspecs)
-        for position, each in enumerate(chosen):
-            manager.register(SimpleNamespace(**{hook: each.function}), name=str(position))
-        return Hooks(self.plugin, {hook: getattr(manager.hook, hook)})
+        return Hooks(self.plugin, {hook: caller_of(hook, chosen)})
 
     def argument_names(self) -> set[str]:
-        """Those that any of its hooks takes."""
+        """The names of the arguments that any of the plugin's hooks takes."""
         methods = [each for caller in self._callers.values() for each in caller.get_hookimpls()]
         return {name for each in methods for name in (*each.argnames, *each.kwargnames)}
 
@@ -87,17 +82,19 @@ class Hooks:
         results = self._callers[hook](**arguments) if hook in self._callers else None
         return results[0] if results else None
 
-    def caller(self, hook: str) -> Callable[[dict[str, Any]], object]:
-        """A function that calls `hook` with a dict of arguments, for hooks that fire in each training step."""
-        method, *others = self._callers[hook].get_hookimpls()
-        if others or method.wrapper or method.hookwrapper or method.kwargnames:
-            return lambda arguments: self.call(hook, **arguments)
-        # pluggy's own call takes longer than writing the step to the journal.
-        function, names = method.function, method.argnames
-        if len(names) < 2:
-            return lambda arguments: function(*[arguments[name] for name in names])
-        pick = operator.itemgetter(*names)
-        return lambda arguments: function(*pick(arguments))
+    def methods(self, hook: str) -> list[pluggy.HookImpl]:
+        """The plugin's implementations of `hook`, in the order in which pluggy calls them."""
+        return self._callers[hook].get_hookimpls()[::-1] if self.has(hook) else []
+
+
+def caller_of(hook: str, methods: Sequence[pluggy.HookImpl]) -> pluggy.HookCaller:
+    """Return a caller of these methods alone. pluggy calls them from the last to the first."""
+    manager = pluggy.PluginManager("trackhub")
+    manager.add_hookspecs(hookspecs)
+    for position, each in enumerate(methods):
+        manager.register(SimpleNamespace(**{hook: each.function}), name=str(position))
+    caller: pluggy.HookCaller = getattr(manager.hook, hook)
+    return caller
 
 
 def _is_background(method: pluggy.HookImpl) -> bool:

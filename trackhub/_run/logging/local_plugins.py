@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+import operator
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import pluggy
+
 from trackhub._base.blame import for_trainer
 from trackhub._contract.data import RecordId, Status
-from trackhub._contract.hooks import HOOK_NAMES, Hooks
+from trackhub._contract.hooks import HOOK_NAMES, Hooks, caller_of
 from trackhub._contract.info import RunInfo
 from trackhub._journal.records import Kind, Record
 from trackhub._journal.replay import AttemptSoFar, Replay, RunSoFar, Version, media_in
 
 _ARGUMENTS_WITH_VALUES = {"rows", "metrics", "summary", "artifact"}
+
+_State = dict[str, Any]
+_Caller = Callable[[dict[str, Any]], object]
+_Callers = Sequence[tuple[_Caller, _State]]
+"""Functions that each call one method with a dict of arguments, and the state of that method's plugin."""
 
 
 class LocalPlugins:
@@ -28,12 +36,12 @@ class LocalPlugins:
         """The state of the plugin being called."""
         self.need_values = any(_ARGUMENTS_WITH_VALUES & hooks.argument_names() for hooks in plugins)
         self._run = run
-        self._callers: dict[str, list[tuple[Callable[[dict[str, Any]], object], dict[str, Any]]]] = {}
-        """For each hook that is implemented, how to call each plugin, and that plugin's state."""
-        for key, hooks in _with_keys(plugins):
-            state = states.setdefault(key, {})
-            for hook in filter(hooks.has, HOOK_NAMES):
-                self._callers.setdefault(hook, []).append((hooks.caller(hook), state))
+        plugin_states = [(hooks, states.setdefault(key, {})) for key, hooks in _with_keys(plugins)]
+        self._callers: dict[str, _Callers] = {}
+        """For each hook that is implemented, its methods in the order in which they are called."""
+        for hook in HOOK_NAMES:
+            if methods := [(each, state) for hooks, state in plugin_states for each in hooks.methods(hook)]:
+                self._callers[hook] = self._in_order(hook, methods)
         self._replay = Replay(self, so_far, AttemptSoFar(), run.started)
         self._queue: deque[Record | Callable[[], object]] = deque()
         self._calling = threading.RLock()
@@ -77,13 +85,14 @@ class LocalPlugins:
     def drain(self, *, wait: bool) -> None:
         """Call the queued hooks, and raise the first exception among them.
 
-        Without `wait`, a thread leaves its events to one that is already calling: a hook may be joining it.
+        Without `wait`, a thread leaves its events to a thread that is already calling hooks, because one of those
+        hooks may be waiting for this thread to end.
         """
         if self._queue and (self._caller is None or not self.is_calling):
             self._call_queued(wait)
 
     def _call_queued(self, wait: bool) -> None:
-        """A signal handler that finishes the run gets here from within a hook, and may return to it."""
+        """Empty the queue. This can nest: a signal handler may finish the run in a hook, and then return to it."""
         queue, replay = self._queue, self._replay
         while queue and self._calling.acquire(wait):
             interrupted = self._caller, self._errors, self.state
@@ -110,6 +119,35 @@ class LocalPlugins:
                 self._calling.release()
             if errors:
                 raise errors[0]
+
+    def _in_order(self, hook: str, methods: list[tuple[pluggy.HookImpl, _State]]) -> _Callers:
+        """Order methods as pluggy does, except that those with the same mark keep the order given."""
+        methods = sorted(methods, key=lambda each: 1 if each[0].trylast else -each[0].tryfirst)
+        wrappers = [(each, state) for each, state in methods if each.wrapper or each.hookwrapper]
+        callers = [(_direct_caller(each), state) for each, state in methods if (each, state) not in wrappers]
+        for wrapper, state in reversed(wrappers):
+            callers = [(partial(self._call_wrapped, caller_of(hook, [wrapper]), state, callers), state)]
+        return callers
+
+    def _call_wrapped(
+        self, wrapper: pluggy.HookCaller, state: _State, inner: _Callers, arguments: dict[str, Any]
+    ) -> None:
+        """Call a wrapper around `inner`. All of those are called, and the wrapper sees their first exception."""
+
+        def call_inner() -> None:
+            errors = []
+            for call, inner_state in inner:
+                if not self._closed:
+                    self.state = inner_state
+                    try:
+                        call(arguments)
+                    except Exception as error:
+                        errors.append(error)
+            self.state = state
+            if errors:
+                raise errors[0]
+
+        wrapper.call_extra([call_inner], arguments)
 
     # What the replay calls
 
@@ -139,6 +177,20 @@ class LocalPlugins:
     def take_media(self, id: RecordId, record: Record) -> None:
         if media := media_in(id, record, self.warn):
             self.call("on_media", media=media)
+
+
+def _direct_caller(method: pluggy.HookImpl) -> _Caller:
+    """Call a method without pluggy, whose own call takes longer than writing a step to the journal."""
+    function, names, optional = method.function, method.argnames, method.kwargnames
+    if optional:
+        return lambda arguments: function(
+            *[arguments[name] for name in names],
+            **{name: arguments[name] for name in optional if name in arguments},
+        )
+    if len(names) < 2:
+        return lambda arguments: function(*[arguments[name] for name in names])
+    pick = operator.itemgetter(*names)
+    return lambda arguments: function(*pick(arguments))
 
 
 def _with_keys(plugins: Sequence[Hooks]) -> list[tuple[str, Hooks]]:
