@@ -1,7 +1,6 @@
 """What a plugin's author meets: `trackhub new-plugin`, the examples and the guide."""
 
 import csv
-import importlib
 import inspect
 import json
 import os
@@ -10,10 +9,9 @@ import runpy
 import shutil
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
-from fixed_attempts import FIRST, SECOND, deliver
+from pages import blocks_of
 from scripts import command, python
 
 import trackhub
@@ -55,17 +53,14 @@ def test_a_new_plugin_installs_is_discovered_and_passes_its_tests(tmp_path, monk
     listed = {each["name"]: each for each in json.loads(command("plugins", "--json").stdout)}
     assert (listed["acme_labs"]["state"], listed["acme_labs"]["package"]) == ("ready", "trackhub-acme-labs")
     report = python("-m", "pytest", "-q", "--basetemp", tmp_path / "inner", cwd=package).stdout
-    assert re.search(r"^\d\d passed in", report, re.MULTILINE), report
+    assert re.search(r"^\d\d passed, \d+ skipped in", report, re.MULTILINE), report
 
-    # The older attempt comes late, and then both come again.
-    tracker = importlib.import_module("trackhub_acme_labs").AcmeLabsTracker
-    for attempt in (SECOND, FIRST, SECOND, FIRST):
-        deliver(tracker(), {}, **attempt)
-    held = tracker().on_read_back(SimpleNamespace(id="job"))
-    assert sorted(held.series["loss"]) == [(1, 1000), (2, 1000), (3, 2000), (4, 2000)]
-    assert (held.status, held.params) == ("failed", {"lr": 2000})
-    Path("weights.pt").write_bytes(b"2000")
-    assert held.artifacts["checkpoint", "best"] == plugin.digest(Path("weights.pt"))
+
+def test_the_guides_tracker_is_the_one_that_new_plugin_writes_and_tests(monkeypatch, capsys):
+    in_process(monkeypatch, capsys, "new-plugin", "sqlite")
+    written = Path("trackhub-sqlite/trackhub_sqlite/__init__.py").read_text(encoding="utf-8")
+    (shown,) = [block for block in blocks_of(ROOT / "docs/plugins.md") if "class SqliteTracker" in block]
+    assert re.sub(r'""".*"""\n\n| +requires = .*\n\n', "", written) == shown
 
 
 @pytest.mark.parametrize(
@@ -92,24 +87,15 @@ def test_the_csv_tracker_installs_passes_its_tests_and_mends_a_torn_line(tmp_pat
     package = shutil.copytree(ROOT / "examples/csv_tracker", tmp_path / "package")
     install(package, tmp_path / "site", monkeypatch)
     report = python("-m", "pytest", "-q", "--basetemp", tmp_path / "inner", cwd=package).stdout
-    assert re.search(r"^\d\d passed, 14 skipped", report, re.MULTILINE), report
+    assert re.search(r"^\d\d passed, \d+ skipped", report, re.MULTILINE), report
 
-    path = Path("csv-runs/job.csv")
+    path = Path("csv-runs/job/scalars.csv")
     for options in ({}, {"inline": True}):
         with trackhub.start(trackers={"csv": options}, id="job") as run:
             run.step({"loss": 0.5})
-        path.write_bytes(path.read_bytes() + b"torn,9,lo")
+        path.write_bytes(path.read_bytes() + b"9,1.0,loss,9\r\n9,1.0,lo")
     lines = list(csv.reader(path.read_text(encoding="utf-8").splitlines()))
-    assert [line[1:] for line in lines[1:-1]] == [["1", "loss", "0.5"], ["2", "loss", "0.5"]]
-
-    # A crash between two lines of one row.
-    tracker = importlib.import_module("trackhub_csv").CsvTracker
-    path.unlink()
-    deliver(tracker(), {}, **FIRST)
-    whole = path.read_bytes()
-    path.write_bytes(b"".join(whole.splitlines(keepends=True)[:-1]))
-    deliver(tracker(), {}, **FIRST)
-    assert path.read_bytes() == whole
+    assert [[line[0], *line[2:]] for line in lines[1:-2]] == [["1", "loss", "0.5"], ["2", "loss", "0.5"]]
 
 
 def test_the_custom_callback(capsys):

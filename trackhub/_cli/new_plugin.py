@@ -21,7 +21,6 @@ _FILES = {
     "README.md": "README.md",
     "gitignore": ".gitignore",
     "tracker.py": "$module/__init__.py",
-    "store.py": "$module/_store.py",
     "tests.py": "tests/test_$module.py",
 }
 
