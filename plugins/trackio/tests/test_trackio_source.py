@@ -56,7 +56,7 @@ def tour(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder := tmp_path_factory.mktemp("tour"))
         patch.setenv("TRACKIO_DIR", str(folder / "trackio"))
-        return folder, captured(TOUR, to="none")
+        return folder, captured(TOUR, to="trackio")
 
 
 @pytest.fixture

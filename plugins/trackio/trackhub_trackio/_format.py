@@ -9,7 +9,6 @@ import json
 import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
@@ -17,18 +16,14 @@ from typing import Any
 from trackhub import Audio, Histogram, Image, Table, Text, Video
 from trackhub.plugin import copy
 from trackhub.sources import Damage, File, LeftOut, is_inside
+from trackhub_trackio._destination import project_name
 
-OWN_MARK = "_Trackhub"
+OWN_MARK = "trackhub/id"
 """The key in the config of each run that trackhub wrote."""
 MEDIA = {"trackio.image": Image, "trackio.audio": Audio, "trackio.video": Video}
 _RESERVED = {"project", "run", "timestamp", "step", "time", "metrics"}
 _NOT_FINITE = ("NaN", "Infinity", "-Infinity")
 _LEFT_OUT = {"trackio.html": "HTML pages and figures", "trackio.object3d": "3D objects"}
-
-
-def project_name(project: str) -> str:
-    """The name of a project's database and folders, by trackio's rule."""
-    return "".join(each for each in project if each.isalnum() or each in "-_") or "default"
 
 
 def stored_name(name: str) -> str:
@@ -77,11 +72,11 @@ def system_values(sample: Mapping[str, Any], counts: Counter[str]) -> Iterator[t
     yield from by_step.items()
 
 
-@dataclass(frozen=True)
 class Folder:
     """Turns what trackio has stored into trackhub's values."""
 
-    path: Path
+    def __init__(self, path: Path) -> None:
+        self.path = path
 
     def values(self, stored: Mapping[str, Any], note: Callable[[LeftOut | Damage], object]) -> dict[str, Any]:
         values = {}

@@ -2,7 +2,43 @@
 
 from __future__ import annotations
 
+import os
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing, suppress
+from pathlib import Path
 from typing import Any
+
+_MAKE_TABLES = (
+    "import sys; from trackio.sqlite_storage import SQLiteStorage; SQLiteStorage.init_db(sys.argv[1])"
+)
+# trackio makes this index after all the tables that the store writes to.
+_HAS_TABLES = "SELECT run_id FROM metrics INDEXED BY idx_metrics_log_id WHERE log_id = ''"
+
+
+def make_tables(database: Path) -> None:
+    """Have trackio create or upgrade a project's database, which in public it does only along with a run.
+
+    This takes a process of its own, since trackio fixes its folder when it is imported. That process gets none of
+    the variables that make trackio turn to a Space, a dataset or a bucket.
+    """
+    uri = f"{database.as_uri()}?mode=rw"
+    with suppress(sqlite3.OperationalError), closing(sqlite3.connect(uri, uri=True)) as db:
+        db.execute(_HAS_TABLES)
+        return
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith("TRACKIO_SQLITE_") or not name.startswith(("TRACKIO_", "SPACE_"))
+    }
+    environment |= {"TRACKIO_DIR": str(database.parent), "HF_HUB_OFFLINE": "1"}
+    database.parent.mkdir(parents=True, exist_ok=True)
+    command = [sys.executable, "-c", _MAKE_TABLES, database.stem]
+    # In the root folder, no file of the user's can be taken for a module.
+    done = subprocess.run(command, env=environment, cwd="/", capture_output=True, text=True, timeout=300)
+    if done.returncode:
+        raise RuntimeError(f"trackio could not set up {database}: {done.stderr.strip()[-300:]}")
 
 
 def counted_step(run: Any) -> int:

@@ -1,0 +1,223 @@
+"""Writing a run into a database that trackio has made, and reading it back.
+
+The rows go in by SQL. trackio's own calls take no time and no folder, cannot delete a point, and upload wherever
+its variables point.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+from trackhub import Audio, ConfusionMatrix, Curve, Histogram, Image, Table, Text, Video
+from trackhub.plugin import Batch, Media, ReadBack, RunInfo, as_image, locked, require_room, write_atomically
+from trackhub_trackio import _format, _sdk
+
+_KINDS = frozenset(
+    {"scalars", "params", "summary", "status"}
+    | {"image", "audio", "video", "histogram", "table", "confusion_matrix", "curve", "text"}
+)
+# trackio has no status, summary, tags or note. In the config, its dashboard can filter and compare them.
+_OWN, _SUMMARY, _PARAMS = "trackhub/", "trackhub/summary/", "trackhub/params/"
+_BUSY_SECONDS = 30
+_YEAR_9999 = 253_370_764_800
+
+
+class Store:
+    def __init__(self, path: Path, run: RunInfo) -> None:
+        self._path, self._run = path, run
+        self._media = Path(path.stem, f"trackhub-{run.id}")
+        self._bookmark_key = f"trackhub/{run.id}"
+        _sdk.make_tables(path)
+
+    def bookmark(self) -> str | None:
+        with self._transaction() as db:
+            found = db.execute("SELECT value FROM project_metadata WHERE key = ?", (self._bookmark_key,))
+            return next((row["value"] for row in found), None)
+
+    def add_batch(self, batch: Batch) -> None:
+        with self._transaction() as db:
+            if batch.rewind:
+                step, until = batch.rewind
+                db.execute(
+                    "DELETE FROM metrics WHERE run_id = ? AND step > ? AND timestamp <= ?",
+                    (self._run.id, step, _timestamp(min(until, _YEAR_9999))),
+                )
+            for row in batch.rows:
+                self._add_row(db, row.id, row.step, row.time, row.values)
+            # trackio hides the keys that begin with an underscore, and has some of its own.
+            changes = {
+                _PARAMS + key if key.startswith(("_", _OWN)) else key: _param(value)
+                for key, value in batch.params.items()
+            }
+            changes |= {_SUMMARY + key: _plain(value) for key, value in batch.summary.items()}
+            self._configure(db, changes | ({f"{_OWN}status": batch.status} if batch.status else {}))
+            db.execute("REPLACE INTO project_metadata VALUES (?, ?)", (self._bookmark_key, batch.bookmark))
+
+    def add_media(self, media: Media) -> None:
+        if stored := self._stored(media.value, str(media.id)):
+            with self._transaction() as db:
+                self._add_row(db, media.id, media.step, media.time, {media.name: stored})
+
+    def add_alert(self, text: str, step: int, time: float) -> None:
+        id = hashlib.sha256(repr((self._run.id, time, text)).encode()).hexdigest()
+        title, _, rest = text.partition("\n")
+        with self._transaction() as db:
+            db.execute(
+                "INSERT OR IGNORE INTO alerts (run_id, run_name, timestamp, step, title, text, alert_id)"
+                " VALUES (?, ?, ?, ?, ?, ?, ?)",
+                (self._run.id, self._name, _timestamp(time), step, title, rest or None, id),
+            )
+
+    def edit(self, name: str, tags: Sequence[str], note: str | None) -> None:
+        with self._transaction() as db:
+            if name != self._name:
+                for table in ("metrics", "configs", "alerts"):
+                    db.execute(f"UPDATE {table} SET run_name = ? WHERE run_id = ?", (name, self._run.id))
+            self._name = name
+            self._configure(db, {f"{_OWN}tags": list(tags)} | ({} if note is None else {f"{_OWN}note": note}))
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        """The connection lasts only while trackio's lock is held, so that machines can share a network disk."""
+        with locked(self._path.with_suffix(".lock")), closing(_connect(self._path)) as db, db:
+            db.execute("PRAGMA synchronous = NORMAL")
+            db.execute("BEGIN IMMEDIATE")
+            # The user can rename or delete the run in the dashboard at any time.
+            stored = next(_format.select(db, "configs", self._run.id), None)
+            self._name: str = stored["run_name"] if stored else self._run.name
+            if not stored:
+                db.execute("DELETE FROM project_metadata WHERE key = ?", (self._bookmark_key,))
+                self._configure(db, self._first_config())
+            yield db
+            # trackio lists only the runs that have a row, so an empty row stands in while there is no other.
+            db.execute("DELETE FROM metrics WHERE log_id = ?", (f"{self._run.id}/empty",))
+            if not db.execute("SELECT 1 FROM metrics WHERE run_id = ?", (self._run.id,)).fetchone():
+                self._add_row(db, "empty", 0, self._run.created, {})
+
+    def _first_config(self) -> dict[str, Any]:
+        run = self._run
+        config = {
+            "_Created": _timestamp(run.created),
+            "_Group": run.group or (run.parent.name if run.parent else None),
+            "_Username": run.environment.get("user"),
+            "_Command": run.environment.get("command"),
+            _format.OWN_MARK: run.id,
+            f"{_OWN}tags": list(run.tags),
+            f"{_OWN}parent": run.parent and run.parent.id,
+            f"{_OWN}forked_from": run.environment.get("forked_from"),
+        }
+        return {key: value for key, value in config.items() if value}
+
+    def _configure(self, db: sqlite3.Connection, changes: Mapping[str, Any]) -> None:
+        if changes:
+            config = _encode({**_format.config(db, self._run.id), **changes})
+            db.execute(
+                "REPLACE INTO configs (run_id, run_name, config, created_at) VALUES (?, ?, ?, ?)",
+                (self._run.id, self._name, config, _timestamp(self._run.created)),
+            )
+
+    def _add_row(
+        self, db: sqlite3.Connection, id: object, step: int, time: float, values: Mapping[str, Any]
+    ) -> None:
+        stored = _encode({_format.stored_name(name): _plain(value) for name, value in values.items()})
+        db.execute(
+            "INSERT OR IGNORE INTO metrics (run_id, run_name, log_id, step, timestamp, metrics)"
+            " VALUES (?, ?, ?, ?, ?, ?)",
+            (self._run.id, self._name, f"{self._run.id}/{id}", step, _timestamp(time), stored),
+        )
+
+    def _stored(self, value: object, file_stem: str) -> dict[str, Any] | None:
+        """Write a rich value's files, and return what stands for it in a row."""
+        if isinstance(value, ConfusionMatrix | Curve):
+            value = as_image(value)
+        if isinstance(value, Image | Audio | Video):
+            # The dashboard's video player cannot play a GIF, but its gallery of images can.
+            shown_as = Image if value.format == "gif" else type(value)
+            name = self._media / f"{file_stem}.{value.format}"
+            (path := self._path.parent / "media" / name).parent.mkdir(parents=True, exist_ok=True)
+            require_room(path, len(value.data))
+            write_atomically(path, value.data)
+            kind = next(kind for kind, cls in _format.MEDIA.items() if issubclass(shown_as, cls))
+            return {"_type": kind, "file_path": name.as_posix(), "caption": value.caption}
+        if isinstance(value, Histogram):
+            return {"_type": "trackio.histogram", "bins": value.edges, "values": value.counts}
+        if isinstance(value, Text):
+            # As a report, trackio would take it for Markdown, in which it knows no way to quote.
+            return {"_type": "trackio.table", "_value": [{"text": value.text}]}
+        if isinstance(value, Table):
+            rows = [dict(zip(value.columns, map(_plain, row), strict=True)) for row in value.rows]
+            for (row, column), image in value.images.items():
+                rows[row][value.columns[column]] = self._stored(image, f"{file_stem}-{row}-{column}")
+            return {"_type": "trackio.table", "_value": rows}
+        return None
+
+
+def read_back(path: Path, run: str) -> ReadBack | None:
+    if not path.exists():
+        return None
+    series: dict[str, list[tuple[int, float]]] = {}
+    media, latest = [], None
+    with closing(_connect(path)) as db:
+        if not (stored := next(_format.select(db, "configs", run), None)):
+            return None
+        for row in _format.select(db, "metrics", run):
+            for key, value in json.loads(row["metrics"]).items():
+                name = _format.logged_name(key)
+                if not isinstance(value, dict):
+                    series.setdefault(name, []).append((row["step"], _format.number(value)))
+                    latest = max(latest or "", row["timestamp"])
+                elif "file_path" not in value or (path.parent / "media" / value["file_path"]).is_file():
+                    media.append((name, row["step"]))
+    config = _format.params(json.loads(stored["config"]))
+
+    def below(prefix: str) -> dict[str, Any]:
+        return {key.removeprefix(prefix): each for key, each in config.items() if key.startswith(prefix)}
+
+    own = below(_OWN)
+    return ReadBack(
+        series=series,
+        latest_time=_format.seconds(latest) if latest else None,
+        media=media,
+        params={key: each for key, each in config.items() if not key.startswith(_OWN)} | below(_PARAMS),
+        summary={key: _format.number(each) for key, each in below(_SUMMARY).items()},
+        status=own.get("status"),
+        name=stored["run_name"],
+        tags=own.get("tags", ()),
+        note=own.get("note", ""),
+        kinds=_KINDS,
+    )
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    db = sqlite3.connect(f"{path.as_uri()}?mode=rw", _BUSY_SECONDS, uri=True)
+    db.row_factory = sqlite3.Row
+    return db
+
+
+def _timestamp(time: float) -> str:
+    return datetime.fromtimestamp(time, timezone.utc).isoformat(timespec="microseconds")
+
+
+def _encode(values: Mapping[str, Any]) -> bytes:
+    return json.dumps(values, separators=(",", ":"), allow_nan=False).encode()
+
+
+def _plain(value: Any) -> Any:
+    """trackio stores NaN and infinity as text."""
+    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _param(value: Any) -> Any:
+    try:
+        _encode({"": value})
+    except ValueError:
+        return str(value)
+    return value
