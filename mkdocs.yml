@@ -59,6 +59,7 @@ nav:
       - DVCLive: plugins/dvclive/README.md
       - MLflow: plugins/mlflow/README.md
       - TensorBoard: plugins/tensorboard/README.md
+      - trackio: plugins/trackio/README.md
       - Weights & Biases: plugins/wandb/README.md
       - Webhook: plugins/webhook/README.md
   - Frameworks:

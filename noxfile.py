@@ -140,11 +140,14 @@ def test_older_wandb(session: nox.Session) -> None:
 
 
 @nox.session(python=python_3_10(), default=False)
-@nox.parametrize("pins", ["dvclive-wandb", "mlflow-tensorboard"])
+@nox.parametrize("pins", ["dvclive-wandb", "mlflow-tensorboard", "trackio"])
 def floors(session: nox.Session, pins: str) -> None:
     """The oldest SDKs that the extras admit, and a wandb between that and the newest."""
     trackers = pins.split("-")
     install(session, ",".join(trackers), Path(f"tests/floors/{pins}.txt"))
+    if pins == "trackio":
+        session.run("python", "-m", "pytest", "-q", "-m", "not slow", "plugins/trackio")
+        return
     session.install("pytest-xdist")
     selected = " or ".join(["test_extras", *(f"Test{name}" for name in trackers)])
     parallel = ["-n", "2", "--dist", "loadscope"]

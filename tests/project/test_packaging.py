@@ -69,7 +69,8 @@ def test_it_installs_and_runs_outside_the_checkout(clone, source):
     )
     listed = json.loads(subprocess.check_output([bin / "trackhub", "plugins", "--json"]))
     assert {each["name"]: each["state"] for each in listed} == dict.fromkeys(TRACKERS, "ready") | {
-        "webhook": "unset"
+        "trackio": "unset",
+        "webhook": "unset",
     }
     name = write_script("""
         assert trackhub.__file__.startswith(sys.prefix)
@@ -84,12 +85,12 @@ def test_it_installs_and_runs_outside_the_checkout(clone, source):
     assert Path("trackhub-acme/pyproject.toml").exists()
 
 
-@pytest.mark.parametrize("tracker", TRACKERS)
+@pytest.mark.parametrize("tracker", [*TRACKERS, "trackio"])
 def test_a_plugin_builds_alone_and_is_in_step_with_the_root(clone, tracker):
     root, own = manifest(ROOT), manifest(ROOT / "plugins" / tracker)
     extra = root["optional-dependencies"][tracker]
     assert sorted(each for each in own["dependencies"] if not each.startswith("trackhub-ml")) == sorted(extra)
-    assert set(extra) <= set(root["optional-dependencies"]["all"])
+    assert (set(extra) <= set(root["optional-dependencies"]["all"])) == (tracker != "trackio")
     for group in ("trackhub", "trackhub.sources"):
         assert own["entry-points"][group] == {tracker: root["entry-points"][group][tracker]}
     assert (own["version"], own["requires-python"]) == (root["version"], root["requires-python"])
@@ -114,14 +115,14 @@ def versions(requirements, operator):
 
 def test_the_floors_are_the_same_in_the_extras_the_trackers_and_the_session_that_tests_them():
     extras = manifest(ROOT)["optional-dependencies"]
-    floors = versions(extras["all"], ">=")
-    assert len(floors) == len(dict(floors)) == len(extras["all"])
+    floors = versions(extras["all"] + extras["trackio"], ">=")
+    assert len(floors) == len(dict(floors)) == len(extras["all"] + extras["trackio"])
     files = (ROOT / "tests/floors").glob("*.txt")
     pins = versions((line for each in files for line in each.read_text(encoding="utf-8").split()), "==")
     assert pins - versions(manifest(ROOT)["dependencies"], ">=") == floors
     assert extras["mlflow-skinny"] == [each.replace("mlflow", "mlflow-skinny") for each in extras["mlflow"]]
 
-    for tracker in TRACKERS:
+    for tracker in [*TRACKERS, "trackio"]:
         least = entry_points(group="trackhub")[tracker].load().min_versions
         known = dict(versions([*extras[tracker], *extras["mlflow-skinny"]], ">="))
         assert (

@@ -79,7 +79,7 @@ def test_the_plugins_command_tells_ready_missing_and_broken(others):
         "choosy": "outdated",
         **dict.fromkeys(["dvclive", "mlflow", "tensorboard", "wandb", "probe", "stopper"], "ready"),
         "needy": "missing",
-        "webhook": "unset",
+        **dict.fromkeys(["trackio", "webhook"], "unset"),
         "explodes": "broken",
         "misspelt": "broken",
     }
