@@ -14,7 +14,6 @@ from trackhub.sources import StepWas
 _REMEMBERED = 1000
 # Event files hold float32.
 _TOLERANCE = 1e-6
-_NUMBERS = frozenset({float, int})
 _TRUST = {"missing": 0, "counted": 1, "given": 2}
 
 Call = tuple[dict[str, Any], int, float | None]
@@ -56,8 +55,10 @@ class Echoes:
 
     def remember(self, sender: str, values: Mapping[str, Any], step: int) -> None:
         """Note a call of the only SDK so far. Of a rich value only the type stays, or its bytes could not be freed."""
-        if not _NUMBERS.issuperset(map(type, values.values())):
-            values = {name: _comparable(value) for name, value in values.items()}
+        for value in values.values():
+            if type(value) is not float and type(value) is not int:
+                values = {name: _comparable(each) for name, each in values.items()}
+                break
         self._calls.append((sender, values, step))
 
     def take(

@@ -163,18 +163,19 @@ class Session:
     def wrap(self, owner: object, name: str, after: Callable[..., object]) -> None:
         shared, what = self.shared, getattr(getattr(owner, name), "__qualname__", name)
 
-        def wrapper(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            result = wrapped(*args, **kwargs)
-            try:
-                if shared.is_on and instance is None:
-                    after(result, *args, **kwargs)
-                elif shared.is_on:
-                    after(result, instance, *args, **kwargs)
-            except Exception as error:
-                self.excuse(f"A call of {what}", error)
-            return result
+        def decorate(function: Callable[..., Any], *bound: object) -> Callable[..., Any]:
+            def call(*args: Any, **kwargs: Any) -> Any:
+                result = function(*args, **kwargs)
+                try:
+                    if shared.is_on:
+                        after(result, *bound, *args, **kwargs)
+                except Exception as error:
+                    self.excuse(f"A call of {what}", error)
+                return result
 
-        wrapping.wrap(owner, name, wrapper)
+            return call
+
+        wrapping.wrap(owner, name, decorate)
 
     def guard(self, what: str) -> _Guard:
         return _Guard(self, what)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import copy
+import functools
 import pkgutil
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, SupportsIndex
 
 import wrapt
@@ -35,8 +37,17 @@ class _Wrapper(wrapt.FunctionWrapper):  # type: ignore[type-arg]
         return self
 
 
-def wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
-    """Have `wrapper(wrapped, instance, args, kwargs)` called in place of a function or method."""
+def wrap(owner: object, name: str, decorate: Callable[..., Callable[..., Any]]) -> None:
+    """Put `decorate(function)` in a function's place, or `decorate(function, instance)` where it is bound."""
+    if isinstance(owner, type) and isinstance(method := vars(owner).get(name), FunctionType):
+        # Scripts log through ordinary methods. wrapt would build an object at each of those calls, which takes
+        # about as long as writing the value to the journal.
+        setattr(owner, name, functools.wraps(method)(decorate(method)))
+        return
+
+    def wrapper(function: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return (decorate(function) if instance is None else decorate(function, instance))(*args, **kwargs)
+
     wrapped: Any = wrapt.wrap_object(owner, name, _Wrapper, (wrapper,))
     above = (
         f"{owner.__module__}.{owner.__qualname__}"
