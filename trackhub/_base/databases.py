@@ -14,7 +14,7 @@ _TRIES = 3
 
 
 class _Connection(sqlite3.Connection):
-    """Unlike its base class, it can have a finalizer."""
+    """A subclass is needed, since `weakref.finalize` cannot refer to a plain `sqlite3.Connection`."""
 
 
 @public("trackhub.sources")
@@ -49,7 +49,7 @@ def _copy(path: Path, target: Path, inside: Callable[[Path], bool]) -> None:
         for stale in target.parent.iterdir():
             stale.unlink()
         before = state()
-        with contextlib.suppress(FileNotFoundError):  # A journal goes with its transaction.
+        with contextlib.suppress(FileNotFoundError):  # SQLite deletes its journal when a transaction ends.
             for end in before:
                 shutil.copyfile(f"{path}{end}", f"{target}{end}")
             if state() == before:

@@ -39,7 +39,7 @@ def say_end(parts: Parts, outcome: Mapping[str, DeliveryState]) -> None:
     is_default = str(parts.dir.parent) == os.path.abspath(".trackhub")
     places = [f"trackhub show {parts.dir.name if is_default else shlex.quote(str(parts.dir))}"]
     for name, state in outcome.items():
-        # A URL leads to this very run. The command that starts a viewer serves for the whole sweep.
+        # A URL is different for each run. A command that starts a viewer is the same for all, so it is shown once.
         if state.state == "delivered" and state.link and (is_first or state.link.startswith("http")):
             places.append(f"{name}: {state.link}")
     verb = "was killed" if parts.status == "killed" else parts.status
@@ -47,7 +47,7 @@ def say_end(parts: Parts, outcome: Mapping[str, DeliveryState]) -> None:
 
 
 def _is_first(parts: Parts, line: str) -> bool:
-    """Whether no earlier run of this process has gone the same way."""
+    """Whether this process prints `line` for the first time for this folder, project and set of trackers."""
     key = repr((line, parts.setup.root, parts.identity.project, parts.setup.trackers))
     is_first = key not in _told
     _told.add(key)

@@ -70,7 +70,7 @@ class Controls:
 
     @property
     def clock(self) -> Clock:
-        """A copy of where the run stands."""
+        """A copy of the run's step and epoch counters."""
         return copy.copy(self._parts.recorder.clock)
 
     @property
@@ -80,7 +80,7 @@ class Controls:
 
     @property
     def starts_over(self) -> bool:
-        """The run was opened with `id=` alone, so the next training replaces the earlier ones."""
+        """Whether the run was opened with `id=` alone, so that the next training replaces the earlier ones."""
         return self._parts.timeline.starts_over
 
     def has_id(self, id: str) -> bool:
@@ -88,11 +88,11 @@ class Controls:
         return id == self._parts.identity.id or id == self._parts.peers.id_on_rank_zero()
 
     def move_to(self, clock: Clock, *, rewind: bool) -> None:
-        """Take the position of a trainer that keeps its own counts. Once it trains, a rewind takes back later steps."""
+        """Set the clock to the trainer's own counts. With `rewind`, later steps are taken back once training begins."""
         self._parts.timeline.move_to(clock, rewind=rewind)
 
     def rewind_now(self) -> bool:
-        """Let a rewind take effect before the next step, for a trainer that is sure to train. False if none waited."""
+        """Apply a pending rewind now, for a trainer that is sure to train. Return False if none was pending."""
         recorder, training = self._parts.recorder, self._parts.timeline.training
         with recorder.lock:
             waits = training.pending.rewind is not None
@@ -105,7 +105,7 @@ class Controls:
         self._parts.recorder.failure_counts = True
 
     def count_steps(self) -> None:
-        """Have what is logged before the first step land at step 0, and not at the epoch's number."""
+        """Say that the trainer counts steps. Values before the first then land at step 0, not the epoch's number."""
         self._parts.recorder.clock.stepped = True
 
     def promise_checkpoint(
@@ -119,9 +119,9 @@ class Controls:
         *,
         ranks_anew: bool = False,
     ) -> Callable[[StrPath], None]:
-        """Fix a checkpoint's score and position now. The result logs its file, which may be written later.
+        """Fix a checkpoint's score and position now. Return a function that logs its file once that is written.
 
-        With `ranks_anew` it replaces the best ones whatever their scores, for a trainer that chooses its own best.
+        With `ranks_anew`, the checkpoint becomes the best whatever its score, for a trainer that picks its own best.
         """
         return self._parts.files.promise(name, metric, mode, score, keep, step, ranks_anew)
 
@@ -137,7 +137,7 @@ class Controls:
             self._parts.timeline.log(scalars, step)
 
     def explain(self, error: BaseException | None, failures: Sequence[Failure]) -> None:
-        """Keep the failures of ranks that have no run. The first is the run's error if `error` ends the run."""
+        """Record the failures of ranks that have no run. If `error` ends the run, the first becomes its cause."""
         self._parts.peers.failures.explain(error, failures)
 
     def state_json(self) -> bytes:
@@ -152,7 +152,7 @@ class Controls:
         return Relay(self._parts)
 
     def start_arguments(self) -> dict[str, Any]:
-        """What makes `start()` open this run again, in the trackers that it has now."""
+        """Return the arguments with which `start()` opens this run again, in the trackers that it has now."""
         identity, setup = self._parts.identity, self._parts.setup
         trackers = {
             each.name: {**each.options, "plugin": each.plugin, "inline": each.inline}

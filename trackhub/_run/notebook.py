@@ -24,7 +24,7 @@ class _Cells:
     def __init__(self, shell: Any, parts: Parts, finish: Callable[[Status], object]) -> None:
         self.finish = finish
         self.ending: Status | None = None
-        """Of the last such cell. None while the first is running."""
+        """How the last such cell ended, or None while the first is still running."""
         self.traceback: str | None = None
         self.parts = parts
         self._events = shell.events
@@ -53,18 +53,18 @@ def forget(parts: Parts) -> None:
 
 
 def status_at_exit(parts: Parts, status: Status) -> Status:
-    """An error may have come after the training in its cell, but an interrupt has cut it short."""
+    """The run is "killed" if its last cell was interrupted. An error does not count: it may follow the training."""
     cells = _open.get(parts.dir)
     return "killed" if status == "finished" and cells and cells.ending == "killed" else status
 
 
 def traceback_in_cell(parts: Parts) -> str | None:
-    """Of the last cell in which the run started or trained."""
+    """Return the traceback of the last cell in which the run started or trained."""
     cells = _open.get(parts.dir)
     return cells.traceback if cells and cells.parts is parts else None
 
 
-def make_way(run_dir: Path) -> None:
+def finish_left_open(run_dir: Path) -> None:
     """End the attempt that an earlier cell left open, so that the cell can be run again."""
     cells = _open.get(run_dir)
     if cells and cells.ending and cells.parts.recorder.is_owner:
@@ -72,7 +72,7 @@ def make_way(run_dir: Path) -> None:
         try:
             cells.finish(cells.ending)
         except Exception as error:
-            warn(f"Finishing it failed ({describe(error)}).")
+            warn(f"Finishing the earlier attempt failed ({describe(error)}).")
 
 
 def as_html(run: RunInfo, links: Mapping[str, str]) -> str:

@@ -13,7 +13,7 @@ def detect_rank(warn: Callable[[str], None]) -> int:
         return int(group.get_rank())
     if os.environ.get("RANK", "").isdecimal() and "WORLD_SIZE" in os.environ:
         return int(os.environ["RANK"])
-    # Lightning's launcher sets no RANK. This is exact on one node, and on several at least not 0.
+    # Lightning's launcher sets no RANK. On several nodes this sum is not the true rank, but only rank 0 gets 0.
     if "WORLD_SIZE" in os.environ and (rank := _count("NODE_RANK") + _count("LOCAL_RANK")):
         return rank
     for variable in ("SLURM_NTASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"):
@@ -32,7 +32,7 @@ def in_process_group() -> bool:
 
 
 def node_count() -> int:
-    """As far as the launcher tells. SLURM's tasks count only in a process group, as they may be separate jobs."""
+    """Ask the launcher's variables. SLURM's count only in a process group, since its tasks may be separate jobs."""
     if own := _count("LOCAL_WORLD_SIZE"):
         return _count("GROUP_WORLD_SIZE") or max(1, _count("WORLD_SIZE") // own)
     return max(1, _count("SLURM_STEP_NUM_NODES")) if in_process_group() else 1

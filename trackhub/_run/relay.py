@@ -36,7 +36,7 @@ class Relay:
         return self._parts.setup.trackers
 
     def log(self, values: Any, step: Any, time: float | None = None) -> None:
-        """Log values with their original time. A script's own tracker counts no steps, so values are training."""
+        """Log values with their original time. A captured script calls no `step()`, so any value counts as training."""
         timeline = self._parts.timeline
         if timeline.training.is_awaited:
             with self._parts.recorder.lock:
@@ -46,7 +46,7 @@ class Relay:
         timeline.log(values, step, time)
 
     def highest_step(self) -> int:
-        """Of the scalars that the journal holds, or -1. It reads the journal."""
+        """Return the step that the run has reached, or -1 if it has no scalars. This reads the journal."""
         from trackhub._reading.outline import outline_of
 
         outline = outline_of(folder) if (folder := self._parts.recorder.folder) else None
@@ -79,7 +79,7 @@ class Relay:
         self._parts.files.replace(path, text_of(name), text_of(type), whole_number(step))
 
     def edit(self, name: str | None, tags: Sequence[str] | None, note: str | None) -> None:
-        """None leaves a thing as it is."""
+        """Change the run's name, tags or note. An argument that is None changes nothing."""
         parts, old = self._parts, self._parts.identity
         edit = Edit(
             text_of(name) if name else old.name,
@@ -121,7 +121,7 @@ class Relay:
                 )
 
     def end_without_waiting(self, waiter: Trackers | None) -> Trackers | None:
-        """Leave the wait for this run's delivery to `waiter`, or to a new one. Return that."""
+        """Have `waiter` wait for this run's delivery instead of `finish()`. Return it, or a new one if it is None."""
         parts, trackers = self._parts, self._parts.recorder.trackers
         parts.waiter = waiter or (trackers and trackers.without_any())
         return parts.waiter
@@ -131,6 +131,6 @@ class Relay:
         self._parts.error = error
 
     def say_end(self) -> None:
-        """Call it once the waiter has finished."""
+        """Print the run's last line. Call this once the waiter has finished."""
         if trackers := self._parts.recorder.trackers:
             say_end(self._parts, trackers.wait(0))

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
-import time
 import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -33,9 +31,8 @@ from trackhub._run.opening.open_run import Opening
 from trackhub._run.opening.resume import History
 from trackhub._run.parts import Parts, Setup
 from trackhub._values.params import plain_params, text_of
-from trackhub._values.scalars import whole_number
 
-# By id and the start of the attempt, so that a pickle that comes back to its own process is the same object.
+# This process's runs, by id, start and role. A pickle that comes back to its own process becomes the same object.
 _runs: weakref.WeakValueDictionary[tuple[str, float, Joiner | None], Run] = weakref.WeakValueDictionary()
 
 
@@ -43,7 +40,7 @@ _runs: weakref.WeakValueDictionary[tuple[str, float, Joiner | None], Run] = weak
 class Run(RunInfo):
     """A training run. `trackhub.start()` makes one, and `trackhub.join()` adds a writer to one.
 
-    It is safe across threads. A forked or unpickled copy logs to the same run, and never ends it.
+    A run is safe across threads. A forked or unpickled copy logs to the same run, and never ends it.
     """
 
     def __init__(self, parts: Parts) -> None:
@@ -98,7 +95,7 @@ class Run(RunInfo):
 
     @property
     def links(self) -> Mapping[str, str]:
-        """Each tracker's link to the run, or the command that shows it. Until it has opened: its location."""
+        """Each tracker's link to the run, or the command that shows it. Before a tracker has opened, its location."""
         return MappingProxyType(self._recorder.trackers.links() if self._recorder.trackers else {})
 
     # The lifecycle
@@ -106,7 +103,7 @@ class Run(RunInfo):
     def epochs(self, count: int) -> Iterator[int]:
         """Yield `count` epoch numbers and emit their events, leaving out those done before a resume.
 
-        It ends early on a stop request. A second call continues the numbering. In a `torch.distributed`
+        The loop ends early on a stop request. A second call continues the numbering. In a `torch.distributed`
         process group, every rank must run the loop.
         """
         stop, together = self._parts.stop, ranks.in_process_group()
@@ -156,7 +153,7 @@ class Run(RunInfo):
         """
         if status not in get_args(Status):
             raise ValueError(f'status must be "finished", "failed" or "killed"; got {status!r}.')
-        self._recorder.failure_counts = True  # The user has said so.
+        self._recorder.failure_counts = True  # A status that the user gives holds even in a reopened run.
         return self._finish(status)
 
     def _finish(self, status: Status) -> dict[str, DeliveryState]:
@@ -173,7 +170,7 @@ class Run(RunInfo):
             self._finishing = True
         with signals.set_aside(recorder.lock):
             try:
-                self._end_training(status)
+                closing.end_training(self._parts, status)
             except BaseException as error:
                 self._close(status_after(error))
                 raise
@@ -242,7 +239,7 @@ class Run(RunInfo):
     ) -> None:
         """Log a file or folder as it is now. `type="model"` makes it a model in each tracker's own terms.
 
-        `copy=False` saves the snapshot, for a file that will stay as it is until it is delivered.
+        With `copy=False`, no snapshot is taken. Use that only for a file that will not change until it is delivered.
         """
         aliases = [aliases] if isinstance(aliases, str) else [text_of(alias) for alias in aliases or ()]
         name = text_of(name) if name else None
@@ -260,7 +257,7 @@ class Run(RunInfo):
     ) -> None:
         """Record that the run reads this data or model. Nothing is copied, and a URI is not opened.
 
-        Without `digest`, a path is hashed: a folder or a large file in the background, which `finish()` waits for.
+        Without `digest`, a path is hashed. A folder or large file is hashed in a thread, which `finish()` waits for.
         """
         self._parts.inputs.use(path_or_uri, name, type, digest)
 
@@ -279,21 +276,10 @@ class Run(RunInfo):
 
         They are ranked by `score`, or else by the value of `metric` logged since the previous checkpoint;
         `mode` is "min" or "max". Without a score, a checkpoint can only be the last.
-        `step` is where it was saved, if that is not now; `metric` then counts as logged with that `step=`.
+        Give `step` for a checkpoint that was saved earlier. Its score is then the `metric` logged with that `step=`.
         Raises `ValueError` for a metric that was never logged.
         """
-        if self.rank and metric not in self._timeline.latest and score is None:
-            return  # Often only rank 0 validates.
-        if metric and score is None:
-            self._parts.peers.settle(metric)
-        if step is not None:
-            if (whole := whole_number(step)) is None:
-                raise ValueError(f"step= must be a whole number from 0 up; got {step!r}.")
-            step = whole
-            if metric and score is None:
-                score = self._timeline.value_at(metric, step)
-        name = text_of(name) if name else None
-        self._parts.files.promise(name, metric, mode, score, keep, step, is_late=step is not None)(path)
+        self._parts.log_checkpoint(path, text_of(name) if name else None, metric, mode, score, keep, step)
 
     # Everything else
 
@@ -345,13 +331,7 @@ class Run(RunInfo):
 
         It waits at most `timeout` seconds; with None, for as long as delivery advances.
         """
-        self._timeline.backlog.wait()
-        began = time.monotonic()
-        self._parts.peers.settle(at_most=math.inf if timeout is None else timeout)
-        timeout = timeout and max(timeout - (time.monotonic() - began), 0)
-        self._recorder.restore_folder()
-        trackers = self._recorder.guest.delivery if self._recorder.guest else self._recorder.trackers
-        return trackers.wait(timeout) if trackers else {}
+        return self._parts.wait_for_trackers(timeout)
 
     def native(self, tracker: str) -> Any:
         """Return the SDK's own object behind an inline tracker, or None where that tracker is not open."""
@@ -367,19 +347,6 @@ class Run(RunInfo):
 
     def _repr_html_(self) -> str:
         return notebook.as_html(self, self.links)
-
-    def _end_training(self, status: Status) -> None:
-        for finish_child in list(self._parts.open_children):
-            finish_child(status)
-        if status == "finished":
-            self._timeline.epoch_end(None)
-            axes.warn_of_missing_axes(self._recorder, self._timeline.latest, self._warn)
-            self._parts.inputs.wait()
-            # Before the end is in the journal, so that what callbacks log here still reaches the trackers.
-            if self._recorder.plugins:
-                self._parts.peers.settle()
-                self._recorder.plugins.finish_training()
-            self._timeline.backlog.wait()
 
     def _close(self, status: Status) -> None:
         parts = self._parts
@@ -416,7 +383,7 @@ def owned_run(id: object) -> Run | None:
 
 
 def guest_of(folder: RunFolder) -> Run:
-    """Add to the attempt that another process has open, as a copy of its run would."""
+    """Return a `Run` that logs to the attempt that another process has open, as an unpickled copy would."""
     attempt, identity = folder.newest()
     setup = Setup(
         root=folder.path.parent, rank=0, records=True, strict=False, timeout=0, trackers=[], context=None
@@ -427,6 +394,5 @@ def guest_of(folder: RunFolder) -> Run:
 def _rejoin(*fields: Any) -> Run:
     """Unpickle a run, from the fields of a `Handover`."""
     handover = Handover(*fields)
-    return _runs.get((handover.identity.id, handover.identity.started, handover.joiner)) or Run(
-        handover.parts()
-    )
+    key = handover.identity.id, handover.identity.started, handover.joiner
+    return _runs.get(key) or Run(handover.parts())

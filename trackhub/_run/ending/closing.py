@@ -11,7 +11,22 @@ from trackhub._journal.records import Kind
 from trackhub._run import announcing, notebook
 from trackhub._run.context.run_context import traceback_of
 from trackhub._run.ending.exit import open_runs
+from trackhub._run.logging import axes
 from trackhub._run.parts import Parts
+
+
+def end_training(parts: Parts, status: Status) -> None:
+    for finish_child in list(parts.open_children):
+        finish_child(status)
+    if status == "finished":
+        parts.timeline.epoch_end(None)
+        axes.warn_of_missing_axes(parts.recorder, parts.timeline.latest, parts.warn)
+        parts.inputs.wait()
+        # Callbacks run before the end is in the journal, so that what they log here still reaches the trackers.
+        if parts.recorder.plugins:
+            parts.peers.settle()
+            parts.recorder.plugins.finish_training()
+        parts.timeline.backlog.wait()
 
 
 def end_attempt(parts: Parts, status: Status) -> None:

@@ -1,1 +1,1 @@
-"""The way of a value from the trainer into the journal."""
+"""How what the trainer logs gets into the journal."""

@@ -21,7 +21,7 @@ def define_axis(recorder: Recorder, pattern: str, axis: str) -> None:
 
 
 def warn_of_missing_axes(recorder: Recorder, logged: Collection[str], warn: Callable[[str], None]) -> None:
-    # Another process may have logged the axis.
+    # No warning if the run has other processes, since one of those may have logged the axis.
     if recorder.folder and logged and not (recorder.has_copies or (recorder.folder.path / "roles").exists()):
         for axis in sorted(set(recorder.so_far.axes.values()) - {"step", *logged}):
             warn(

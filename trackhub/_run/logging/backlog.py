@@ -20,7 +20,7 @@ _IDLE_SECONDS = 5.0
 
 class LateCall(NamedTuple):
     known: dict[str, float]
-    """Numbers that wait only so as not to overtake earlier ones of their name."""
+    """Numbers that are ready, but must not overtake an earlier value of their series that is still waiting."""
     computing: Computing | None
     step: int
     time: float
@@ -45,12 +45,12 @@ class Backlog:
 
     def take_followers(self, scalars: dict[str, float]) -> dict[str, float]:
         """Remove and return the numbers whose series has a value waiting."""
-        if not self._recorder.is_owner:  # A fork has the owner's backlog, but leaves it to the owner.
+        if not self._recorder.is_owner:  # A forked process inherits the backlog, but the owner writes it.
             self.names = set()
         return {name: scalars.pop(name) for name in [*scalars] if name in self.names}
 
     def add(self, call: LateCall) -> None:
-        """Call it under the recorder's lock. A full backlog makes it wait for the oldest call."""
+        """Queue a call, under the recorder's lock. If the backlog is full, this waits for the oldest call."""
         self._calls.append(call)
         self.names.update(call.known, call.computing.elements if call.computing else ())
         self._has_work.set()
@@ -62,13 +62,13 @@ class Backlog:
             self._complete(self._calls[0])
 
     def wait(self) -> None:
-        """The caller does the work itself, so it may hold the recorder's lock, or be a signal handler."""
+        """Write all waiting calls in this thread, which may hold the recorder's lock or be in a signal handler."""
         if self._calls and self._recorder.is_owner:
             for call in list(self._calls):
                 self._complete(call)
 
     def wait_at_most(self, seconds: float) -> None:
-        """For a run that has failed, perhaps because its device hangs. Call it without the recorder's lock."""
+        """Wait, and then drop what is left, since the device may hang. Call this without the recorder's lock."""
         deadline = time.monotonic() + max(seconds, 1)
         while self._calls and self._has_thread and time.monotonic() < deadline:
             time.sleep(0.005)

@@ -30,12 +30,12 @@ class Ranking(msgspec.Struct, kw_only=True):
     metric: str | None = None
     mode: Mode | None = None
     label: str = ""
-    """Stands for the criterion in the summary's keys."""
+    """The criterion's name in the summary's keys, as in `best/<label>`."""
     top: list[Ranked] = []
     last: StoredFile | None = None
 
     def add(self, file: StoredFile, score: float | None, keep: int, *, is_late: bool) -> None:
-        """`is_late`: it was saved at an earlier step, and so may not be the last."""
+        """Add a checkpoint. With `is_late`, it was saved at an earlier step, and so may not be the last."""
         if not (is_late and self.last and self.last.step > file.step):
             self.last = file
         if score is not None:
@@ -81,7 +81,7 @@ class Checkpoints(msgspec.Struct):
     it logs that checkpoint, so without the old journal this is all that is known of that checkpoint's score."""
     resumed_step: int = 0
     changed: dict[str, float] = {}
-    """When each ranking last changed. Of two processes' rankings, the later one holds."""
+    """When each ranking last changed. If two processes have different rankings, the later one wins."""
 
     def follow(self, record: Record) -> None:
         with contextlib.suppress(msgspec.ValidationError):

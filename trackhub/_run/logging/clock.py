@@ -1,4 +1,4 @@
-"""Where a run stands on the shared axis, and which epochs are still to come."""
+"""A run's count of steps and epochs, and which epochs are still to come."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class Clock(msgspec.Struct):
 
     @property
     def position(self) -> int:
-        """The step at which a value lands. A loop of epochs alone counts its epochs."""
+        """The step at which a value is logged. A run that has counted no steps uses its count of epochs."""
         return self.step if self.stepped else self.epochs_begun
 
     @property

@@ -80,7 +80,7 @@ class FileLog:
 
     @cached_property
     def _replaceable(self) -> dict[str, StoredFile]:
-        """By name, the newest of the files given to `replace()`, in earlier attempts too."""
+        """The newest file that `replace()` was given under each name, in this attempt or an earlier one."""
         folder, found = self._recorder.folder, {}
         for attempt, sizes in folder.segments().items() if folder else ():
             for record in (
@@ -105,11 +105,13 @@ class FileLog:
         ranks_anew: bool = False,
         is_late: bool = False,
     ) -> Callable[[StrPath], None]:
-        """Fix a checkpoint's score and position now. The result logs its file, which may be written later."""
+        """Fix a checkpoint's score and position now. Return a function that logs its file once that is written."""
         recorder = self._recorder
         if not recorder.needs_values and may_be_on_a_device(score):
             score = math.nan
-        with unguarded:  # A criterion that cannot work is the user's to mend.
+        with (
+            unguarded
+        ):  # A criterion that cannot work is the user's mistake, so the error must reach the trainer.
             value = score_of(metric, mode, score, keep, self._timeline.latest)
         self._rankings.refresh()
         with unguarded, recorder.lock:
@@ -209,7 +211,7 @@ class FileLog:
                     key="no room",
                 )
         except (OSError, TypeError, ValueError) as error:
-            # A rank that stores nothing often has saved nothing either.
+            # Other ranks get no warning, since often only rank 0 saves the file.
             if recorder.folder:
                 self._warn(f"{text_of(path)[:200]} is not logged ({describe(error)}).")
             return None

@@ -1,6 +1,6 @@
 """A guest is a process that has joined a run, or has a forked or unpickled copy of it.
 
-It writes segments of its own, and keeps up with the trainer by reading the journal, at no cost to the trainer.
+A guest writes segments of its own. It learns the trainer's step from the journal, at no cost to the trainer.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ class Guest:
         self.delivery = delivery
         self.writer: SegmentWriter | None = None
         self.trains = False
-        """Whether it has counted a step or an epoch of the run."""
+        """Whether this guest has counted a step or an epoch of the run."""
         self._folder = folder
         self._joiner = joiner
         self._warn = warn
@@ -71,7 +71,7 @@ class Guest:
         return writer
 
     def _mark_place(self, writer: SegmentWriter, attempt: int, step: int) -> None:
-        """Say how far the owner's segment has come. Times cannot order the two, since a clock can step back."""
+        """Record the size of the owner's segment, by which readers order the two. Times could step back."""
         with contextlib.suppress(OSError):
             size = frames.fresh_size(self._folder.own_segment(attempt))
             if not writer.path.exists():  # The owner has put back a folder that was removed.

@@ -47,7 +47,7 @@ class InputLog:
         elif path.is_file() and path.stat().st_size <= _HASHED_AT_ONCE_BYTES:
             self._recorder.emit(Kind.INPUT, self._hashed(input, path, now))
         else:
-            # In the journal at once, so that a run that is killed meanwhile still says what it read.
+            # Write a record without the digest at once, so that a run that is killed meanwhile still says what it read.
             self._recorder.emit(Kind.INPUT, {**msgspec.to_builtins(input), "hashing": True})
             thread = threading.Thread(target=self._add_hashed, args=(input, path, now), daemon=True)
             self._hashing.append((thread, path))
@@ -72,7 +72,7 @@ class InputLog:
                 self._recorder.write(Kind.INPUT, body)
 
     def _hashed(self, input: Input, path: Path, since: int) -> dict[str, Any]:
-        """Return the record's body."""
+        """Return the body of the input's record, with its hashes unless the input cannot be read or has changed."""
         body: dict[str, Any] = msgspec.to_builtins(input)
         try:
             hashes = {"digest": files.digest(path), "sample": files.sample(path)}

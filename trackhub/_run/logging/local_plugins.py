@@ -172,7 +172,7 @@ class LocalPlugins:
             self.call("on_artifact", artifact=version.as_artifact(path))
 
     def take_table(self, name: str) -> None:
-        """Only trackers get a growing table whole."""
+        """Do nothing, since only trackers get `on_table`."""
 
     def take_media(self, id: RecordId, record: Record) -> None:
         if media := media_in(id, record, self.warn):

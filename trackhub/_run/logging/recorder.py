@@ -1,4 +1,4 @@
-"""The way of every record: into the journal, then to the callbacks and the inline trackers."""
+"""Writing each record to the journal, and then passing it to the callbacks and the inline trackers."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _SO_FAR = (Kind.PARAMS, Kind.SUMMARY, Kind.AXES, Kind.REWIND)
 
 
 class Recorder:
-    """`write()` under `lock`, then `settle()` outside it, so that no hook runs while the lock is held."""
+    """Call `write()` under `lock`, and then `settle()` outside it, so that no hook runs while the lock is held."""
 
     def __init__(self, warn: WarnOnce) -> None:
         self.lock = threading.RLock()
@@ -47,11 +47,11 @@ class Recorder:
         """Whether the run has been forked or pickled."""
         self.closed = False
         self.failure_counts = False
-        """Whether a status other than "finished" stands even if this attempt only added to the run."""
+        """Whether a failure or a kill becomes the run's status even if this attempt never trained."""
         self.leader: Leader | None = None
-        """Whose clock a guest follows, until it moves its own."""
+        """The process whose step a guest follows, until the guest counts a step or an epoch itself."""
         self.joiner: Joiner | None = None
-        """Set in a process that has joined, and in its copies. They write nothing that is the owner's to say."""
+        """Set in a process that has joined, and in its copies. These leave params, epochs and status to the owner."""
         self.guest: Guest | None = None
         """Set once a process other than the owner has written."""
         self.so_far = RunSoFar()
@@ -66,7 +66,7 @@ class Recorder:
 
     @property
     def needs_values(self) -> bool:
-        """If nothing will look at a tensor's value, the device need not be waited for."""
+        """Whether anything will read the logged values. If not, there is no need to wait for a tensor's device."""
         return bool(self.folder_written_to() or (self.plugins and self.plugins.need_values))
 
     @property
@@ -90,7 +90,7 @@ class Recorder:
             self._ownership.after_beat = self.restore_folder
 
     def restore_folder(self) -> None:
-        # Asked outside the lock, so that a slow disk does not hold up a step.
+        # Check outside the lock, so that a slow disk does not hold up a step.
         if self._restorer and self._restorer.is_needed():
             with self.lock:
                 if self._restorer:
@@ -104,7 +104,7 @@ class Recorder:
                 self._restorer.had_files = True
 
     def leader_of_copies(self) -> Leader | None:
-        """Call it when the run is forked or pickled."""
+        """Note that the run is being forked or pickled, and return the leader whose step the copy should follow."""
         self.has_copies = True
         if self._restorer:
             self._restorer.had_guests = True
@@ -135,7 +135,7 @@ class Recorder:
             self._ownership.release()
 
     def become_guest(self, leader: Leader | None) -> None:
-        """Carry on in a process other than the owner, which has the callbacks and the trackers."""
+        """Carry on in a process other than the owner. The callbacks and the trackers stay with the owner."""
         if writer := self._open_writer:
             writer.abandon()
         self.lock = threading.RLock()
@@ -174,16 +174,16 @@ class Recorder:
             self.plugins.enqueue(Record(*fields))
 
     def append_late(self, record: Record) -> None:
-        """Under `lock`, in the owner: a record that belongs to an earlier call."""
-        self.write_past_callbacks(record)
+        """Write a record that belongs to an earlier call. Only the owner may call this, and under `lock`."""
+        self.write_without_callbacks(record)
         if self.plugins:
             self.plugins.enqueue(record)
 
     def write_for_trackers(self, kind: Kind, body: dict[str, Any]) -> None:
-        """From any thread. It comes at no fixed point, so it has no step, and callbacks never see it."""
-        self.write_past_callbacks(Record(kind, time.time(), 0, None, body))
+        """Write a record from any thread. It may come at any moment, so it has no step, and callbacks never see it."""
+        self.write_without_callbacks(Record(kind, time.time(), 0, None, body))
 
-    def write_past_callbacks(self, record: Record) -> None:
+    def write_without_callbacks(self, record: Record) -> None:
         with self.lock:
             if self._writer:
                 self._writer.append((record.kind, record.time, record.step, record.epoch, record.body))
@@ -239,7 +239,7 @@ class Recorder:
         return self.guest
 
     def _keep_up(self) -> None:
-        """Go along when the run is resumed. A copy that trains stays behind: the resume has replaced its training."""
+        """Move a guest to the new attempt if the run was resumed. A copy that trains is replaced, so it stays."""
         folder, newest = self.folder, max(self._newest_attempt, self.attempt)
         if not folder or (self.guest and self.guest.trains):
             return
@@ -254,7 +254,7 @@ class Recorder:
 
 
 _leaders: weakref.WeakKeyDictionary[Recorder, Leader | None] = weakref.WeakKeyDictionary()
-"""Every recorder, with whom its copy follows after the fork that is under way."""
+"""Every recorder of this process. During a fork, the value is the leader that the recorder's copy will follow."""
 
 
 def _before_fork() -> None:

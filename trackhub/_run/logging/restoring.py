@@ -43,7 +43,7 @@ class Restorer:
             return False
 
     def restore(self) -> None:
-        """Deliveries pause while the lease, the segment or their target is missing, and so never see a dead run."""
+        """Put back the lease, segment and targets. Deliveries pause until then, and so never see a dead run."""
         folder, writer = self._folder, self._writer
         try:
             was_removed = not writer.path.exists()

@@ -1,6 +1,6 @@
 """One ranking per criterion, whichever process logs a checkpoint.
 
-The journal has the rankings too, but in any of its segments. A small file has the newest, so that none is searched.
+The journal has the rankings too, but the newest could be in any segment. So a small file keeps the newest of each.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from trackhub._run.logging.checkpoints import Checkpoints, Ranking
 from trackhub._run.logging.recorder import Recorder
 
 _PATIENCE_SECONDS = 10.0
-"""A process that was suspended with the lock must not stop the training."""
+"""After this long, go on without the lock. A process that was suspended while holding it must not stop training."""
 _Stored = dict[str, tuple[float, Ranking]]
 
 

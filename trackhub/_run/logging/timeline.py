@@ -1,4 +1,4 @@
-"""Placing steps, epochs and values on the shared axis."""
+"""Counting steps and epochs, and giving each logged value its step."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from trackhub._run.logging.backlog import Backlog, LateCall
 from trackhub._run.logging.clock import Clock
 from trackhub._run.logging.recorder import Recorder
 from trackhub._run.logging.shared_rankings import SharedRankings
-from trackhub._run.logging.training import Training
+from trackhub._run.logging.training import TrainingStart
 from trackhub._run.opening.resume import History
 from trackhub._values.base import Value
 from trackhub._values.computing import Computing, Element
@@ -52,10 +52,10 @@ class Timeline:
         self.starts_over = False
         """The run was opened with `id=` alone, so its first epoch is epoch 0 again."""
         self.counts_on = True
-        """The steps count on from where this process found the run. False once the trainer has set the count."""
+        """Whether steps continue from where this process found the run. False once the trainer has set the count."""
         self.is_fork = False
         """The run was forked in this attempt."""
-        self.training = Training(recorder, history.pending, rankings, history.furthest)
+        self.training = TrainingStart(recorder, history.pending, rankings, history.furthest)
         self.logged_step = history.logged_step
         """The highest `step=` so far. It is the position of a run that counts neither steps nor epochs."""
         self.given_step = 0
@@ -69,9 +69,7 @@ class Timeline:
         self._normaliser = Normaliser(warn)
         self.epochs_ended = self._loops = 0
         self._has_stepped = False
-        self._epoch_is_open = False
-        self._epoch_was_left = False
-        self._epoch_is_logged = False
+        self._epoch_is_open = self._epoch_was_left = self._epoch_is_logged = False
         self._names_step = -1
         self._names: Collection[str] = ()
         """The names logged so far at `_names_step`."""
@@ -97,7 +95,7 @@ class Timeline:
         return self._has_stepped or self.epochs_ended > 0
 
     def value_at(self, name: str, step: int) -> float | None:
-        """What a recent call has logged with that `step=`."""
+        """Return the value that a recent call has logged under `name` with that `step=`, if any."""
         self.backlog.wait()
         with self._recorder.lock:
             return next((row[name] for at, row in reversed(self._placed) if at == step and name in row), None)
@@ -153,7 +151,9 @@ class Timeline:
                     clock.stepped = self._has_stepped = True
                 self._names_step, self._names = step, scalars
             elif step is None and recorder.leader:
-                step = recorder.position()  # A data loader's worker may well log each sample of a batch.
+                step = (
+                    recorder.position()
+                )  # Repeats are no mistake here: a loader's worker may log each sample.
             elif step is None:
                 step = recorder.clock.position
                 self._notice_repeats(
@@ -191,7 +191,7 @@ class Timeline:
             recorder.settle(wait=is_step)
 
     def log_late(self, scalars: dict[str, float], step: int, time: float, epoch: int | None) -> None:
-        """From any thread: record values at the place of an earlier call. Callbacks get them at the next call."""
+        """Record values at the step of an earlier call, from any thread. Callbacks get them at the next call."""
         if not scalars:
             return
         with self._recorder.lock:
@@ -293,7 +293,7 @@ class Timeline:
         training.go_back_to(clock, step, stood_at)
 
     def move_to(self, clock: Clock, *, rewind: bool) -> None:
-        """Take the position of a trainer that keeps its own counts."""
+        """Set the clock to the counts that a trainer keeps itself."""
         with self._recorder.lock, self.peers.going_back() if rewind else nullcontext():
             self.starts_over = self._epoch_is_open = self._epoch_was_left = False
             if rewind and not clock.position:
@@ -316,7 +316,7 @@ class Timeline:
         )
 
     def _may_defer(self) -> bool:
-        """A copy of the run may exit without `finish()`, and a rewind must come after the values before it."""
+        """Whether values may wait in the backlog. A copy may exit without `finish()`, and a rewind would pass them."""
         recorder = self._recorder
         is_read = recorder.plugins and recorder.plugins.need_values
         return recorder.is_owner and not (is_read or recorder.closed or self.training.pending.rewind)
@@ -327,7 +327,7 @@ class Timeline:
         self.backlog.add(call)
 
     def _take_shares(self, values: Any) -> tuple[Any, Shares | None]:
-        """Take a call's reductions out of it. Where there is no other rank, each is its value."""
+        """Separate the values that are reduced over ranks from the rest. With one rank, they are just plain values."""
         values, reductions = parted(values)
         if not reductions:
             return values, None

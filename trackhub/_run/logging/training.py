@@ -25,13 +25,14 @@ class Rewind(msgspec.Struct, frozen=True):
     clock: Clock
     step: int
     token: str = msgspec.field(default_factory=lambda: os.urandom(4).hex())
-    """The same in the run's forked and unpickled copies, of which only the first to train may write it."""
+    """Identifies this rewind among the run's forked and unpickled copies. Only the first to train may write it."""
 
 
 class Pending(msgspec.Struct):
-    """What waits for the attempt to train."""
+    """The changes to the run that take effect only once the attempt trains."""
 
     status: bool = False
+    """The run still has the status of an earlier attempt."""
     rewind: Rewind | None = None
     stop_reason: bool = False
     """The summary has the reason for which an earlier attempt stopped."""
@@ -39,7 +40,7 @@ class Pending(msgspec.Struct):
     """The step of the state, if the job may have gone past it on a machine whose journal is not here."""
 
 
-class Training:
+class TrainingStart:
     def __init__(self, recorder: Recorder, pending: Pending, rankings: SharedRankings, furthest: int) -> None:
         self.pending = pending
         self.is_awaited = pending != Pending()
@@ -48,7 +49,7 @@ class Training:
         self._recorder = recorder
         self._rankings = rankings
         self._stood_at = 0
-        """Where the run stands as long as the rewind waits."""
+        """The step that the run is at until the rewind takes effect."""
 
     def go_back_to(self, clock: Clock, step: int, stood_at: int) -> None:
         """Have the next training take back what lies after `step`, if anything does."""
@@ -62,12 +63,12 @@ class Training:
             self._lead_guests_to(max(step, 0), clock.epoch)
 
     def end(self) -> None:
-        """An attempt that has not trained leaves the run where it stood."""
+        """If the attempt ends without having trained, send joined processes back to the run's earlier step."""
         if self.pending.rewind:
             self._lead_guests_to(self._stood_at, None)
 
     def announce(self) -> None:
-        """The trainer is about to train. With nothing to take back that is enough, for a job that has no step left."""
+        """Take over the status now, since the job may have no step left. With a rewind pending, wait for a step."""
         if not self.pending.rewind:
             self.take_status()
 
@@ -77,7 +78,7 @@ class Training:
             self._recorder.write(Kind.TRAINS, {})
 
     def begin(self) -> None:
-        """Call it under the recorder's lock, before the clock moves."""
+        """Apply the pending changes. Call this under the recorder's lock, before the clock moves."""
         self.take_status()
         pending, self.pending, self.is_awaited = self.pending, Pending(), False
         if pending.rewind:
@@ -89,7 +90,7 @@ class Training:
             self._recorder.write(Kind.SUMMARY, {"stop_reason": "none"})
 
     def _lead_guests_to(self, step: int, epoch: int | None) -> None:
-        self._recorder.write_past_callbacks(Record(Kind.POSITION, time.time(), step, epoch, {}))
+        self._recorder.write_without_callbacks(Record(Kind.POSITION, time.time(), step, epoch, {}))
 
     def _rewind_trackers_to(self, step: int) -> None:
         recorder, record = self._recorder, Record(Kind.RESUME, time.time(), step, None, {})
@@ -100,7 +101,7 @@ class Training:
             if any(each.step > step for each in own):
                 return  # The trackers would drop values that the journal keeps.
         if recorder.is_owner:
-            recorder.write_past_callbacks(record)
+            recorder.write_without_callbacks(record)
         else:
             recorder.append(record.kind, record.body, step, record.time)
 
@@ -121,14 +122,14 @@ class Training:
             with contextlib.suppress(OSError):
                 for record in _counted_while_rewind_waited(recorder.folder, recorder.attempt):
                     if record.step > step:
-                        recorder.write_past_callbacks(record)
+                        recorder.write_without_callbacks(record)
         if gone.files and recorder.folder and not recorder.closed:
             recorder.sync()
             snapshots.discard(gone.files, None, recorder.folder.path)
 
     @contextlib.contextmanager
     def _claim(self, rewind: Rewind) -> Iterator[bool]:
-        """A second copy that wrote the rewind would take back what the first has logged since."""
+        """Yield whether this copy is the first to write the rewind. A second would take back what the first logged."""
         recorder, is_first = self._recorder, True
         with contextlib.ExitStack() as stack:
             if recorder.has_copies and (folder := recorder.folder_written_to()):
@@ -142,7 +143,10 @@ class Training:
 
 
 def _counted_while_rewind_waited(folder: RunFolder, attempt: int) -> list[Record]:
-    """The values of joined processes that count their own steps. The last rewind cannot tell them from old ones."""
+    """Return what joined processes that count their own steps logged while the last rewind was pending.
+
+    The rewind takes those values back along with the old ones, so the caller logs them again.
+    """
     sizes = folder.segments().get(attempt, {})
     counting: set[str] = set()
     values: list[Record] = []

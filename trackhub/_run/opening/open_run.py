@@ -182,7 +182,7 @@ def optional(choice: Choice, strict: bool, warn: WarnOnce) -> Iterator[None]:
 
 def _take_over(recorder: Recorder, folder: RunFolder, warn: WarnOnce) -> History:
     make_root(writable_folder(folder.path.parent, fix=_OTHER_FOLDER))
-    notebook.make_way(folder.path)
+    notebook.finish_left_open(folder.path)
     folder.wait_out_other_nodes(say)
     recorder.own(folder)
     return History.of(folder, warn)
