@@ -87,8 +87,8 @@ def on_run_end(run: RunInfo, status: Status, time: float, uploading: bool) -> No
     `time` is when the attempt ended, in Unix seconds. A tracker gets "killed" even after `kill -9`. An
     old attempt can be synced after a newer one: compare `run.started` before overwriting a status.
 
-    With a `background` hook, it does not wait for uploads. `uploading` is true while some are under way, and
-    it fires again when none is. A failed upload can still come after that, followed by this hook once more.
+    This hook does not wait for `background` uploads. `uploading` is true while some are under way, and the hook
+    fires again when none is. If a failed upload succeeds later, the hook fires once more.
     """
 
 
@@ -96,8 +96,8 @@ def on_run_end(run: RunInfo, status: Status, time: float, uploading: bool) -> No
 def on_early_status(run: RunInfo, status: Status, time: float) -> None:
     """For trackers: tells how an attempt has ended, while many of its records are still to come.
 
-    It fires if the attempt failed or was killed, or the worker is about to be. Store the status at once, since
-    `on_run_end` follows only if the worker lives to deliver the rest.
+    The hook fires if the attempt failed or was killed, or if the worker is about to be killed. Store the status
+    at once, since `on_run_end` follows only if the worker lives to deliver the rest.
     """
 
 
@@ -153,8 +153,8 @@ def on_media(run: RunInfo, media: Media) -> None:
 def on_table(run: RunInfo, name: str, path: Path) -> None:
     """Fires for trackers only, with the whole of a growing table as a CSV file, valid until the hook returns.
 
-    It fires whenever the table has grown by half, after a rewind, and before `on_run_end`. Store the file under
-    `path.name`, which is safe anywhere, in place of the earlier one. The hook can be `background`.
+    The hook fires whenever the table has grown by half, after a rewind, and before `on_run_end`. Store the file
+    under `path.name`, which is safe anywhere, in place of the earlier file. The hook can be `background`.
 
     Each call's own rows come to `on_media` at once, as a `Table` with a `step` column.
     """
@@ -164,7 +164,7 @@ def on_table(run: RunInfo, name: str, path: Path) -> None:
 def on_axes(run: RunInfo, axes: Mapping[str, str]) -> None:
     """Fires for each `define_axis()`, with all patterns so far and the axis of each. Steps stay as they are.
 
-    `trackhub.plugin.axis_of()` gives a series' axis. It holds for the earlier points too.
+    `trackhub.plugin.axis_of()` gives a series' axis. An axis holds for the earlier points too.
     """
 
 
@@ -233,7 +233,7 @@ def on_console(run: RunInfo, text: str, new: str, position: int, since: float, t
     To append, take `new`: this attempt's finished lines since the last call that was acknowledged. It can be
     empty. It ends at byte `position` of the attempt's output: store that to recognise lines that come again.
 
-    Mark it `background` if it can be slow or fail.
+    Mark the hook `background` if it can be slow or fail.
     """
 
 
@@ -286,7 +286,7 @@ def on_open(run: RunInfo) -> str | None:
 def on_deferred(run: RunInfo, work: Mapping[str, Any]) -> None:
     """Fires for what a tracker has given to `run.defer()`, once no file or rich value is pending.
 
-    It runs and is retried like a `background` hook, so it can come again, and on a later attempt's instance.
+    The hook runs and is retried like a `background` hook, so work can come again, also to a later attempt's instance.
     """
 
 
@@ -306,7 +306,7 @@ def on_flush(run: RunInfo) -> bool | None:
 def on_close(run: RunInfo) -> None:
     """Fires once per instance, last, also after a hook has raised. Release what `on_open` took.
 
-    It can come without `on_run_end`.
+    The hook can fire although `on_run_end` has not.
     """
 
 

@@ -1,4 +1,4 @@
-"""What stands behind `on_batch`: buffering, passing over repeats, and keeping a late attempt in its place."""
+"""Making the batches for `on_batch`: buffering, and leaving out repeats and what a newer attempt has replaced."""
 
 from __future__ import annotations
 
@@ -47,15 +47,19 @@ class Batcher:
     def __init__(self, call: Callable[..., Any]) -> None:
         """`call(hook, **arguments)` calls a hook of the tracker."""
         self._call = call
+        self.started = 0.0
+        """The attempt's start. A delivery sets it, since `run.started` is a moment off until a reopened run trains."""
         self._changes: list[_Change] = []
         self._values = 0
         self._sent_at = monotonic()
         self._bookmark = Bookmark()
-        """As the tracker last stored it. Upload threads read it, so it is replaced and never changed."""
+        """The last bookmark that the tracker stored. Upload threads read it, so it is replaced, never changed."""
         self._media_times: list[float] = []
+        """The earliest and the latest time of the rich values so far."""
 
     @_hookimpl(trylast=True)
     def on_open(self, run: RunInfo) -> None:
+        self.started = self.started or run.started
         self._bookmark = self._read_bookmark(run)
 
     @_hookimpl
@@ -76,7 +80,7 @@ class Batcher:
 
     @_hookimpl
     def on_rewind(self, run: RunInfo, step: int, time: float) -> None:
-        # In a batch of its own, so that it falls between the rows and rich values before and after it.
+        # The rewind gets a batch of its own, so that it falls between the rows and rich values before and after it.
         self.on_flush(run)
         self._send(run, [_Rewinding(step, time)])
 
@@ -114,17 +118,17 @@ class Batcher:
 
     def _read_bookmark(self, run: RunInfo) -> Bookmark:
         stored = Bookmark.decode(self._call("on_read_bookmark", run=run))
-        # A server can be slow to show what it was last given.
+        # A server can be slow to show the bookmark that it was last given.
         return (
             stored if stored.batches >= self._bookmark.batches else Bookmark.decode(self._bookmark.encode())
         )
 
     def _send(self, run: RunInfo, changes: Sequence[_Change]) -> None:
-        # Read each time, since another machine may be delivering another attempt of the run.
+        # Read the bookmark each time, since another machine may be delivering another attempt of the run.
         bookmark = self._read_bookmark(run)
         for time in self._media_times:
-            bookmark.attempt(run.started).note_time(time)
-        if not (batch := _batch_of(changes, bookmark, run.started)):
+            bookmark.attempt(self.started).note_time(time)
+        if not (batch := _batch_of(changes, bookmark, self.started)):
             return
         try:
             self._call("on_batch", run=run, batch=batch)

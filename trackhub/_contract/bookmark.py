@@ -22,7 +22,7 @@ class AttemptNotes(msgspec.Struct, omit_defaults=True):
     times: tuple[float, float] | None = None
     """The earliest and the latest time of the attempt's rows and rich values."""
     rewinds: list[tuple[float, int]] = []
-    """The time and the step of each."""
+    """The time and the step of each rewind."""
     keys: set[str] = set()
     """A hash of each param and summary key whose stored value is this attempt's."""
 
@@ -34,7 +34,7 @@ class AttemptNotes(msgspec.Struct, omit_defaults=True):
 class Bookmark(msgspec.Struct):
     format: Literal[1] = 1
     batches: int = 0
-    """How many the tracker has been given. Of two bookmarks, the one with more is the newer."""
+    """How many batches the tracker has stored. Of two bookmarks, the newer has more."""
     positions: dict[str, int] = {}
     """The notes of `Positions`."""
     attempts: list[AttemptNotes] = []

@@ -97,7 +97,7 @@ class Artifact(Struct, frozen=True, kw_only=True):
     type: str
     """"model" for models and checkpoints; otherwise the user's word, "file" by default."""
     path: Path
-    """Its last part is the name that the user's file or folder had."""
+    """The path's last part is the name that the user's file or folder had."""
     aliases: Sequence[str] = ()
     """An alias belongs to one version of `name` at a time: the last that arrived with it."""
     metadata: Mapping[str, Any] = {}

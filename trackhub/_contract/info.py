@@ -12,7 +12,7 @@ from trackhub._base.public import public
 
 
 class Identity(Struct, frozen=True, kw_only=True):
-    """Who a run is, and where one attempt of it begins. It is stored at the head of the attempt."""
+    """A run's id and names, and how one attempt began. The journal has this at the head of each attempt."""
 
     id: str
     project: str
@@ -153,7 +153,7 @@ class TrackerRun(RunInfo):
     def defer(self, label: str, work: Mapping[str, Any]) -> None:
         """Have `on_deferred` called with `work`, which is JSON values, once no file or rich value is pending.
 
-        Until that succeeds it counts as a pending upload, which the user knows by `label`.
+        Until that succeeds, the work counts as a pending upload, which the user knows by `label`.
         """
         raise NotImplementedError
 

@@ -24,8 +24,8 @@ class Positions:
         positions = Positions(saved)
         new_rows = [row for row in rows if positions.add(row)]
 
-    It has the highest position per source for rows, and an entry for each rich value and artifact, since those
-    can come in any order. Where a tracker knows better, a bare `RecordId` is treated like a row's.
+    `saved` has the highest position per source for rows, and an entry for each rich value and artifact, since those
+    can come in any order. A bare `RecordId` counts as a row's, for records that you know to arrive in order.
     """
 
     def __init__(self, saved: MutableMapping[str, int]) -> None:
@@ -83,7 +83,7 @@ class Attempts:
         """Note what `on_rewind` was given, and return a time, or None if this rewind has been noted before.
 
         The scalars and media after `step` that were logged up to that time are out of date. Unless the attempt
-        is late, it is the largest finite float, so that machines whose clocks differ leave nothing behind. JSON
+        is late, the time is the largest finite float, so that machines whose clocks differ leave nothing behind. JSON
         and SQL can hold that number, but `datetime` cannot.
         """
         rewinds, rewind = self._saved.get("rewinds", []), [self._started, time, step]

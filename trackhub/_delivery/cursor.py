@@ -20,15 +20,15 @@ from trackhub._setup.targets import Target
 class AttemptCursor(msgspec.Struct):
     offsets: dict[str, int] = {}
     seen: int = 0
-    """Bytes dealt with. Unlike the offsets, this counts torn tails."""
+    """How many bytes have been dealt with. Unlike the offsets, this counts a half-written last record."""
     ending: tuple[Status, float] | None = None
     last_time: float = 0.0
     ended: bool = False
     so_far: AttemptSoFar = msgspec.field(default_factory=AttemptSoFar)
     has_earlier_environment: bool = False
-    """An attempt that reopens a run goes under the run's earlier command and commit until it trains."""
+    """Whether trackers are shown the run's earlier command and commit, as they are until a reopened run trains."""
     held_provenance: RecordId | None = None
-    """It waits for the same."""
+    """The record of the packages and the diff, which is held back until the attempt trains."""
     console: int = 0
     """The position in the attempt's console up to which the tracker has it."""
 
@@ -42,12 +42,12 @@ class Upload(msgspec.Struct, omit_defaults=True, eq=False):
     version: Version | None = None
     """None for a rich value, which is read from the journal again when its turn comes."""
     overruns: int = 0
-    """How often it has run out of time. Each time doubles what it is allowed."""
+    """How often the upload has run out of time. Each overrun doubles its time limit."""
     work: str | None = None
-    """As JSON, if this is no record but work that the tracker has deferred."""
+    """The JSON given to `run.defer()`, if the upload is deferred work."""
     is_console: bool = False
     table: str | None = None
-    """The name, if this is the whole of a growing table."""
+    """The table's name, if the upload is the whole of a growing table."""
 
 
 class Cursor(msgspec.Struct):
@@ -84,7 +84,7 @@ class Cursor(msgspec.Struct):
         write_cursor(self.encode(), run, target)
 
     def forget_removed(self, segments: Mapping[int, Mapping[str, int]]) -> None:
-        """Stop waiting for what went with the run's folder. Offsets stay, since a guest may put its segment back."""
+        """Stop waiting for what was removed with the run's folder. Keep the offsets: a guest may restore a segment."""
         self.attempts = {number: each for number, each in self.attempts.items() if number in segments}
         for number, attempt in self.attempts.items():
             attempt.seen = sum(attempt.offsets.get(name, 0) for name in segments[number])
@@ -107,7 +107,7 @@ class Cursor(msgspec.Struct):
         return sum(attempt.seen for attempt in self.attempts.values())
 
     def next_attempt(self, segments: Mapping[int, Mapping[str, int]], last: int) -> int | None:
-        """The oldest attempt with anything left, if only its ending."""
+        """Return the oldest attempt that has records or its end still to deliver."""
         for number, sizes in segments.items():
             cursor = self.attempts.get(number)
             if number <= last and not (cursor and cursor.ended and cursor.seen >= sum(sizes.values())):
@@ -116,7 +116,8 @@ class Cursor(msgspec.Struct):
 
 
 def write_cursor(data: bytes, run: RunFolder, target: Target) -> None:
-    # A cursor that is lost only makes delivery start over. One that outlasted the tracker's data would hide a gap.
+    # No fsync: a lost cursor only makes delivery start over, while a cursor that survives a power cut which
+    # the tracker's data does not would hide a gap.
     with without_fsync():
         write_atomically(target.folder_in(run) / "cursor.json", data)
 

@@ -17,11 +17,11 @@ from trackhub._base.secrets import mask_text
 from trackhub._contract.info import Identity
 from trackhub._delivery.back_off import BackOff
 from trackhub._delivery.cursor import AttemptCursor, Cursor, write_cursor
+from trackhub._delivery.heartbeats import Heartbeats
 from trackhub._delivery.host import Host
 from trackhub._delivery.instance import Instance
 from trackhub._delivery.open_attempt import TURN_SECONDS, AttemptPhase, OpenAttempt
 from trackhub._delivery.progress import DeliveryPhase, Progress
-from trackhub._delivery.signs import Signs
 from trackhub._delivery.uploads import Uploads
 from trackhub._journal.folder import RunFolder
 from trackhub._journal.order import start_of_prelude
@@ -32,7 +32,7 @@ from trackhub._setup.targets import Target, saved_targets
 
 _IMPORT_SECONDS = 300.0
 _TRIES_WHEN_DENIED = 4
-"""Once the trainer has ended, nothing renews the credentials, so only a passing fault is waited out."""
+"""How often refused credentials are tried once the trainer has ended. Nothing renews them then."""
 
 
 class Delivery:
@@ -46,7 +46,7 @@ class Delivery:
         preload: Callable[[Plugin], None] = Plugin.preload,
         has_done_enough: Callable[[int], bool] = lambda step: False,
     ) -> None:
-        """`for_trainer`: the attempt's owner has started this, and puts the run's folder back if it is removed.
+        """`for_trainer` is true if the trainer started this delivery. The trainer restores a removed run folder.
 
         `has_done_enough` is told the step of each record that is passed on, and can end the turn early.
         """
@@ -66,10 +66,10 @@ class Delivery:
         self._back_off = BackOff()
         self._failed_at = 0
         self._awaited_until = 0.0
-        self.signs, self._is_advancing = Signs(folder, target), False
-        self._lock.after_beat = self._show_work
-        self._horizon: dict[int, dict[str, int]] | None = None
-        """The journal as it was when the owner had gone. Guests may log on for ever, and deliver that themselves."""
+        self.heartbeats, self._is_advancing = Heartbeats(folder, target), False
+        self._lock.after_beat = self._beat_if_working
+        self._final_sizes: dict[int, dict[str, int]] | None = None
+        """The segments' sizes when the trainer ended. Guests may log for ever, and deliver the rest themselves."""
 
     @property
     def native(self) -> object:
@@ -92,9 +92,9 @@ class Delivery:
         self._back_off.hurry()
         self._uploads.hurry()
 
-    def excuse_uploads(self, seconds: float) -> None:
-        """The process has waited this long for a core so far, which does not count against an upload."""
-        self._uploads.excused = seconds
+    def note_cpu_wait(self, seconds: float) -> None:
+        """Note how long the process has waited for a CPU core in all. That time does not count against an upload."""
+        self._uploads.cpu_wait = seconds
 
     def advance(self) -> bool:
         """Deliver for about a second. Return whether there is more to do at once."""
@@ -108,9 +108,9 @@ class Delivery:
             if self._lock.is_lost:
                 self._start_afresh()
             if not self._lock.acquire():
-                # Another process is at it, and its advance counts as ours.
+                # Another process is delivering the run, so report its progress as this delivery's.
                 self._note(Cursor.load(self._folder, self._target))
-                self.progress.is_uploading = self.signs.excuses_holder(self.progress.reach)
+                self.progress.is_uploading = self.heartbeats.is_holder_busy(self.progress.reach)
                 return False
             if not self._current:
                 self._open_next_attempt(Cursor.load(self._folder, self._target))
@@ -119,7 +119,7 @@ class Delivery:
             self._fail(error)
             return False
         except BaseException:
-            # After Ctrl-C, what an inline tracker took is unknown, so it starts again from the cursor.
+            # After Ctrl-C it is unknown what an inline tracker has stored, so start again from the cursor.
             self._close_instance()
             raise
         finally:
@@ -131,21 +131,21 @@ class Delivery:
         self._close_instance()
         self._lock.release()
 
-    def _show_work(self) -> None:
+    def _beat_if_working(self) -> None:
         if (self._is_advancing or self.progress.is_uploading) and not self.progress.error:
-            self.signs.working.show()
+            self.heartbeats.working.beat()
 
     def _segments(self) -> dict[int, dict[str, int]]:
-        return self._horizon or self._folder.segments()
+        return self._final_sizes or self._folder.segments()
 
     def _is_removed(self) -> bool:
         folder, target = self._folder, self._target
         return self._for_trainer and not (folder.is_there(target.last_attempt) and target.is_saved(folder))
 
     def _start_afresh(self) -> None:
-        """Another node has delivered meanwhile, or the run's folder was removed, and the cursor with it."""
+        """Recover from a lost lock: another node has delivered meanwhile, or the run's folder was removed."""
         folder, target = self._folder, self._target
-        was_removed, self._horizon = not self._lock.path.exists(), None
+        was_removed, self._final_sizes = not self._lock.path.exists(), None
         # `git clean` takes a tracker's own folder too, and then the journal has to fill it again.
         lost_store = was_removed and self._has_local_store and not _is_on_disk(target.location)
         if was_removed and not lost_store and self._current:
@@ -199,7 +199,8 @@ class Delivery:
         if edit_only and not hooks.has("on_edit") and not cursor.uploads:
             return False
         has_earlier_environment = identity != self._folder.identity_as_written(number)
-        # Trackers describe each attempt once, so this part poses as one of its own, in case training follows.
+        # Trackers store an attempt's command and commit only once. Until a reopened run trains it has the earlier
+        # ones, so that part is shown as a separate attempt, which started a moment before.
         started = start_of_prelude(identity.started) if has_earlier_environment else identity.started
         shown = msgspec.structs.replace(identity, started=started)
         instance = Instance(hooks, self._folder, shown, self._target, cursor, self._host, number)
@@ -222,12 +223,12 @@ class Delivery:
 
     def _pump(self, current: OpenAttempt) -> bool:
         attempt = current.attempt
-        # Asked before reading: the owner may write its last records and let go at any moment.
+        # Ask before reading, since the trainer may write its last records and end at any moment.
         over = attempt.ending is not None or not (self._folder.is_live(current.number) or self._is_removed())
         if not over:
-            self._horizon = None
-        elif not (self._horizon or self._is_removed() or self._folder.is_open(self._target.last_attempt)):
-            self._horizon = self._folder.segments()
+            self._final_sizes = None
+        elif not (self._final_sizes or self._is_removed() or self._folder.is_open(self._target.last_attempt)):
+            self._final_sizes = self._folder.segments()
         sizes = self._segments().get(current.number, {})
         more = not attempt.ended and current.feed(sizes, self._host, self._failed_at, self._has_done_enough)
         # An inline tracker is opened anew only at the end, since the trainer may hold the SDK's object.
@@ -254,24 +255,24 @@ class Delivery:
         if attempt.ended:
             self._close_instance()
             if current.cursor.uploads:
-                # With this very cursor, so that an upload in flight counts when it ends, and is not sent again.
+                # Pass on the same cursor object, so that an upload in flight is ticked off in it when it ends.
                 self._open_next_attempt(current.cursor)
         return more or attempt.ended or (attempt.ending is not None and not current.is_ending)
 
     def _offer_console(self, current: OpenAttempt) -> None:
         is_under_way = any(each.is_console for each in list(current.cursor.uploads))
         if current.console and not is_under_way and current.console.is_due(over=False):
-            if current.unacknowledged:  # So that a fault in this hook costs no numbers.
+            if current.unacknowledged:  # First, so that a fault in `on_console` repeats no scalars.
                 self._acknowledge(current)
             current.instance.take_console(over=False)
             current.unacknowledged = True
 
     def _send_status_ahead(self, current: OpenAttempt) -> None:
-        """A scheduler kills the workers soon after the trainer, and the run must not look alive for ever."""
+        """Send the status before the backlog: a scheduler may kill the worker, and leave the run looking alive."""
         if not (self._for_trainer and current.instance.has("on_early_status")):
             return
         status, ended_at = current.ending_ahead()
-        # Otherwise, whoever sees "finished" can count on all the points being there.
+        # "finished" waits if it can, so that whoever sees it can count on all the points being there.
         if status != "finished" or self._host.is_terminating:
             current.instance.call("on_early_status", status=status, time=ended_at)
             current.phase = AttemptPhase.CATCHING_UP
@@ -279,10 +280,8 @@ class Delivery:
     def _end(self, current: OpenAttempt) -> None:
         """Send the end at once, and again whenever the uploads have settled after that."""
         attempt, uploads = current.attempt, self._uploads
-        status, ended_at = attempt.ending or (
-            self._folder.status_without_end(current.number),
-            attempt.last_time,
-        )
+        ending = attempt.ending or (self._folder.status_without_end(current.number), attempt.last_time)
+        status, ended_at = ending
         if not current.is_ending:
             if current.unacknowledged and self._failed_at:
                 self._acknowledge(current)
@@ -290,7 +289,7 @@ class Delivery:
             if current.console and current.console.is_due(over=True):
                 current.instance.take_console(over=True)
             uploads.advance()
-        # In this order, since an upload can end between any two of these lines.
+        # Keep these lines in this order, since an upload's thread can end between any two of them.
         only_work_is_left = all(each.work for each in list(current.cursor.uploads)) and not uploads.is_running
         uploading = uploads.is_under_way
         standing = (uploading, 0 if uploading else uploads.completed)
@@ -363,7 +362,7 @@ class Delivery:
             return
         if describe(error) != progress.error:
             self._log(error)
-        self._horizon = None
+        self._final_sizes = None
         self._failed_at = self._folder.size(self._target.last_attempt)
         self._close_instance()
         progress.error = describe(error)

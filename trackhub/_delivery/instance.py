@@ -28,7 +28,7 @@ from trackhub._journal.snapshots import StoredFile, pinned
 from trackhub._journal.tables import GrowingTable
 from trackhub._setup.targets import Target, saved_targets
 
-# The slowest upload that still counts as one in flight.
+# An upload that is slower than this counts as hung.
 _BYTES_PER_SECOND = 250_000
 
 
@@ -116,6 +116,8 @@ class Instance:
         self.plugin = hooks.plugin
         self.warn = host.warn
         self._hooks = hooks
+        if hooks.batcher:
+            hooks.batcher.started = (folder.identity(attempt) or identity).started
         # A tracker may have both: one method that notes a rich value in order, and one that uploads it.
         self._media_in_order, self._media_apart = (
             hooks.part("on_media", background=each) if hooks.has("on_media") else None
@@ -166,11 +168,11 @@ class Instance:
         replaced = []
         if version.slot:
             label = f"{label} ({version.slot})"
-            # A slot holds one checkpoint, so an older one that still waits is of no use any more.
+            # A slot holds one checkpoint, so an older checkpoint that still waits need not be sent.
             replaced = [
                 each for each in uploads[:] if each.label == label and each.version and each.version.slot
             ]
-        # The new one comes first, or deferred work could find nothing pending in between.
+        # Add before removing, or deferred work could find nothing pending in between, and start.
         uploads.append(Upload(self._attempt, version.id, label, version))
         for older in replaced:
             self.forget(older)
@@ -188,7 +190,7 @@ class Instance:
         if not self._hooks.in_background("on_table"):
             self._send_table(name)
             return
-        # The new upload reads the journal when its turn comes, so it stands for those that still wait.
+        # The new upload reads the journal when its turn comes, so it replaces those that still wait.
         replaced = [each for each in self.cursor.uploads[:] if each.table == name]
         id = RecordId(f"table.{name}", max((each.id.position for each in replaced), default=0) + 1)
         self.cursor.uploads.append(Upload(self._attempt, id, f"the table {name}", table=name))
@@ -247,12 +249,13 @@ class Instance:
             self._tables_sent[name] = table.records
 
     def _send_media(self, hooks: Hooks, attempt: int, id: RecordId, record: Record) -> bool:
-        """Return whether the tracker took it."""
+        """Return whether the tracker took the rich value."""
         if not (media := media_in(id, record, self.warn)):
             return False
         if batcher := self._hooks.batcher:
-            identity = self._folder.identity(attempt) if attempt != self._attempt else None
-            if batcher.is_rewound(media, (identity or self._run).started):
+            # An upload can be left over from an earlier attempt.
+            earlier = self._folder.identity(attempt) if attempt != self._attempt else None
+            if batcher.is_rewound(media, earlier.started if earlier else batcher.started):
                 return False
         try:
             hooks.call("on_media", run=self._run, media=media)

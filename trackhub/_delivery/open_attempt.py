@@ -23,7 +23,7 @@ class AttemptPhase(enum.Enum):
     FOLLOWING = enum.auto()
     """Records are passed on as they come."""
     REOPENING = enum.auto()
-    """The attempt went under the run's earlier command and has begun to train, so it needs a new instance."""
+    """A reopened run has begun to train. A new instance must be opened, to be told the new command and commit."""
     CATCHING_UP = enum.auto()
     """The attempt is over with records still to send, and the tracker has been told its status ahead of them."""
     ENDING = enum.auto()
@@ -67,8 +67,8 @@ class OpenAttempt:
         if self.is_ending:
             self.phase = AttemptPhase.FOLLOWING
         sources = {segment: source_name(self.identity, segment) for segment in sizes}
-        # While records that were there at a failure are fed again, any of them may be its cause. So all but
-        # scalars are acknowledged one by one, and a retry repeats little.
+        # After a failure, any of the records that are fed again may be its cause. So records other than scalars
+        # are acknowledged one by one, and the next retry repeats little.
         careful = self.cursor.seen < failed_at
         deadline = time.monotonic() + TURN_SECONDS
         fed = enough = False

@@ -25,7 +25,7 @@ class Progress(msgspec.Struct, kw_only=True):
     acknowledged: int = 0
     error: str | None = None
     failures: int = 0
-    """Since the last advance."""
+    """How many tries have failed since the last progress."""
     rejected: int = 0
     link: str | None = None
     pending_uploads: int = 0
@@ -49,5 +49,5 @@ class Progress(msgspec.Struct, kw_only=True):
 
     @property
     def reach(self) -> int:
-        """Grows with every kind of advance."""
+        """A number that grows with every kind of progress."""
         return self.sent + self.acknowledged + self.completed_uploads

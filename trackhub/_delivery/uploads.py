@@ -25,11 +25,11 @@ class Uploads:
 
     def __init__(self, host: Host, log: Callable[[BaseException], None]) -> None:
         self.instance: Instance | None = None
-        """The open one. An upload that has begun goes on when it is replaced."""
+        """The open instance. An upload that has begun goes on even if the instance is replaced."""
         self.denied = False
         self.holds_work = False
         """Deferred work waits while `on_run_end` is about to fire, which may defer the same work again."""
-        self.excused = 0.0
+        self.cpu_wait = 0.0
         self._host = host
         self._log = log
         self._faults: set[type] = set()
@@ -50,11 +50,11 @@ class Uploads:
 
     @property
     def is_working(self) -> bool:
-        """Whether an upload has a good reason for not having ended."""
+        """Whether an upload is waiting for its turn, or has taken no longer than its size explains."""
         return any(lane.is_working() for lane in self._lanes)
 
     def now(self) -> float:
-        return time.monotonic() - self.excused
+        return time.monotonic() - self.cpu_wait
 
     def advance(self) -> None:
         for lane in self._lanes:
@@ -73,7 +73,7 @@ class Uploads:
     def report(self, instance: Instance, upload: Upload, error: BaseException) -> None:
         instance.cursor.upload_error = f"{upload.label}: {describe(error)}"
         self.denied = isinstance(error, AccessDenied)
-        # By kind of fault, since a store that refuses one image refuses the next thousand too.
+        # Warn once for each kind of fault, since a store that refuses one image refuses the next thousand too.
         if type(error) not in self._faults:
             self._faults.add(type(error))
             self._log(error)
@@ -84,7 +84,7 @@ class Uploads:
 
 
 class _Lane:
-    """Sends one upload at a time. New ones go first, and failed ones take turns after a pause."""
+    """Sends one upload at a time. New uploads go first, and those that have failed take turns after a pause."""
 
     def __init__(self, uploads: Uploads, kind: str) -> None:
         self.completed = 0
@@ -113,7 +113,7 @@ class _Lane:
 
     def is_working(self) -> bool:
         if not (flight := self._in_flight):
-            return self.is_running()  # It waits for the uploads of other runs.
+            return self.is_running()  # The thread is waiting for the uploads of other runs.
         upload, began = flight
         allowed = seconds_to_upload(upload.version) * 2**upload.overruns
         return self._failures[upload.id] < 2 and self._uploads.now() < began + allowed
@@ -159,7 +159,7 @@ class _Lane:
     def _next(self, instance: Instance | None) -> Upload | None:
         pending = list(instance.cursor.uploads) if instance else []
         if self._kind == "console":
-            # Only the oldest, since the last to arrive overwrites the others.
+            # Only the oldest console, since the last to arrive overwrites the others.
             ready = [each for each in pending if each.is_console][:1]
         elif self._kind == "media":
             ready = [each for each in pending if not (each.version or each.is_console) and each.work is None]

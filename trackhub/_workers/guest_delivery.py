@@ -11,8 +11,8 @@ from trackhub._base.errors import SetupError
 from trackhub._base.messages import WarnOnce
 from trackhub._contract.data import RecordId
 from trackhub._delivery.cursor import AttemptCursor, Cursor
+from trackhub._delivery.heartbeats import Heartbeats
 from trackhub._delivery.progress import DeliveryPhase
-from trackhub._delivery.signs import Signs
 from trackhub._delivery.state import DeliveryState
 from trackhub._journal.folder import RunFolder
 from trackhub._journal.frames import fresh_size
@@ -100,7 +100,7 @@ class _GuestHandle(Handle):
     def __init__(self, folder: RunFolder, target: Target, warn: WarnOnce, written: Written) -> None:
         super().__init__(folder, target, warn)
         self._written = written
-        self._signs = Signs(folder, target)
+        self._heartbeats = Heartbeats(folder, target)
         self._own: WorkerHandle | None = None
         self._uploads_ahead: set[RecordId] | None = None
         """The uploads that were pending when the tracker had acknowledged the guest's last record."""
@@ -126,7 +126,7 @@ class _GuestHandle(Handle):
         if self.progress.done:
             return
         if has_owner:
-            self._signs.awaited.show()
+            self._heartbeats.awaited.beat()
         elif self.target.fingerprint != self.folder.fingerprint():
             # The stored options of a moved run are not trusted, so the user must say where it goes now.
             self.progress.phase, self.progress.error = DeliveryPhase.REFUSED, "the run has moved"
@@ -140,7 +140,7 @@ class _GuestHandle(Handle):
             self._own = WorkerHandle(self.folder, target, self._warn, Context.current(), settings.timeout)
 
     def is_working(self) -> bool:
-        return self._own.is_working() if self._own else self._signs.excuses_holder(self.progress.reach)
+        return self._own.is_working() if self._own else self._heartbeats.is_holder_busy(self.progress.reach)
 
     def give_up(self) -> None:
         if self._own:

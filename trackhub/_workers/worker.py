@@ -181,12 +181,12 @@ class _WorkerHost:
             os.dup2(log.fileno(), 1)
             os.dup2(log.fileno(), 2)
         self.allow(0)
-        if self.delivery.signs.awaited.is_shown():
+        if self.delivery.heartbeats.awaited.is_beating():
             self._trainer.hurry(_POLL_SECONDS + _HURRY_SECONDS)
             self.delivery.hurry()
         gives_way, more = self._gives_way(), False
         if self._pace.begin_turn(cores_are_taken=gives_way):
-            self.delivery.excuse_uploads(self._trainer.watchdog.waited)
+            self.delivery.note_cpu_wait(self._trainer.watchdog.waited)
             more = self.delivery.advance()
             self._pace.end_turn(has_more=more, has_failed=self.delivery.progress.error is not None)
         self._folder.owner_lease(self._request.target.last_attempt).beat_for_holder()

@@ -1,4 +1,4 @@
-"""What the process that delivers a run and those that wait for it tell each other, by touching a file."""
+"""The files that are touched to say that a delivery is at work, or that another process is waiting for it."""
 
 from __future__ import annotations
 
@@ -12,21 +12,21 @@ from trackhub._setup.targets import Target
 
 _WORKING_SECONDS = 10.0
 _AWAITED_SECONDS = 1.5
-_LONGEST_EXCUSE_SECONDS = 300.0
+_LONGEST_STANDSTILL_SECONDS = 300.0
 
 
-class Sign:
-    """Only changes count, so the clocks of two nodes need not agree."""
+class Heartbeat:
+    """A file that one process keeps touching. Readers look only for changes, so the nodes' clocks need not agree."""
 
     def __init__(self, run: RunFolder, target: Target, name: str, lasts: float) -> None:
         self._path, self._lasts = target.folder_in(run) / name, lasts
         self._seen, self._seen_at = self._version(), -math.inf
 
-    def show(self) -> None:
+    def beat(self) -> None:
         with contextlib.suppress(OSError):
             self._path.touch()
 
-    def is_shown(self) -> bool:
+    def is_beating(self) -> bool:
         if (version := self._version()) != self._seen:
             self._seen, self._seen_at = version, time.monotonic()
         return time.monotonic() < self._seen_at + self._lasts
@@ -38,16 +38,19 @@ class Sign:
             return 0
 
 
-class Signs:
+class Heartbeats:
     def __init__(self, run: RunFolder, target: Target) -> None:
-        self.awaited = Sign(run, target, "awaited", _AWAITED_SECONDS)
+        self.awaited = Heartbeat(run, target, "awaited", _AWAITED_SECONDS)
         """A guest is waiting, so the delivery should not give way to the trainer."""
-        self.working = Sign(run, target, "working", _WORKING_SECONDS)
+        self.working = Heartbeat(run, target, "working", _WORKING_SECONDS)
         """The delivery has no fault, and is in the middle of something, such as importing an SDK."""
         self._reach, self._reached_at = 0, time.monotonic()
 
-    def excuses_holder(self, reach: int) -> bool:
-        """Whether another process's delivery has good reason to stay at `reach`. A hang has none for long."""
+    def is_holder_busy(self, reach: int) -> bool:
+        """Whether the process that holds the delivery's lock is at work, although its progress stays at `reach`.
+
+        A process that hangs can go on beating, so the heartbeat is believed only for a limited time.
+        """
         if reach != self._reach:
             self._reach, self._reached_at = reach, time.monotonic()
-        return self.working.is_shown() and time.monotonic() < self._reached_at + _LONGEST_EXCUSE_SECONDS
+        return self.working.is_beating() and time.monotonic() < self._reached_at + _LONGEST_STANDSTILL_SECONDS
