@@ -87,7 +87,7 @@ class Version(msgspec.Struct, frozen=True):
         return self.file.as_artifact(self.id, path, self.slot, self.order)
 
 
-class Receiver(Protocol):
+class EventReceiver(Protocol):
     """What a replay sends its events to, such as a tracker or a run's callbacks."""
 
     def has(self, hook: str) -> bool: ...
@@ -124,7 +124,7 @@ def media_in(id: RecordId, record: Record, warn: Callable[[str], None]) -> Media
 
 
 class Replay:
-    def __init__(self, receiver: Receiver, run: RunSoFar, attempt: AttemptSoFar, started: float) -> None:
+    def __init__(self, receiver: EventReceiver, run: RunSoFar, attempt: AttemptSoFar, started: float) -> None:
         self._started = started
         self._receiver = receiver
         self._run = run

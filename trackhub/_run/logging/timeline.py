@@ -31,7 +31,7 @@ _PLACED_CALLS = 1000
 """How many calls with a `step=` are remembered, to score the checkpoints of those steps."""
 
 
-class Peers(Protocol):
+class _OtherRanks(Protocol):
     """The same run on the other ranks."""
 
     def is_shared(self) -> bool: ...
@@ -44,7 +44,7 @@ class Peers(Protocol):
 
 
 class Timeline:
-    peers: Peers
+    peers: _OtherRanks
 
     def __init__(
         self, recorder: Recorder, history: History, rankings: SharedRankings, warn: WarnOnce
