@@ -196,6 +196,20 @@ def test_the_bookmark_grows_with_neither_rows_nor_repeated_params():
     assert len(store.bookmark) < 100 * 13 + 10 * 150
 
 
+def test_an_early_status_is_sent_at_once():
+    store = Store()
+    opened(store, 1000)([("on_early_status", {"status": "killed", "time": 1234.0}), *ATTEMPTS[1000][2:3]])
+    assert [(each.status, each.status_time) for each in store.batches] == [("killed", 1234.0), (None, None)]
+
+
+def test_an_object_in_plugins_gets_a_row_without_a_flush_once_a_second_has_passed(monkeypatch):
+    store = Store()
+    with trackhub.start(trackers=[], plugins=[store]) as run:
+        monkeypatch.setattr(batching, "monotonic", lambda: 2.0)
+        run.step({"loss": 1.0})
+        assert store.series() == [(1, 1.0)]
+
+
 def test_on_batch_needs_on_read_bookmark():
     with pytest.raises(trackhub.SetupError, match="needs on_read_bookmark"):
         register([type("Half", (), {"on_batch": Store.on_batch})()])

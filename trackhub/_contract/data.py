@@ -70,7 +70,8 @@ class Batch(Struct, frozen=True, kw_only=True):
     bookmark: str
     """trackhub's notes on what the tracker holds once it has this batch, for `on_read_bookmark` to return.
 
-    It is one line of ASCII, with about 13 bytes for each param and summary key and 150 for each attempt.
+    The string is one line of ASCII. It grows by about 13 bytes for each param and summary key, 150 for each
+    attempt, and 40 for each rewind and each further process that logs to the run.
     """
 
 
