@@ -184,7 +184,7 @@ class Trackio(Logger):
         os.environ["TRACKIO_DIR"] = os.path.abspath("trackio")
         import trackio
 
-        self._run = trackio.init("benchmark", auto_log_gpu=False, auto_log_cpu=False)
+        self._run: Any = trackio.init("benchmark", auto_log_gpu=False, auto_log_cpu=False)
 
     def log(self, values: Mapping[str, Any], step: int) -> None:
         self._run.log(values, step=step)

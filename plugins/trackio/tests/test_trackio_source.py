@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from capturing import captured, journals, last_line
+from cli_support import cli
 from importing import all_series, imported, media, report, snapshot, times
 
 import trackhub
@@ -42,7 +43,8 @@ run.log_artifact("model", type="model", aliases=["good"])
 run.log_artifact("clip.gif")
 wandb.finish()
 
-wandb.init(project="digits", name="tour", resume="must", config={"more": True}, auto_log_cpu=False)
+config = {"opt": {"lr": 0.1}, "epochs": 3, "more": True}
+wandb.init(project="digits", name="tour", group="seeds", resume="must", config=config, auto_log_cpu=False)
 wandb.log({"loss": 0.125})
 wandb.log_system({"fan": 8})
 # The same name, but another run. It is left open, and ends with the script.
@@ -137,6 +139,16 @@ def test_a_database_from_before_run_ids_is_not_imported_again_once_it_has_them()
     change("old.db", f"ALTER TABLE metrics ADD COLUMN run_id TEXT DEFAULT '{'a' * 32}'")
     report("old.db")
     assert [each.id for each in trackhub.runs()] == [run.id]
+
+
+def test_a_view_is_never_run():
+    change("view.db", "CREATE VIEW metrics AS SELECT 1 AS id, 'a' AS run_name, 0 AS step, '{}' AS metrics")
+    assert "no such table: metrics" in str(cli("import", "view.db"))
+
+
+def test_a_database_that_is_cut_short_is_named(folder):
+    os.truncate(folder / "digits.db", 8192)
+    assert "digits.db cannot be read" in str(cli("import", str(folder)))
 
 
 def test_damage_is_named_and_costs_only_what_is_damaged(folder):

@@ -67,7 +67,7 @@ def home(tmp_path_factory):
                     "clip": trackhub.Video(np.zeros((2, 4, 4, 3), np.uint8)),
                     "spread": trackhub.Histogram([1, 2, 2], bins=2),
                     "errors": trackhub.Table([{"n": math.inf, "image": picture}]),
-                    "words": trackhub.Text("# **as typed**"),
+                    "words": trackhub.Text("# <b>as typed"),
                 }
             )
             run.log_summary({"test/acc": 0.9})
@@ -128,7 +128,7 @@ def test_the_config_has_the_params_and_what_trackio_has_no_place_for(stored):
     )
 
 
-def test_rich_values_have_trackios_forms(stored):
+def test_rich_values_have_trackios_forms(home, stored):
     run = stored["tour"]
     value = {
         name: series(run, name)[0][1] for name in ("picture", "sound", "clip", "spread", "errors", "words")
@@ -139,8 +139,9 @@ def test_rich_values_have_trackios_forms(stored):
     assert value["spread"] == {"_type": "trackio.histogram", "bins": [1, 1.5, 2], "values": [1, 2]}
     assert value["errors"]["_value"][0]["n"] == "Infinity"
     assert value["errors"]["_value"][0]["image"]["_type"] == "trackio.image"
-    assert value["words"] == {"_type": "trackio.table", "_value": [{"text": "# **as typed**"}]}
-    assert list(map(bool, run["sizes"])) == [True] * 3
+    assert value["words"]["_type"] == "trackio.html"
+    assert (home / "store/media" / value["words"]["file_path"]).read_bytes().endswith(b"# &lt;b&gt;as typed")
+    assert list(map(bool, run["sizes"])) == [True] * 4
     assert [(each["title"], each["text"]) for each in run["alerts"]] == [("Too hot", "The fan has stopped.")]
 
 

@@ -62,6 +62,8 @@ def _is_trackios(path: Path) -> bool:
 
 
 def _runs(db: sqlite3.Connection, path: Path) -> Iterator[FoundRun | LeftOut]:
+    # Only plain tables are read, since a view or a virtual table would run a stranger's query.
+    db.executescript("DELETE FROM sqlite_master WHERE rootpage = 0; PRAGMA writable_schema = RESET")
     key = "run_id" if "run_id" in next(_format.select(db, "metrics"), ()) else "run_name"
     firsts = f"SELECT {key}, run_name, MIN(timestamp) FROM metrics GROUP BY 1 ORDER BY 3"
     for id, name, first in db.execute(firsts).fetchall():

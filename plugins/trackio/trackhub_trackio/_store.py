@@ -7,6 +7,7 @@ its variables point.
 from __future__ import annotations
 
 import hashlib
+import html
 import json
 import math
 import sqlite3
@@ -26,13 +27,14 @@ _KINDS = frozenset(
 )
 # trackio has no status, summary, tags or note. In the config, its dashboard can filter and compare them.
 _OWN, _SUMMARY, _PARAMS = "trackhub/", "trackhub/summary/", "trackhub/params/"
+_PAGE = '<!DOCTYPE html><meta charset="utf-8"><pre style="white-space: pre-wrap">\n'
 _BUSY_SECONDS = 30
 _YEAR_9999 = 253_370_764_800
 
 
 class Store:
     def __init__(self, path: Path, run: RunInfo) -> None:
-        self._path, self._run = path, run
+        self._path, self._run, self._name = path, run, run.name
         self._media = Path(path.stem, f"trackhub-{run.id}")
         self._bookmark_key = f"trackhub/{run.id}"
         _sdk.make_tables(path)
@@ -92,7 +94,7 @@ class Store:
             db.execute("BEGIN IMMEDIATE")
             # The user can rename or delete the run in the dashboard at any time.
             stored = next(_format.select(db, "configs", self._run.id), None)
-            self._name: str = stored["run_name"] if stored else self._run.name
+            self._name = stored["run_name"] if stored else self._run.name
             if not stored:
                 db.execute("DELETE FROM project_metadata WHERE key = ?", (self._bookmark_key,))
                 self._configure(db, self._first_config())
@@ -141,23 +143,27 @@ class Store:
         if isinstance(value, Image | Audio | Video):
             # The dashboard's video player cannot play a GIF, but its gallery of images can.
             shown_as = Image if value.format == "gif" else type(value)
-            name = self._media / f"{file_stem}.{value.format}"
-            (path := self._path.parent / "media" / name).parent.mkdir(parents=True, exist_ok=True)
-            require_room(path, len(value.data))
-            write_atomically(path, value.data)
             kind = next(kind for kind, cls in _format.MEDIA.items() if issubclass(shown_as, cls))
-            return {"_type": kind, "file_path": name.as_posix(), "caption": value.caption}
+            return self._file(kind, f"{file_stem}.{value.format}", value.data, value.caption)
         if isinstance(value, Histogram):
             return {"_type": "trackio.histogram", "bins": value.edges, "values": value.counts}
         if isinstance(value, Text):
-            # As a report, trackio would take it for Markdown, in which it knows no way to quote.
-            return {"_type": "trackio.table", "_value": [{"text": value.text}]}
+            # The dashboard would take a report for Markdown, and cut a table's cell short.
+            return self._file(
+                "trackio.html", f"{file_stem}.html", f"{_PAGE}{html.escape(value.text)}".encode()
+            )
         if isinstance(value, Table):
             rows = [dict(zip(value.columns, map(_plain, row), strict=True)) for row in value.rows]
             for (row, column), image in value.images.items():
                 rows[row][value.columns[column]] = self._stored(image, f"{file_stem}-{row}-{column}")
             return {"_type": "trackio.table", "_value": rows}
         return None
+
+    def _file(self, kind: str, name: str, data: bytes, caption: str | None = None) -> dict[str, Any]:
+        (path := self._path.parent / "media" / self._media / name).parent.mkdir(parents=True, exist_ok=True)
+        require_room(path, len(data))
+        write_atomically(path, data)
+        return {"_type": kind, "file_path": (self._media / name).as_posix(), "caption": caption}
 
 
 def read_back(path: Path, run: str) -> ReadBack | None:
