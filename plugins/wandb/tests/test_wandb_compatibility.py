@@ -52,8 +52,6 @@ def test_an_online_run_that_a_release_began_is_finished(stub, unknown):
 
 
 def test_a_run_arrives_without_the_sdks_private_names(stub, monkeypatch):
-    for name in ("_leave_unfinished", "_note_whether_stopped", "describe_trainer"):
-        monkeypatch.setattr(runs, name, lambda *_: None)
     monkeypatch.setattr(runs, "REPORTS_LOST_STREAM", False)
     monkeypatch.setattr(artifacts, "can_upload_apart", lambda: False)
     with trackhub.start("demo", config={"lr": 0.1}, trackers=INLINE, strict=True) as run:

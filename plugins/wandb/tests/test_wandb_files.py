@@ -9,9 +9,8 @@ from statistics import median
 
 import wandb
 from scripts import command
-from trackhub_wandb._format.records import entries
-from trackhub_wandb._store import run_edits, staging
-from wandb_store import BLOCK, contents, offline_runs, read_records
+from trackhub_wandb._store import staging
+from wandb_store import contents, offline_runs, read_records
 from wandb_support import INLINE, environment, file, picture, steps
 
 import trackhub
@@ -89,10 +88,12 @@ def test_a_clock_that_steps_back_changes_no_order(monkeypatch):
         run.finish(status="killed")
     now = time.time
     monkeypatch.setattr(time, "time", lambda: now() - 900)
-    with trackhub.start("demo", config={"epochs": 8}, trackers=INLINE, resume=state) as run:
+    with trackhub.start("demo", config={"epochs": 8}, trackers=INLINE, resume=state, timeout=0.1) as run:
         improve(run, 1)
         monkeypatch.setattr(time, "time", lambda: now() - 1800)
         improve(run, 0)
+        assert "clock is behind" in run.finish()["wandb"].error
+    command("sync", env=environment())  # In this process, the clock has caught up.
     (stored,) = offline_runs().values()
     assert [contents(each) for each in stored.versions("best")] == [{"last.pt": b"0"}]
     assert (stored.exit_code, stored.config["epochs"], list(stored.header.tags)) == (0, 8, ["rewound-to-1"])
@@ -127,18 +128,3 @@ def test_a_folder_whose_name_looks_like_a_pattern():
         file.path for each in read_records(folder / f"run-{run.id}.wandb") for file in each.files.files
     ]
     assert [path for path in announced if path.startswith("media/images/pic_")]
-
-
-def test_a_record_of_any_size_can_be_blanked_in_place():
-    with wandb.init(dir=Path.cwd(), mode="offline", settings={"silent": True}) as run:
-        for size in [*range(100, 140), *range(16_300, 16_340), 3 * BLOCK]:
-            run.log({"text": "x" * size})
-    wandb.teardown()
-    path = Path(run.settings.sync_file)
-    before = list(entries(path))
-    for entry in before:
-        if entry.record.HasField("history"):
-            run_edits.blank(path, entry.start, entry.size)
-    after = list(read_records(path))
-    assert len(after) == len(before)
-    assert not any(record.HasField("history") for record in after)

@@ -153,8 +153,9 @@ def test_the_worker_passes_on_the_trainer_and_its_times():
     result = subprocess.run([sys.executable, "train.py", "--lr", "3 4"], capture_output=True, text=True)
     assert result.stdout == "noise False\n"
     (stored,) = offline_runs().values()
-    assert Path(stored.environment.program).name == "train.py"
-    assert list(stored.environment.args) == ["--lr", "3 4"]
+    overview = json.loads(stored.file({"path": "wandb-metadata.json"}))
+    assert Path(overview["program"]).name == "train.py"
+    assert overview["args"] == ["--lr", "3 4"]
     assert (stored.header.git.commit, stored.header.host) == (commit, os.uname().nodename)
     (row,) = stored.rows
     assert row["_timestamp"] == pytest.approx(row["at"], abs=0.2)

@@ -109,12 +109,13 @@ def test_a_slow_and_flaky_server_gets_everything_once(stub):
 
 
 @pytest.mark.essential
-def test_a_delivery_that_is_interrupted_leaves_the_run_running(stub, monkeypatch):
+def test_a_delivery_that_is_interrupted_goes_on_with_the_run_running(stub, monkeypatch):
     with trackhub.start("demo", trackers=INLINE) as run:
         steps(run, [1])
         with monkeypatch.context() as patch:
             patch.setattr(run.native("wandb"), "log", lambda _: 1 / 0)
             steps(run, [2])
+        run.wait(120)
         assert stub.runs[run.id].state == "running"
     assert stub.runs[run.id].series("loss") == points(2)
     assert stub.rows_sent == 2

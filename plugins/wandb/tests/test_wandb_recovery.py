@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+from itertools import pairwise
 from pathlib import Path
 
 import PIL.Image
@@ -61,7 +62,7 @@ def test_a_killed_worker_is_replaced_and_wandb_sync_takes_the_files():
         eventually(lambda: file.stat().st_size > size)
         worker.suspend()
         with file.open("ab") as torn:
-            torn.write(b"\1\2\3\4\xff\0\1half a record")
+            torn.write(bytes(100))  # As a power cut leaves it.
         worker.kill()
         log_some(run, range(601, 701))
     assert assert_once(700).status == "finished"
@@ -76,7 +77,10 @@ def test_a_killed_worker_is_replaced_and_wandb_sync_takes_the_files():
         assert [each.files for each in stub.versions if "best" in each.aliases] == [
             {"last.pt": b"checkpoint 700"}
         ]
-        assert all(each.committed for each in stub.versions)
+        assert [each.files for each in stub.committed("model.pt")] == [
+            {"model.pt": b"model %d" % step} for step in range(100, 701, 100)
+        ]
+        assert [each.files for each in stub.committed("checkpoint")] == [{"last.pt": b"checkpoint 700"}]
 
         # The other way of uploading finds it all there.
         command("sync", run.id, "--to", "wandb", env=environment(**pointing_at(stub)))
@@ -167,8 +171,8 @@ def test_a_file_that_ends_just_before_a_row(lost):
     with trackhub.start("demo", trackers=INLINE) as run:
         log_some(run, range(1, 101))
     (file,) = Path("wandb").glob("offline-run-*/*.wandb")
-    rows = [each for each in entries(file) if f'"{lost}"' in str(each.record.history)]
-    os.truncate(file, rows[-1].start)
+    ends = [before.end for before, each in pairwise(entries(file)) if f'"{lost}"' in str(each.record.history)]
+    os.truncate(file, ends[-1])
     cursor(run).unlink()
     trackhub.start("demo", trackers=INLINE, id=run.id).finish()
     assert_once(100)

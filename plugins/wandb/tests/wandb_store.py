@@ -1,6 +1,7 @@
 """Reads offline W&B runs from their run files, with none of the plugin's code."""
 
 import json
+import re
 import struct
 import zlib
 from dataclasses import dataclass, field
@@ -20,7 +21,6 @@ class OfflineRun:
 
     folders: list = field(default_factory=list)
     header: object = None  # the newest run record
-    environment: object = None
     exit_code: int | None = None
     config: dict = field(default_factory=dict)
     summary: dict = field(default_factory=dict)
@@ -39,8 +39,14 @@ class OfflineRun:
         return next(path for path in paths if path.exists()).read_bytes()
 
     def versions(self, alias=None):
-        logged = [each for each in self.artifacts if each.type != "run_table"]
+        """`wandb sync` commits no version whose files are gone, as those of a replaced checkpoint are."""
+        logged = [each for each in self.artifacts if each.type != "run_table" and self._has_files(each)]
         return [each for each in logged if alias is None or alias in each.aliases]
+
+    def _has_files(self, artifact):
+        # A fixture's records name the place where it was made.
+        paths = (re.sub(r".*/(?=offline-run-)", "", each.local_path) for each in artifact.manifest.contents)
+        return all((self.folders[0].parent / path).exists() for path in paths)
 
 
 def contents(artifact):
@@ -113,8 +119,6 @@ def _apply(run, record):
             run.artifacts.append(record.artifact)
         case "output_raw" | "output_logger":
             run.console += getattr(record, record.WhichOneof("record_type")).line
-        case "environment":
-            run.environment = record.environment
         case "exit" if not getattr(record.exit, "not_complete", False):
             run.exit_code = record.exit.exit_code
 

@@ -200,6 +200,11 @@ class WandbTracker:
             self._writer.rewind(step, time)
 
     @hookimpl
+    def on_early_status(self, status: Status) -> None:
+        if self._writer:
+            self._writer.session.foresee_end(status)
+
+    @hookimpl
     def on_run_end(self, status: Status, uploading: bool) -> None:
         if self._writer:
             goes_apart = self._uploads is not None and self._uploads.goes_apart

@@ -27,10 +27,7 @@ _SEEDS = {kind: zlib.crc32(bytes([kind])) for kind in (WHOLE, FIRST, MIDDLE, LAS
 
 class Entry(NamedTuple):
     record: Any
-    start: int
     end: int
-    size: int
-    """Of the record, without the chunks' headers."""
 
 
 def records(path: Path) -> Iterator[Any]:
@@ -77,7 +74,7 @@ def _entry(path: Path, start: int, end: int, parts: list[bytes], size: int) -> E
     if size > MOST_BYTES:
         return Damage(f"{path}: the record at byte {start:,} is larger than {MOST_BYTES // 10**6} MB.")
     try:
-        return Entry(Record.FromString(b"".join(parts)), start, end, size)
+        return Entry(Record.FromString(b"".join(parts)), end)
     except DecodeError:
         return Damage(f"{path}: the record at byte {start:,} cannot be decoded.")
 

@@ -7,7 +7,7 @@ import functools
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -191,10 +191,11 @@ def _answers(native: Any) -> bool:
 
 
 def finish(native: Any, status: Status | None) -> bool:
-    """Wait until the SDK has sent everything or has given up. Return whether it is known not to have given up."""
+    """Wait until the SDK has sent everything or has given up. Return whether it is known not to have given up.
+
+    The SDK cannot end without a status, so a run whose delivery is interrupted is killed until it is opened again.
+    """
     wandb_id, stopped = native.id, list[bool]()
-    if status is None:
-        _leave_unfinished(native)
     if REPORTS_LOST_STREAM and not native.offline:
         _note_whether_stopped(native, stopped)
     try:
@@ -206,15 +207,6 @@ def finish(native: Any, status: Status | None) -> bool:
         raise
     open_runs.pop(wandb_id, None)
     return stopped == [False]
-
-
-def _leave_unfinished(native: Any) -> None:
-    """`finish()` cannot say that only the delivery is interrupted. Without this, the run shows as killed meanwhile."""
-    with contextlib.suppress(AttributeError):
-        if hasattr(pb.RunExitRecord(), "not_complete"):
-            native._interface._make_exit = lambda exit_code: pb.RunExitRecord(not_complete=True)  # noqa: SLF001
-        elif not native.offline:  # An offline file would get no end.
-            native._settings.x_update_finish_state = False  # noqa: SLF001
 
 
 def _note_whether_stopped(native: Any, answers: list[bool]) -> None:
@@ -238,17 +230,6 @@ def write_console(native: Any, text: str) -> None:
         native.write_logs(text)
     else:
         native._console_raw_callback("stdout", text)  # noqa: SLF001 - older releases have no public call
-
-
-def describe_trainer(native: Any, facts: Mapping[str, Any], started: float) -> bool:
-    """Fill the overview page, or return False. The SDK's own probe can only describe the process that it runs in."""
-    try:
-        record = pb.EnvironmentRecord(writer_id="trackhub", **facts)
-        record.started_at.FromMicroseconds(int(started * 1e6))
-        native._interface.publish_environment(record)  # noqa: SLF001
-    except AttributeError:
-        return False
-    return True
 
 
 def show_chart(native: Any, run: RunInfo, chart: Any) -> None:

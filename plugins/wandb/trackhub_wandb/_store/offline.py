@@ -16,8 +16,7 @@ from typing import Any
 from trackhub.plugin import TrackerRun, digest, write_atomically
 from trackhub_wandb._format.fold import RunContents, run_files, start_time
 from trackhub_wandb._format.names import LEDGER, OWN, RECEIPT
-from trackhub_wandb._format.records import Entry, entries, sound_records
-from trackhub_wandb._store import run_edits
+from trackhub_wandb._format.records import entries, sound_records
 from trackhub_wandb._store.ledger import Labels, Ledger, StoredRun, decode_marks
 from trackhub_wandb._store.versions import Version, own_in, series_of
 
@@ -35,7 +34,7 @@ class _Bookmark:
     ended: list[str] = field(default_factory=list)
     last_row: str | None = None  # Taken from the row itself, since W&B writes the summary ahead of it.
     versions: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
-    """By series and key, each with the place of its record."""
+    """By series and key, each with the name of its folder."""
 
 
 def has_file(files: Iterable[Path], cell: Mapping[str, Any]) -> bool:
@@ -94,19 +93,28 @@ class OfflineStore:
     def load(self, *, repair: bool) -> None:
         """Read the folders so far, with the lock held. `repair` clears up after a kill."""
         files = run_files(self._folder, self._id)
-        seen = self._seen = self._bookmarked(files)
+        while repair and files and not start_time(files[0]):
+            shutil.rmtree(files.pop(0).parent)  # It was killed while opening, and would stop `wandb sync`.
+        self.files, seen = files, self._bookmarked(files)
+        if repair and files and files[-1].parent.name not in seen.ended:
+            _cut_back(files[-1], seen.offsets.get(files[-1].parent.name, 0))
+        self._seen = seen
         for file in files:
-            if repair and file.parent.name not in seen.ended:
-                _repair(file, seen.offsets.get(file.parent.name, 0))
-            if file.exists():
-                self._read(file)
-        self.files = [file for file in files if file.exists()]
+            self._read(file)
         if repair:
             shutil.rmtree(self.drafts, ignore_errors=True)
             wanted = {(at["folder"], key) for series in seen.versions.values() for key, at in series.items()}
             for copy in (copy for file in self.files for copy in file.parent.glob(f"{STAGING}/*")):
                 if (copy.parent.parent.name, copy.name) not in wanted:
                     shutil.rmtree(copy)
+
+    def check_clock(self) -> None:
+        """`wandb sync` takes folders in the order of their start, and the last one decides the run's status."""
+        if self.files and (start := start_time(self._following or self.files[-1])) > time.time():
+            raise ConnectionError(
+                f"This machine's clock is behind the start of the run's last W&B folder, {time.ctime(start)}. "
+                "Correct the clock or wait, since `wandb sync` would take the folders in the wrong order."
+            )
 
     def follow(self, file: Path) -> None:
         """Read on in the file that the SDK has begun."""
@@ -171,18 +179,15 @@ class OfflineStore:
                     self._newest_rows[keys] = record
                 case "summary" if _only_follows_a_row(record.summary.update):
                     pass
-                case "summary" | "config" | "metric":
+                case "summary" | "config" | "metric" | "run":
                     self._add_rows()
                     seen.contents.add(record)
-                case "run":
-                    seen.contents.add(record)
-                    self._keep_in_order(file, entry)
                 case "artifact":
-                    self._add_artifact(folder, entry)
+                    self._add_artifact(folder, record.artifact)
                 case "exit":
                     seen.ended.append(folder)
+            self._unsaved_bytes += entry.end - seen.offsets[folder]
             seen.offsets[folder] = entry.end
-            self._unsaved_bytes += entry.size
             if self._unsaved_bytes > _BOOKMARK_EVERY_BYTES and self._is_locked:
                 self._add_rows()
                 _sync_to_disk(file)
@@ -196,31 +201,17 @@ class OfflineStore:
             self._seen.last_row = (self._seen.contents.add(record) or {}).get(OWN, self._seen.last_row)
         self._newest_rows.clear()
 
-    def _keep_in_order(self, file: Path, run_entry: Entry) -> None:
-        if (
-            file == self._following
-            and self.files
-            and start_time(file) <= (last := start_time(self.files[-1]))
-        ):
-            run_edits.move_start(file, run_entry, int(last) + 1)
-
-    def _add_artifact(self, folder: str, entry: Entry) -> None:
-        artifact = entry.record.artifact
+    def _add_artifact(self, folder: str, artifact: Any) -> None:
         if not (own := own_in(artifact.metadata)):
             return
         series = self._seen.versions.setdefault(series_of(own), {})
-        # A checkpoint replaces the one in its slot, and a restored version the record that lost its files.
+        # A checkpoint replaces the one in its slot, and a restored version the one that lost its files.
+        # `wandb sync` commits no version for a record whose files are gone.
         for key in list(series) if own["slot"] else series.keys() & {own["key"]}:
-            old = series.pop(key)
-            if self._is_locked or self._following:
-                # The record goes first: `wandb sync` would fail on one whose files are gone.
-                run_edits.blank(
-                    self._folder / old["folder"] / f"run-{self._id}.wandb", old["start"], old["size"]
-                )
-                if (old["folder"], key) != (folder, own["key"]):
-                    shutil.rmtree(self._folder / old["folder"] / STAGING / key, ignore_errors=True)
-        place = {"folder": folder, "start": entry.start, "size": entry.size}
-        series[own["key"]] = place | {"own": own, "aliases": list(artifact.aliases)}
+            old = series.pop(key)["folder"]
+            if (self._is_locked or self._following) and (old, key) != (folder, own["key"]):
+                shutil.rmtree(self._folder / old / STAGING / key, ignore_errors=True)
+        series[own["key"]] = {"folder": folder, "own": own, "aliases": list(artifact.aliases)}
 
 
 def _only_follows_a_row(items: Sequence[Any]) -> bool:
@@ -228,24 +219,26 @@ def _only_follows_a_row(items: Sequence[Any]) -> bool:
     return bool(items) and (items[-1].key == "_runtime" or items[-1].latest_from_history)
 
 
-def _repair(file: Path, end: int) -> None:
+def _cut_back(file: Path, end: int) -> None:
+    """Replace a file that a crash has left by a copy of its sound beginning, which has at least `end` bytes.
+
+    A killed process's wandb-core goes on writing the rows that are about to be delivered again. And after a power
+    cut the file can end in junk, at which `wandb sync` stops and leaves out the run's later folders.
+    """
     for entry in entries(file, end):
         record = entry.record
         kind = record.WhichOneof("record_type")
-        if kind == "exit" and end:
+        if kind == "exit":
             return
-        # What follows the last of these was not acknowledged, such as a table's files without its row.
+        # What follows the last of these will be delivered again, such as a table's files without its row.
         is_receipt = kind == "summary" and any(item.key == RECEIPT for item in record.summary.update)
-        if (
-            kind in ("run", "history")
-            or is_receipt
-            or (kind == "artifact" and own_in(record.artifact.metadata))
-        ):
+        is_version = kind == "artifact" and own_in(record.artifact.metadata)
+        if kind in ("run", "history") or is_receipt or is_version:
             end = entry.end
-    if end:
-        run_edits.close_off(file, end)
-    else:
-        shutil.rmtree(file.parent)  # It was killed while opening, and `wandb sync` would fail on it.
+    draft = shutil.copyfile(file, file.with_name(".trackhub-draft"))
+    os.truncate(draft, end)
+    _sync_to_disk(draft)
+    os.replace(draft, file)
 
 
 def _sync_to_disk(path: Path) -> None:

@@ -118,7 +118,7 @@ def _offline(run: RunInfo, target: Target) -> ReadBack | None:
 
 
 def _status(shown: Any, held: StoredRun) -> Any:
-    """Older releases of the SDK can leave a run whose delivery is interrupted only as killed."""
+    """The SDK leaves a run whose delivery is interrupted as killed."""
     return "running" if shown == "killed" and held.ledger.status is None else shown
 
 

@@ -103,6 +103,7 @@ class Session:
             # The user's own process may still be writing a run that was once joined.
             self.store.load(repair=not self.target.joined)
             self._is_loaded = True
+        self.store.check_clock()
         held = self.store.look()
         keep_held = held.ledger.started > self.run.started
         self._start_sdk(_labels.at_opening(self.run, self.target, held.labels, keep_held=keep_held))
@@ -264,6 +265,13 @@ class Session:
             if self.store.state()[1]:
                 return self.run.warn("A stop was requested in W&B. It does not reach the trainer.")
         raise ConnectionError(f"{self.target.location} has refused the run's rows.")
+
+    def foresee_end(self, status: Status) -> None:
+        """Note the status for the case that delivery is interrupted. The SDK can send it only after the last row."""
+        with self.lock:
+            if self.phase is Phase.OPEN and not (self.is_late or self.joined):
+                self.receipts.ledger.status = status
+                self.receipts.send()
 
     def end(self, status: Status, *, keep_open: bool) -> None:
         """`keep_open`: files are under way that go through the SDK's run. The hook fires again after them."""

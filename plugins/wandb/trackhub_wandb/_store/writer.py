@@ -7,6 +7,7 @@ import json
 import os
 import shlex
 import tempfile
+import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -47,7 +48,7 @@ class Writer:
 
     @_writes
     def describe_trainer(self) -> None:
-        """Fill the overview page."""
+        """Fill the overview page. The SDK's own probe could only describe the worker."""
         environment = self._run.environment
         try:
             words = shlex.split(environment.get("command", ""))
@@ -60,8 +61,8 @@ class Writer:
         names = {"program": "program", "root": "cwd", "host": "host", "username": "user", "python": "python"}
         facts: dict[str, Any] = {theirs: environment.get(ours) for theirs, ours in names.items()}
         facts |= {"args": words[after_program:], "git": {"commit": environment.get("git_commit")}}
-        if not runs.describe_trainer(self.session.native, facts, self._run.created):
-            self._add_text("wandb-metadata.json", json.dumps(facts).encode())
+        facts["startedAt"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self._run.created))
+        self._add_text("wandb-metadata.json", json.dumps(facts).encode())
 
     @_writes
     def params(self, params: Mapping[str, Any]) -> None:
