@@ -10,7 +10,9 @@ from pathlib import Path
 import PIL.Image
 import pytest
 import wandb
+from fixed_attempts import FIRST, deliver
 from scripts import command, eventually
+from trackhub_wandb import WandbTracker
 from wandb_store import STEP, contents, offline_runs, stored_runs
 from wandb_support import INLINE, environment
 
@@ -272,3 +274,19 @@ def test_the_users_run_is_joined_and_left_open():
 def test_an_inline_run_is_not_the_global_one():
     with trackhub.start("demo", trackers=INLINE) as run:
         assert (run.native("wandb").id, wandb.run) == (run.id, None)
+
+
+def test_a_failure_is_known_to_a_delivery_that_is_interrupted_before_the_last_row(tmp_path):
+    class Interrupted(WandbTracker):
+        @trackhub.hookimpl
+        def on_run_end(self):
+            self.on_early_status("failed")
+
+    target = {
+        "mode": "offline",
+        "folder": str(tmp_path / "wandb"),
+        "base_url": "http://127.0.0.1:1",
+        "project": "demo",
+    }
+    deliver(Interrupted(_target=target), {}, **FIRST)
+    assert offline_runs()["job"].exit_code == 1

@@ -22,7 +22,7 @@ PARTS = {
     "config": ["fields"],
     "rows": ["lines"],
     "summary": ["summary", "state", "console"],
-    "files": ["files"],
+    "files": ["files", "inputs"],
 }
 
 
@@ -37,6 +37,7 @@ class HostedRun:
     summary: dict = field(default_factory=dict)
     files: dict = field(default_factory=dict)
     console: dict = field(default_factory=dict)  # by offset, like the history
+    inputs: list = field(default_factory=list)  # the numbers of the versions that it has used
     state: str = "running"
     stopped: bool = False
 
@@ -66,6 +67,7 @@ class Version:
     metadata: dict
     aliases: set
     files: dict = field(default_factory=dict)
+    manifest: dict = field(default_factory=dict)
     committed: bool = False
     deleted: bool = False
     run: str | None = None
@@ -138,6 +140,8 @@ class Stub:
             kind, operation = re.search(r"(query|mutation) (\w+)", request["query"]).groups()
             if operation == "RunResumeStatus" and "wandbConfig" not in request["query"]:
                 operation = "TrackhubRun"  # So that a test can tell the plugin's from the SDK's.
+            if operation == "TrackhubArtifacts":
+                operation = "TrackhubInputs" if "inputArtifacts" in request["query"] else "TrackhubOutputs"
             view = self._lagging() if kind == "query" and self._lags else self
             work = self._refuse if operation in self.unknown else getattr(view, "_" + operation, self._refuse)
             arguments = [request.get("variables") or {}]
@@ -217,7 +221,9 @@ class Stub:
         return {"stopped": run.stopped}
 
     def _upload(self, kind, owner, name, body):
-        if kind != "manifest":
+        if kind == "manifest":
+            self.versions[int(owner)].manifest = json.loads(body)["contents"]
+        else:
             (self.runs[owner] if kind == "run" else self.versions[int(owner)]).files[name] = body
 
     def _download(self, kind, owner, name):
@@ -305,7 +311,10 @@ class Stub:
     def _TrackhubLink(self, variables):
         link = variables["input"]
         members = self.collections.setdefault(link["artifactPortfolioName"], {})
-        members[number := int(link["artifactID"])] = [each["alias"] for each in link["aliases"]]
+        aliases = {each["alias"] for each in link["aliases"]}
+        for others in members.values():
+            others -= aliases
+        members.setdefault(number := int(link["artifactID"]), set()).update(aliases)
         return {"linkArtifact": {"versionIndex": list(members).index(number)}}
 
     def _TrackhubHistory(self, variables):
@@ -349,11 +358,23 @@ class Stub:
     _ArtifactByIDShort = _ArtifactByID
 
     def _TrackhubOutputs(self, variables):
-        nodes = [self._node(at) for at, each in enumerate(self.versions) if each.run == variables["name"]]
-        nodes, first = list(filter(None, nodes)), int(variables.get("after") or 0)
+        numbers = [at for at, each in enumerate(self.versions) if each.run == variables["name"]]
+        return self._page_of_versions(numbers, variables)
+
+    def _TrackhubInputs(self, variables):
+        return self._page_of_versions(self.runs[variables["name"]].inputs, variables)
+
+    def _page_of_versions(self, numbers, variables):
+        nodes, first = list(filter(None, map(self._node, numbers))), int(variables.get("after") or 0)
         page = {"hasNextPage": first + 3 < len(nodes), "endCursor": str(first + 3)}
         edges = [{"node": node} for node in nodes[first : first + 3]]
-        return {"project": {"run": {"outputArtifacts": {"pageInfo": page, "edges": edges}}}}
+        return {"project": {"run": {"artifacts": {"pageInfo": page, "edges": edges}}}}
+
+    def _UseArtifact(self, variables):
+        given = variables.get("input", variables)
+        if (number := int(given["artifactID"])) not in (inputs := self.runs[given["runName"]].inputs):
+            inputs.append(number)
+        return {"useArtifact": {"artifact": {"id": given["artifactID"]}}}
 
     def _RunStoppedStatus(self, variables):
         return {"project": {"run": {"stopped": self.runs.get(variables["runId"], HostedRun()).stopped}}}
@@ -375,7 +396,9 @@ class Stub:
         version = next((each for each in kept if (each.name, each.digest) == (name, digest)), None)
         if version is None:
             metadata = json.loads(given.get("metadata") or "{}")
-            version = Version(name, given["artifactTypeName"], digest, metadata, set(), run=given["runName"])
+            version = Version(
+                name, given["artifactTypeName"], digest, metadata, set(), run=given.get("runName")
+            )
             self.versions.append(version)
         version.client_ids.add(given["clientID"])
         aliases = {alias["alias"] for alias in given["aliases"]}
@@ -390,9 +413,11 @@ class Stub:
         }
         return {"createArtifact": {"artifact": artifact}}
 
-    def _CreateArtifactManifest(self, _):
-        file = {"id": "f", "uploadUrl": self._link("manifest", 0, "manifest"), "uploadHeaders": []}
-        manifest = {"artifactManifest": {"id": "m", "file": file}}
+    def _CreateArtifactManifest(self, variables):
+        given = variables.get("input", variables)
+        number = given.get("artifactID") or given["artifactManifestID"]
+        file = {"id": "f", "uploadUrl": self._link("manifest", number, "manifest"), "uploadHeaders": []}
+        manifest = {"artifactManifest": {"id": number, "file": file}}
         return {"createArtifactManifest": manifest, "updateArtifactManifest": manifest}
 
     _UpdateArtifactManifest = _CreateArtifactManifest

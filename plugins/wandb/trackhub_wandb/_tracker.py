@@ -154,9 +154,12 @@ class WandbTracker:
             self._writer.console(new, position)
 
     @hookimpl
-    def on_input(self, input: Input) -> None:
+    def on_input(self, run: TrackerRun, input: Input) -> None:
         if self._writer:
             self._writer.input(input)
+        if self._uploads:
+            fields = {"name": input.name, "type": input.type, "uri": input.uri, "digest": input.digest}
+            run.defer(f"the input {input.name}", {"input": fields})
 
     @hookimpl
     def on_error(self, traceback: str) -> None:
@@ -172,6 +175,8 @@ class WandbTracker:
     def on_deferred(self, work: Mapping[str, Any]) -> None:
         if self._uploads and "uploaded" in work:
             self._uploads.mark(work["uploaded"])
+        elif self._uploads and "input" in work:
+            self._uploads.input(Input(**work["input"]))
         elif self._uploads:
             self._uploads.file(work["name"], work["text"].encode(errors="replace"))
 

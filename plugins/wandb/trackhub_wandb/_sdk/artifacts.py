@@ -36,6 +36,13 @@ def fix_ids(artifact: Any, identity: bytes) -> tuple[str, str]:
     return ids
 
 
+def add_reference(artifact: Any, name: str, uri: str, digest: str) -> None:
+    """The public `add_reference()` opens the URI or needs its cloud's library, even with `checksum=False`."""
+    from wandb.sdk.artifacts.artifact_manifest_entry import ArtifactManifestEntry
+
+    artifact.manifest.add_entry(ArtifactManifestEntry(path=name, ref=uri, digest=digest, size=0))
+
+
 def can_upload_apart() -> bool:
     try:
         from wandb.sdk.interface.interface_shared import InterfaceShared
@@ -45,8 +52,8 @@ def can_upload_apart() -> bool:
     return runs.RUNS_SIDE_BY_SIDE and all(hasattr(InterfaceShared, name) for name in needed)
 
 
-def upload_apart(target: Target, artifact: Any, aliases: Iterable[str]) -> tuple[str, str]:
-    """Have wandb-core send an output of the run over a stream of its own. Return the version's id, and any error.
+def upload_apart(target: Target, artifact: Any, aliases: Iterable[str], *, is_input: bool) -> tuple[str, str]:
+    """Have wandb-core send an artifact of the run over a stream of its own. Return the version's id, and any error.
 
     After `log_artifact()`, the run's exit code would wait for the upload, and nothing could follow the exit code.
     """
@@ -75,7 +82,7 @@ def upload_apart(target: Target, artifact: Any, aliases: Iterable[str]) -> tuple
             artifact.finalize()
             record = interface._make_artifact(artifact)  # noqa: SLF001
             record.entity, record.project, record.run_id = target.entity or "", target.project, target.id
-            record.finalize = True
+            record.finalize, record.user_created, record.use_after_commit = True, is_input, is_input
             record.aliases.extend(dict.fromkeys([*aliases, "latest"]))
             # wandb-core deletes the files below the staging folder, so that must hold none.
             request = runs.pb.LogArtifactRequest(artifact=record, staging_dir=scratch)

@@ -1,4 +1,4 @@
-"""Files, folders, models and checkpoints as W&B artifacts."""
+"""Files, folders, models, checkpoints and inputs as W&B artifacts."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from typing import Any
 
 import wandb
 
-from trackhub.plugin import Artifact, RecordRejected, RunInfo, safe_name
+from trackhub.plugin import Artifact, Input, RecordRejected, RunInfo, safe_name
 from trackhub_wandb._format.names import OWN, repair_file
+from trackhub_wandb._sdk.artifacts import add_reference
 from trackhub_wandb._store.versions import Version
 
 _MAX_METADATA_KEYS = 100
@@ -31,9 +32,7 @@ def native_artifact(
 
     # Artifact names are shared by the project, so the run's id keeps each run's "best" its own.
     wanted = f"{artifact.name}-{wandb_id}" if artifact.slot else artifact.name
-    name, kind = _legal(wanted), repair_file(artifact.type)
-    if kind in ("job", "run_table") or kind.startswith("wandb-") or (kind, name[:7]) == ("code", "source-"):
-        kind = f"user-{kind}"  # W&B reserves these.
+    name, kind = _legal(wanted), _legal_type(artifact.type, wanted)
     if name != wanted and not run.state.get("renamed_artifact"):
         run.state["renamed_artifact"] = True
         run.warn(
@@ -51,6 +50,25 @@ def native_artifact(
     except (TypeError, ValueError) as error:
         raise RecordRejected(f"W&B cannot take the artifact {name!r}: {error}") from error
     return native
+
+
+def native_input(input: Input) -> Any:
+    """Build an artifact that only refers to the input. Runs that read the same bytes share its version."""
+    # Under its bare name, a parent model would become the latest version of the model that the run logs.
+    name = _legal(f"input-{input.type}-{input.name}")
+    metadata = {"uri": input.uri, OWN: {"name": input.name, "digest": input.digest}}
+    native = wandb.Artifact(name, _legal_type(input.type, name), metadata=metadata)
+    uri = Path(input.uri).as_uri() if Path(input.uri).is_absolute() else input.uri
+    add_reference(native, _legal(input.name), uri, input.digest or uri)
+    return native
+
+
+def _legal_type(type: str, name: str) -> str:
+    kind = repair_file(type)
+    is_reserved = (
+        kind in ("job", "run_table") or kind.startswith("wandb-") or (kind, name[:7]) == ("code", "source-")
+    )
+    return f"user-{kind}" if is_reserved else kind
 
 
 def _legal(name: str) -> str:

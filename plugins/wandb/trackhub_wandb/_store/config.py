@@ -50,7 +50,7 @@ class Config:
             self.send()
 
     def add_input(self, input: Input) -> None:
-        """W&B's own `use_artifact()` raises offline, and takes only what is stored as an artifact."""
+        """Offline, this is the input's only trace, since the SDK's `use_artifact()` needs a server."""
         held = self._own.get("inputs", [])
         if not any((each["name"], each.get("digest")) == (input.name, input.digest) for each in held):
             entry = {"name": input.name, "type": input.type, "uri": input.uri, "digest": input.digest}

@@ -43,10 +43,10 @@ _HISTORY = """query TrackhubHistory(
     run(name: $name) { history(minStep: $first, maxStep: $end, samples: $n) }
   }
 }"""
-_OUTPUTS = """query TrackhubOutputs($entity: String!, $project: String!, $name: String!, $after: String) {
+_ARTIFACTS = """query TrackhubArtifacts($entity: String!, $project: String!, $name: String!, $after: String) {
   project(name: $project, entityName: $entity) {
     run(name: $name) {
-      outputArtifacts(after: $after, first: 200) {
+      artifacts: %s(after: $after, first: 200) {
         pageInfo { hasNextPage endCursor }
         edges { node { id state metadata aliases { alias } } }
       }
@@ -165,20 +165,26 @@ class OnlineStore:
             stored.update(edge["node"]["name"] for edge in edges if edge["node"]["sizeBytes"])
         return files - stored
 
-    def outputs(self) -> dict[str, Version]:
-        """Return the committed versions that the run has logged, by their ids."""
-        found: dict[str, Version] = {}
+    def _artifacts(self, field: str) -> Iterator[dict[str, Any]]:
+        """Yield the committed versions among the run's `inputArtifacts` or `outputArtifacts`."""
         page: dict[str, Any] = {"after": None}
-        while outputs := self._of_run(_OUTPUTS, page, "outputArtifacts"):
-            found |= {each.id: each for edge in outputs["edges"] if (each := _committed(edge["node"]))}
-            if not outputs["pageInfo"]["hasNextPage"]:
+        while found := self._of_run(_ARTIFACTS % field, page, "artifacts"):
+            yield from (edge["node"] for edge in found["edges"] if edge["node"]["state"] == "COMMITTED")
+            if not found["pageInfo"]["hasNextPage"]:
                 break
-            page = {"after": outputs["pageInfo"]["endCursor"]}
-        return found
+            page = {"after": found["pageInfo"]["endCursor"]}
+
+    def inputs(self) -> list[tuple[str, str | None]]:
+        """Return the name and digest of each input that trackhub has put into the run's lineage."""
+        notes = (
+            (json.loads(each["metadata"] or "{}") or {}).get(OWN)
+            for each in self._artifacts("inputArtifacts")
+        )
+        return [(own["name"], own.get("digest")) for own in notes if own]
 
     def versions(self, run: RunInfo) -> list[Version]:
         """Return the committed versions that trackhub has logged, under each record that they stand for."""
-        found = self.outputs()
+        found = {each["id"]: _version(each) for each in self._artifacts("outputArtifacts")}
         versions = [each for each in found.values() if each.own]
         for id, own in run.state.get("merged", {}).values():
             if version := found.get(id) or self.committed(id):
@@ -186,7 +192,8 @@ class OnlineStore:
         return versions
 
     def committed(self, id: str) -> Version | None:
-        return _committed(self._ask(_VERSION, {"id": id})["artifact"])
+        node = self._ask(_VERSION, {"id": id})["artifact"]
+        return _version(node) if node and node["state"] == "COMMITTED" else None
 
     def type_of(self, name: str) -> str | None:
         project = self._ask(_TYPE, self._path | {"name": f"{name}:latest"})["project"]
@@ -230,7 +237,5 @@ def is_catching_up(run: RunInfo, held: StoredRun) -> bool:
     return any(each.next_step > held.next_step and time.time() - each.time < limits.LAG for each in receipts)
 
 
-def _committed(node: Mapping[str, Any] | None) -> Version | None:
-    if not node or node["state"] != "COMMITTED":
-        return None
+def _version(node: Mapping[str, Any]) -> Version:
     return Version(own_in(node["metadata"]), [each["alias"] for each in node["aliases"]], node["id"])

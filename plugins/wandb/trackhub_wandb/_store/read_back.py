@@ -76,6 +76,7 @@ def _online(run: RunInfo, target: Target) -> ReadBack | None:
         artifacts=artifacts,
         versions=versions,
         tables=unless_refused(lambda: _online_tables(run, store)),
+        inputs=unless_refused(store.inputs),
         limits=_LIMITS,
         **_account(run, target, held, *texts),
     )
@@ -112,6 +113,7 @@ def _offline(run: RunInfo, target: Target) -> ReadBack | None:
         artifacts=artifacts,
         versions=versions,
         tables={path.name: digest(path) for file in files for path in file.parent.glob("files/tables/*.csv")},
+        inputs=[(each["name"], each.get("digest")) for each in held.config.get(OWN, {}).get("inputs", ())],
         limits=_LIMITS if is_uploaded else _LIMITS | {"outbox"},
         **_account(run, target, held, contents.console, requirements),
     )
@@ -127,8 +129,7 @@ def _account(
 ) -> dict[str, Any]:
     """Return what tells about the run. In a joined run, all but `ours` is the user's."""
     own, labels = held.config.get(OWN) or {}, held.labels
-    inputs = [(each["name"], each.get("digest")) for each in own.get("inputs", ())]
-    ours = {"error": own.get("error") or "", "axes": json.loads(own.get("axes") or "{}"), "inputs": inputs}
+    ours = {"error": own.get("error") or "", "axes": json.loads(own.get("axes") or "{}")}
     if target.joined:
         return ours
     return ours | {

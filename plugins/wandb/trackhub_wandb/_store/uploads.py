@@ -13,11 +13,11 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from trackhub.plugin import AccessDenied, Artifact, Media, TrackerRun
+from trackhub.plugin import AccessDenied, Artifact, Input, Media, TrackerRun
 from trackhub_wandb._destination import Target
 from trackhub_wandb._sdk import artifacts, runs
 from trackhub_wandb._store import limits
-from trackhub_wandb._store.artifacts import native_artifact
+from trackhub_wandb._store.artifacts import native_artifact, native_input
 from trackhub_wandb._store.media import pack
 from trackhub_wandb._store.online import OnlineStore
 from trackhub_wandb._store.server import QueryRefused
@@ -80,6 +80,10 @@ class Uploads:
             notes = {f"{id} {each['slot']}": [id, dict(each)] for each in [*sharing, own]}
             self._run.state["merged"] = self._run.state.get("merged", {}) | notes
 
+    def input(self, input: Input) -> None:
+        """Put it into the run's lineage. W&B keeps one version of the same reference, and one use of it."""
+        self._send_artifact(native_input(input), [], is_input=True)
+
     def _slots(self, own: Mapping[str, Any]) -> list[list[Version]]:
         """The series that share one name in W&B."""
         if own["slot"] is None:
@@ -106,12 +110,15 @@ class Uploads:
             self._may_ask_at = time.monotonic() + limits.ASK_EVERY
         return None
 
-    def _send_artifact(self, built: Any, aliases: Iterable[str]) -> str:
+    def _send_artifact(self, built: Any, aliases: Iterable[str], *, is_input: bool = False) -> str:
         if not self.goes_apart:
             with self._session.lock:
-                logged = self._session.open().log_artifact(built, aliases=list(aliases))
+                native = self._session.open()
+                logged = (native.use_artifact if is_input else native.log_artifact)(
+                    built, aliases=list(aliases)
+                )
             return str(logged.wait().id)
-        id, error = artifacts.upload_apart(self._target, built, aliases)
+        id, error = artifacts.upload_apart(self._target, built, aliases, is_input=is_input)
         if runs.is_denial(error):
             raise AccessDenied(f"W&B refuses it, so check that your key may write artifacts: {error}")
         if error:
