@@ -112,6 +112,9 @@ def on_batch(run: RunInfo, batch: Batch) -> None:
     For that it needs `batch.bookmark` back: store it in the same transaction as the rest. Without transactions,
     store each row under its `id`, so that writing it twice does no harm, and store the bookmark last.
 
+    A tracker with this hook also gets `on_edit`, `on_error`, `on_provenance` and `on_axes` only if no newer attempt
+    has been through that hook, so it can always overwrite.
+
     If you raise `RecordRejected`, store nothing. The batch comes again in parts, and only what is refused alone
     is passed over.
     """
@@ -119,7 +122,11 @@ def on_batch(run: RunInfo, batch: Batch) -> None:
 
 @_hookspec
 def on_read_bookmark(run: RunInfo) -> str | None:
-    """Fires after `on_open` and before each `on_batch`. Return the run's last stored `batch.bookmark`, or None."""
+    """Fires after `on_open` and before each `on_batch`. Return the run's last stored `batch.bookmark`, or None.
+
+    Keep the bookmark with the run's data, so that it goes when a user deletes the run. Otherwise
+    `trackhub sync --again` could not fill the run again.
+    """
 
 
 # The data, event by event
@@ -202,7 +209,10 @@ def on_rewind(run: RunInfo, step: int, time: float, checkpoints: Sequence[tuple[
 
 @_hookspec
 def on_alert(run: RunInfo, text: str, step: int, time: float) -> None:
-    """Fires for each `run.alert()`, with secrets masked and at most 2,000 characters."""
+    """Fires for each `run.alert()`, with secrets masked and at most 2,000 characters.
+
+    An alert that comes again has the same `time` and `text`, so store it under those.
+    """
 
 
 @_hookspec

@@ -1,5 +1,6 @@
 """`on_batch` and its bookmark."""
 
+import contextlib
 import itertools
 import random
 import sys
@@ -257,6 +258,31 @@ def test_delivering_again_brings_back_nothing_that_a_rewind_within_the_attempt_t
     assert len(store.batches) > batches
     assert store.series() == [(1, 1.0), (2, 2.0)]
     assert [each.value.text for each in store.media.values()] == ["kept", "new"]
+
+
+def test_an_old_machines_error_and_axes_replace_only_what_no_newer_attempt_has_stored(installed):
+    class Described(Store):
+        @hookimpl
+        def on_error(self, traceback):
+            self.summary["traceback"] = traceback
+
+        @hookimpl
+        def on_axes(self, axes):
+            self.summary["axes"] = axes
+
+    store, runs = installed(Described), []
+    for machine in ("old", "new"):
+        options = {"id": "job", "dir": machine, "trackers": {"store": {"inline": True}}}
+        with contextlib.suppress(KeyError), trackhub.start(**options) as run:
+            runs.append(run)
+            run.step({"loss": 1.0})
+            if machine == "old":
+                run.define_axis("*", "epoch")
+            raise KeyError(f"{machine} machine")
+    del store.summary["axes"]
+    deliver_again(runs[0])
+    assert "KeyError: 'new machine'" in store.summary["traceback"]
+    assert store.summary["axes"] == {"*": "epoch"}
 
 
 def deliver_again(run):

@@ -20,10 +20,12 @@ from trackhub._contract.stored_once import Positions
 _hookimpl = pluggy.HookimplMarker("trackhub")
 _MAX_VALUES = 5000
 _MAX_SECONDS = 1.0
+# The hooks outside a batch whose arguments replace what an earlier call has stored.
+_OVERWRITING_HOOKS = {"on_edit", "on_error", "on_provenance", "on_axes"}
 
 
 class _Setting(NamedTuple):
-    field: Literal["params", "summary"]
+    field: Literal["params", "summary", "hooks"]
     key: str
     value: Any
 
@@ -100,6 +102,13 @@ class Batcher:
             self._send(run, changes)
             self._sent_at = monotonic()
 
+    def admits(self, run: RunInfo, hook: str) -> bool:
+        """Return False if calling the hook would overwrite what a newer attempt has stored through it."""
+        if hook not in _OVERWRITING_HOOKS:
+            return True
+        self._add(run, _Setting("hooks", hook, None))
+        return self._read_bookmark(run).claim(self.started, f"hooks/{hook}")
+
     def note_media(self, time: float) -> None:
         """A rich value is about to be stored, so the next rewind must reach its time."""
         times = [*self._media_times, time]
@@ -149,7 +158,7 @@ def _batch_of(changes: Sequence[_Change], bookmark: Bookmark, started: float) ->
     attempt, positions = bookmark.attempt(started), Positions(bookmark.positions)
     last_step = bookmark.last_current_step(started, math.inf)
     rows: list[Row] = []
-    settings: dict[str, dict[str, Any]] = {"params": {}, "summary": {}}
+    settings: dict[str, dict[str, Any]] = {"params": {}, "summary": {}, "hooks": {}}
     status = status_time = rewind = None
     for change in changes:
         if isinstance(change, Row):

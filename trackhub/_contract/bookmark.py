@@ -24,7 +24,7 @@ class AttemptNotes(msgspec.Struct, omit_defaults=True):
     rewinds: list[tuple[float, int]] = []
     """The time and the step of each rewind."""
     keys: set[str] = set()
-    """A hash of each param and summary key whose stored value is this attempt's."""
+    """A hash of each param, summary key and overwriting hook whose stored value is this attempt's."""
 
     def note_time(self, time: float) -> None:
         earliest, latest = self.times or (time, time)

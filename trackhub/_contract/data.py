@@ -14,7 +14,7 @@ Status = Literal["finished", "failed", "killed"]
 
 @public("trackhub.plugin")
 class RecordId(NamedTuple):
-    """Identifies a record, the same in every delivery. `str()` of it is safe in file names.
+    """Identifies a record within its run, the same in every delivery. `str()` of it is safe in file names.
 
     Each process that writes to a run is a `source`, and its records arrive by rising `position`. So the
     highest position per source is all that a tracker needs to recognise a record that comes again. The
@@ -44,7 +44,8 @@ class Row(Struct, frozen=True, kw_only=True):
 class Rewind(NamedTuple):
     """What a resume takes back: the stored points and rich values with `step > after_step and time <= until`.
 
-    `until` is in Unix seconds. It spares a newer attempt's points, if their times are stored to the millisecond.
+    `until` is a real time in Unix seconds, near that of the rewind or of a stored point. The limit spares a newer
+    attempt's points, if their times are stored to the millisecond.
     """
 
     after_step: int

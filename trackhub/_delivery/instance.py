@@ -150,6 +150,8 @@ class Instance:
             self.warn(f"Closing failed ({describe(error)}).")
 
     def call(self, hook: str, **arguments: Any) -> None:
+        if self._hooks.batcher and not self._hooks.batcher.admits(self._run, hook):
+            return
         try:
             self._hooks.call(hook, run=self._run, **arguments)
         except RecordRejected as error:
