@@ -242,7 +242,8 @@ def test_a_journal_stays_if_it_has_what_no_tracker_holds():
         run.log({"note": trackhub.Text("hello")})
         run.log_summary({"test/acc": 0.9})
     with tampering("media") as held:
-        held.update(media=[], summary={})
+        # What a tracker declares that it does not store, it has not got.
+        held.update(media=[], summary={}, kinds=["scalars", "status"])
     write(record("own").dir / "my-weights.pt", "z")
     assert {
         "point: kept the run: no tracker was seen to hold all of its scalars",

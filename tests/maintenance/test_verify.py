@@ -51,6 +51,19 @@ def test_a_delivered_run_matches_and_nothing_is_changed():
     assert files_in(".") == before
 
 
+def test_a_tracker_is_compared_only_in_the_kinds_that_it_declares():
+    with start(trackers=["store"], config={"lr": 0.1}) as run:
+        run.step({"loss": 1, "sample": trackhub.Image([[0]]), "note": trackhub.Text("hello")})
+    with tampering() as held:
+        held.update(kinds=["image"], series={}, params=None, status="running", media=[["sample", 1]])
+    outcome = cli("verify", "one", "--strict")
+    assert outcome.lines[1:] == ["store: matches (compared 1 rich value)"]
+    assert outcome.status == 0
+    with tampering() as held:
+        held["media"] = []
+    assert findings(status=1) == {("missing", "sample"): "1 value, at step 1"}
+
+
 def test_what_is_missing_extra_or_different_is_named():
     record()
     with tampering() as held:

@@ -91,6 +91,7 @@ class Store:
             status=held.get("status", "running"),
             artifacts=None if artifacts is None else {(name, slot): each for name, slot, each in artifacts},
             limits=frozenset(held["limits"]),
+            kinds=held.get("kinds"),
             summary=held["summary"],
             media=held["media"],
             versions=None

@@ -9,11 +9,19 @@ def mlflow_uri(tmp_path_factory):
     return f"sqlite:///{tmp_path_factory.mktemp('mlflow') / 'mlflow.db'}"
 
 
-class TestDVCLive(TrackerConformance):
+class Bundled(TrackerConformance):
+    worker_kills = 3
+
+    @pytest.mark.slow
+    def test_a_worker_is_killed_between_writes(self, _harness):
+        super().test_a_worker_is_killed_between_writes(_harness)
+
+
+class TestDVCLive(Bundled):
     tracker = "dvclive"
 
 
-class TestMLflow(TrackerConformance):
+class TestMLflow(Bundled):
     tracker = "mlflow"
 
     @pytest.fixture
@@ -21,9 +29,9 @@ class TestMLflow(TrackerConformance):
         return {"tracking_uri": mlflow_uri}
 
 
-class TestTensorBoard(TrackerConformance):
+class TestTensorBoard(Bundled):
     tracker = "tensorboard"
 
 
-class TestWandb(TrackerConformance):
+class TestWandb(Bundled):
     tracker = "wandb"

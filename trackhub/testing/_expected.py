@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from trackhub._maintenance.findings import KINDS
 from trackhub.plugin import ReadBack, flatten, merge
 from trackhub.testing._recorder import Call
 
@@ -26,15 +27,24 @@ _LIMITS = {
     "no-attempt-order",
 }
 _MOST_SHOWN = 5
+# Some trackers store whole seconds.
+_TIME_TOLERANCE = 1.0
 
 _Point = tuple[int, float]
 _Slot = tuple[str, str | None]
 
 
+def declaration_problems(back: ReadBack) -> list[str]:
+    return [
+        *(f"ReadBack.limits has the unknown limit {each!r}." for each in sorted(set(back.limits) - _LIMITS)),
+        *(f"ReadBack.kinds has the unknown kind {each!r}." for each in sorted(set(back.kinds or ()) - KINDS)),
+    ]
+
+
 def series_problems(calls: Sequence[Call], back: ReadBack) -> list[str]:
     held, limits = back.series or {}, back.limits
     current, outdated = _logged(calls)
-    problems = [f"ReadBack.limits has the unknown limit {each!r}." for each in sorted(limits - _LIMITS)]
+    problems = []
     for name in sorted(current.keys() | held.keys()):
         allowed = _counted(current[name], limits)
         required = _counted(dict(current[name]).items(), limits) if "last-per-step" in limits else allowed
@@ -47,19 +57,29 @@ def series_problems(calls: Sequence[Call], back: ReadBack) -> list[str]:
             problems.append(f"{name!r:.60} lacks {_listed(missing)}.{hint}")
         if extra & stale and "no-rewind" not in limits:
             problems.append(
-                f"{name!r:.60} still has {_listed(extra & stale)} from before the rewind. Drop later steps in "
-                'on_rewind, or declare the limit "no-rewind".'
+                f"{name!r:.60} still has {_listed(extra & stale)} from before the rewind. Delete them at "
+                'batch.rewind or in on_rewind, or declare the limit "no-rewind".'
             )
         extra -= stale
         if repeated := [point for point in extra if point in allowed + stale]:
             problems.append(
-                f"{name!r:.60} has {_listed(repeated)} more often than logged. Rows can come again: pass over "
-                "each row.id that the tracker already holds."
+                f"{name!r:.60} has {_listed(repeated)} more often than logged. Rows can come again: return "
+                "the stored bookmark from on_read_bookmark, or pass over each row.id that the tracker holds."
             )
         if foreign := [point for point in extra if point not in repeated]:
             hint = ' If values are rounded, declare the limit "float32".' * (bool(missing) and not limits)
             problems.append(f"{name!r:.60} has {_listed(foreign)}, which was never logged.{hint}")
     return problems
+
+
+def time_problems(calls: Sequence[Call], back: ReadBack) -> list[str]:
+    fix = 'Store row.time, or declare the limit "no-times".'
+    if back.latest_time is None:
+        return [f"on_read_back reports no latest_time. {fix}"]
+    logged = max(row.time for call in calls if call.hook == "on_scalars" for row in call.arguments["rows"])
+    if abs(offset := back.latest_time - logged) > _TIME_TOLERANCE:
+        return [f"The latest point's time is {offset:+,.0f} seconds from when it was logged. {fix}"]
+    return []
 
 
 def param_problems(calls: Sequence[Call], back: ReadBack) -> list[str]:
@@ -86,7 +106,8 @@ def status_problems(calls: Sequence[Call], back: ReadBack) -> list[str]:
         "no-killed" in back.limits and (status, back.status) == ("killed", "failed")
     ):
         return []
-    return [f"The status is {back.status!r}, but the run's last on_run_end had {status!r}."]
+    hint = ' Store it, or leave "status" out of ReadBack.kinds.' * (back.status in (None, "running"))
+    return [f"The status is {back.status!r}, but the run ended as {status!r}.{hint}"]
 
 
 def artifact_problems(digests: Mapping[_Slot, str], back: ReadBack) -> list[str]:

@@ -96,6 +96,11 @@ def folder(home):
 
 class TestTrackio(TrackerConformance):
     tracker = "trackio"
+    worker_kills = 3
+
+    @pytest.mark.slow
+    def test_a_worker_is_killed_between_writes(self, _harness):
+        super().test_a_worker_is_killed_between_writes(_harness)
 
     @pytest.fixture(scope="class")
     @staticmethod

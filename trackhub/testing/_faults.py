@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Collection, Generator
 from dataclasses import dataclass
 from typing import Any
 
 from trackhub import hookimpl
-from trackhub._contract.hooks import HOOK_NAMES, register
 from trackhub.plugin import RecordRejected, RunRefused
 
 _Wrapper = Callable[[Any], Generator[None, Any, Any]]
+_OUTSIDE_DELIVERY = {"on_configure", "on_read_back", "on_fetch", "on_promote"}
 
 
 class InjectedFault(Exception):
@@ -22,21 +22,22 @@ class Faults:
     unreachable: bool = False
     """`on_open` fails, so that a backlog builds up."""
     acknowledgements_lost: bool = False
+    """`on_flush` runs, and the core is told that it returned False."""
     crash_after_flush: bool = False
-    """Happens once."""
+    """The next `on_flush` runs, and then raises."""
+    errors_to_retry: int = 0
+    """After this many exceptions of the tracker's own, the next ends the delivery."""
     raised: tuple[str, Exception] | None = None
-    """The first exception of the tracker's own, and its hook."""
+    """The hook and the exception that ended the delivery."""
 
 
-def with_faults(tracker: object, faults: Faults) -> type:
-    """Return a subclass of `tracker`'s class. Wrapping a hook that it lacks would change how rows are batched."""
-    (hooks,) = register([tracker])
-    wrapped = {name for name in HOOK_NAMES if hooks.has(name)} - {"on_configure", "on_read_back", "on_fetch"}
+def with_faults(tracker: type, hooks: Collection[str], faults: Faults) -> type:
+    """Return a subclass that wraps the tracker's `hooks`. Wrapping others would change how rows are batched."""
     wrappers = {
         f"_around_{name}": hookimpl(specname=name, wrapper=True)(_wrapper(name, faults))
-        for name in wrapped | {"on_open", "on_flush"}
+        for name in {*hooks, "on_open", "on_flush"} - _OUTSIDE_DELIVERY
     }
-    return type(type(tracker).__name__, (type(tracker),), wrappers)
+    return type(tracker.__name__, (tracker,), wrappers)
 
 
 def _wrapper(hook: str, faults: Faults) -> _Wrapper:
@@ -51,6 +52,9 @@ def _wrapper(hook: str, faults: Faults) -> _Wrapper:
         except RecordRejected:
             raise
         except Exception as error:
+            if faults.errors_to_retry:
+                faults.errors_to_retry -= 1
+                raise
             faults.raised = faults.raised or (hook, error)
             # Any other exception would be retried until the timeout.
             raise RunRefused(f"{hook} raised {error!r}") from error
