@@ -37,6 +37,7 @@ __all__ = [
     "Params",
     "Provenance",
     "Restart",
+    "SpareRun",
     "StepWas",
     "Stream",
     "Summary",
@@ -201,6 +202,16 @@ class Stream(Protocol):
         """End the stream. Without a status, any exception in flight decides it. Later values still go to this run."""
 
 
+class SpareRun(Protocol):
+    """A new run in no tracker. If the script is killed before `discard()`, it stays, and nothing is lost."""
+
+    def add(self, item: Item) -> None:
+        """Record `Values`, `Params` or a `Summary`. Other items are left out."""
+
+    def discard(self) -> None:
+        """Delete the run. Call it once its items have gone to their real stream."""
+
+
 class Capture(Protocol):
     """The object through which a source records a running script. `on_import` is given one."""
 
@@ -249,6 +260,9 @@ class Capture(Protocol):
 
         The arguments are those of `open()`, but `flush` is always called when the script ends.
         """
+
+    def spare_run(self, folder: Path) -> SpareRun:
+        """Make a place for the items that you hold back while it is unclear which of a folder's runs they are of."""
 
     @property
     def is_in_run(self) -> bool:

@@ -1,5 +1,6 @@
 """Which of a script's streams are one run, and what that run holds."""
 
+import signal
 import textwrap
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pytest
 from capturing import TOY, captured, journals, last_line, only_journal
 from importing import media
 from probe import Seen
-from scripts import script
+from scripts import eventually, script
 
 import trackhub
 
@@ -381,3 +382,21 @@ def test_a_point_that_goes_through_two_sdks_gets_the_better_step_in_either_order
         **dict.fromkeys(["given first", "given last"], given),
         **dict.fromkeys(["missing first", "missing last", "alone"], counted),
     }
+
+
+def test_a_kill_loses_no_number_that_waits_for_its_copy():
+    source = """
+        import trackhub
+        one, other = Writer().stream, Writer(tracker="board", is_run=False).stream
+        for step in (1, 2):  # The tracker waits for the second step.
+            other.log({"loss": 1.0}, step)
+        one.log({"echoed": 1.0, "waits": 2.0}, 0, step_was="counted")
+        other.log({"echoed": 1.0}, 100)
+        assert "waits" not in trackhub.runs()[0].series_names
+        os.kill(os.getpid(), 9)
+    """
+    toy(source, to="probe", status=-signal.SIGKILL)
+    run = only_journal()
+    assert (run.series("echoed"), run.series("waits")) == ([(100, 1)], [(0, 2)])
+    assert eventually(lambda: Seen(run.id).of("run_end"))
+    assert Seen(run.id).series("waits") == [(0, 2)]

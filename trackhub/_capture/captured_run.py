@@ -15,7 +15,7 @@ from trackhub._base.errors import SetupError
 from trackhub._base.leases import Lease
 from trackhub._base.messages import say
 from trackhub._capture.bookmarks import Bookmark
-from trackhub._capture.echoes import Echoes
+from trackhub._capture.echoes import Call, Echoes
 from trackhub._capture.state import Origin, Shared
 from trackhub._contract.data import Status
 from trackhub._importing.names import run_id
@@ -29,6 +29,8 @@ from trackhub._run.run import Run, guest_of
 from trackhub._setup import settings as _settings
 from trackhub._setup.targets import Choice
 
+NOT_SETTINGS = ("config", "plugins", "resume", "id")
+"""The arguments of `capture()` that go to the run itself."""
 Ending = tuple[Status, BaseException | None]
 
 
@@ -164,6 +166,14 @@ class CapturedRun:
         if self.deferred:
             self.reach(step)
 
+    def store_all(self, calls: list[Call]) -> None:
+        """Store what `echoes` has let through, and keep the numbers that wait there safe from a kill."""
+        for call in calls:
+            self.store(*call)
+        if changes := self.echoes.changes:
+            self.echoes.changes = {}
+            controls(self.run or self.open()).held.update(changes)
+
     def reach(self, step: int) -> None:
         if self._first_step is None:
             self._first_step = step
@@ -217,8 +227,7 @@ class CapturedRun:
                 self._origins[0].resumes = True
 
     def _store_waiting(self) -> None:
-        for call in self.echoes.release():
-            self.store(*call)
+        self.store_all(self.echoes.release())
 
     def _be_unended(self) -> None:
         if self not in self._unended:
@@ -243,9 +252,7 @@ class CapturedRun:
             self._parent.release()
             return parent.child(facts.get("name", "child"), tags=facts.get("tags"))
         given = dict(self.shared.arguments)
-        own: dict[str, Any] = {
-            key: given.pop(key) for key in ("config", "plugins", "resume", "id") if key in given
-        }
+        own: dict[str, Any] = {key: given.pop(key) for key in NOT_SETTINGS if key in given}
         facts = {key: fact for key, fact in facts.items() if not self.shared.is_given(key)}
         try:
             settings = _settings.load(**given) if self._ended_at else _settings.load(**facts, **given)

@@ -8,6 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from trackhub._run.logging.held_values import HeldValue
 from trackhub._values.scalars import number
 from trackhub.sources import StepWas
 
@@ -49,6 +50,8 @@ class Echoes:
         self._points: dict[str, deque[_Point]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
         self._by_step: dict[tuple[str, int], _Point] = {}
         self._waiting: dict[str, _Waiting] = {}
+        self.changes: dict[str, HeldValue | None] = {}
+        """The numbers that have begun or ceased to wait, for the caller to pass on to `HeldValues`."""
         self._unechoed: set[str] = set()
         self._row: set[tuple[str, str]] = set()
         """Each sender and name since the oldest point began to wait."""
@@ -78,6 +81,7 @@ class Echoes:
             if len(point.senders) > 1:
                 if waiting and waiting.point is point:
                     del self._waiting[name]
+                    self.changes[name] = None
                     due.append(
                         ({name: waiting.value}, step if trust > waiting.trust else point.step, waiting.time)
                     )
@@ -85,7 +89,8 @@ class Echoes:
                 new[name] = value
             else:
                 # The script may go on to change a tensor in place.
-                self._waiting[name] = _Waiting(point, number(value), time or clock.time(), trust)
+                waiting = self._waiting[name] = _Waiting(point, number(value), time or clock.time(), trust)
+                self.changes[name] = waiting.value, step, waiting.time
         self._row = self._row | row if self._waiting else set()
         return [*due, (new, step, time)] if new else due
 
@@ -93,6 +98,7 @@ class Echoes:
         """Return the points that wait, each at its own step."""
         waiting, self._waiting, self._row = self._waiting, {}, set()
         self._unechoed.update(waiting)
+        self.changes |= dict.fromkeys(waiting)
         return [({name: each.value}, each.point.step, each.time) for name, each in waiting.items()]
 
     def _point_of(self, sender: str, name: str, value: object, step: int) -> _Point:

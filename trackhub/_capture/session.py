@@ -14,8 +14,9 @@ from typing import Any
 from trackhub._base.messages import describe
 from trackhub._base.public import public
 from trackhub._capture import wrapping
-from trackhub._capture.captured_run import CapturedRun
+from trackhub._capture.captured_run import NOT_SETTINGS, CapturedRun
 from trackhub._capture.sources import installed_sources
+from trackhub._capture.spare_run import SpareRun
 from trackhub._capture.state import Origin, Shared
 from trackhub._capture.stream import Stream
 from trackhub._capture.tally import Tally, new_notes_folder, say_last_line
@@ -155,6 +156,12 @@ class Session:
         if flush:
             self._flushes[flush] = tracker
         self._end_with_script()
+
+    def spare_run(self, folder: Path) -> SpareRun:
+        shared = self.shared
+        named = {} if shared.is_given("name") else {"name": folder_name(folder.absolute())}
+        given = {key: each for key, each in shared.arguments.items() if key not in NOT_SETTINGS}
+        return SpareRun(settings.load(**given | named | ({} if shared.is_on else {"disabled": True})))
 
     @property
     def is_in_run(self) -> bool:

@@ -60,8 +60,7 @@ class Stream:
             values = self._named_apart(values)
         if len(shared.written) > 1:
             with shared.lock:
-                for call in captured.echoes.take(self.origin.tracker, values, step, time, step_was):
-                    captured.store(*call)
+                captured.store_all(captured.echoes.take(self.origin.tracker, values, step, time, step_was))
         elif values:
             captured.echoes.remember(self.origin.tracker, values, step)
             captured.store(values, step, time)

@@ -33,6 +33,7 @@ from trackhub._journal.writer import SegmentWriter
 
 ID_PATTERN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _SEGMENT = re.compile(r"(\d{4,})(-[0-9a-f]+)?\.journal")
+_HELD = "-00"
 _RESTORED = "restored.json"
 _ENOUGH_FOR_AN_END = 256
 
@@ -75,7 +76,10 @@ class RunFolder:
         except (FileNotFoundError, NotADirectoryError):
             return {}
         for file in files:
-            if match := _SEGMENT.fullmatch(file.name):
+            if not (match := _SEGMENT.fullmatch(file.name)):
+                continue
+            # An owner that ends its attempt removes its held values first, perhaps since the folder was listed.
+            if match[2] != _HELD or (not self.is_live(int(match[1])) and os.path.exists(file)):
                 attempts.setdefault(int(match[1]), {})[file.name] = file.stat().st_size
         if 1 in attempts and any(file.name == past.FOLDER for file in files):
             attempts[1][past.SEGMENT] = self._past.size
@@ -295,6 +299,10 @@ class RunFolder:
 
     def own_segment(self, attempt: int) -> Path:
         return self._journal / _own_segment(attempt)
+
+    def held_segment(self, attempt: int) -> Path:
+        """Values that the owner may still withdraw. They count only if it dies without ending the attempt."""
+        return self._journal / f"{attempt:04d}{_HELD}.journal"
 
     def owner_lease(self, attempt: int) -> Lease:
         return Lease(self._journal / f"{attempt:04d}.lock")

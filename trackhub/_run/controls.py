@@ -13,6 +13,7 @@ from trackhub._journal.records import Kind
 from trackhub._run.logging.checkpoints import Mode
 from trackhub._run.logging.clock import Clock
 from trackhub._run.logging.file_log import StrPath
+from trackhub._run.logging.held_values import HeldValues
 from trackhub._run.other_ranks.messages import Failure
 from trackhub._run.parts import Parts
 from trackhub._run.relay import Relay
@@ -61,6 +62,11 @@ class Controls:
     def latest(self) -> Mapping[str, float]:
         """The last value of each scalar."""
         return self._parts.timeline.latest
+
+    @property
+    def held(self) -> HeldValues:
+        """Where values can wait until their step is certain."""
+        return self._parts.held
 
     def suggest_axis(self, name: str, axis: str) -> None:
         """Define a series' axis, unless a pattern has done so."""

@@ -21,6 +21,7 @@ from trackhub._run.context.run_context import RunContext
 from trackhub._run.ending.stop import Stop
 from trackhub._run.logging.checkpoints import Mode
 from trackhub._run.logging.file_log import FileLog, StrPath
+from trackhub._run.logging.held_values import HeldValues
 from trackhub._run.logging.input_log import InputLog
 from trackhub._run.logging.recorder import Recorder
 from trackhub._run.logging.shared_rankings import SharedRankings
@@ -75,6 +76,7 @@ class Parts:
         self.dir = setup.root / identity.id
         self.rankings = SharedRankings(recorder, history.checkpoints)
         self.timeline = Timeline(recorder, history, self.rankings, warn)
+        self.held = HeldValues(recorder, self.timeline, warn)
         self.files = FileLog(recorder, self.dir, self.rankings, self.timeline, warn)
         self.stop = Stop(self.timeline, is_recorded=not recorder.joiner)
         self.inputs = InputLog(recorder, warn)

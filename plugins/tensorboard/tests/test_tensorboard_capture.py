@@ -248,6 +248,22 @@ def test_a_folder_that_was_deleted_is_a_new_run_and_a_kill_loses_nothing():
     ]
 
 
+def test_a_kill_before_a_used_folder_shows_which_run_this_is_leaves_a_run_of_its_own():
+    source = """
+    session("job", 0, loss=range(3))
+    session("job", 0.25, loss=range(2, 5))
+    writer = SummaryWriter("job", filename_suffix=".new")
+    writer.add_scalar("loss", 0.5, 0)
+    writer.add_text("note", "hello", 0)
+    os.kill(os.getpid(), 9)
+    """
+    captured(X + source, status=-signal.SIGKILL, differs=KILLED)
+    earlier, killed = journals()
+    assert earlier.series("loss") == points(range(2), 0) + points(range(2, 5), 0.25)
+    assert (killed.name, killed.status, killed.series("loss")) == ("job", "killed", [(0, 0.5)])
+    assert [each.value.text for each in killed.media] == ["hello"]
+
+
 @pytest.mark.slow
 def test_tensorboard_gets_a_copy_only_in_another_place():
     source = (

@@ -145,7 +145,22 @@ def test_scoring_a_loaded_state_hides_nothing():
     fabric, second = fabric_with()
     fabric.load("1.ckpt", {"trackhub": second})
     fabric.log("test_loss", 0.5)
+    fabric.log("loss", 0.25)
     second.finalize("success")
     recorded = trackhub.read(first.run.id)
-    assert (recorded.status, len(recorded.series("loss"))) == ("failed", 3)
+    assert recorded.status == "failed"
+    assert sorted(recorded.series("loss")) == [(1, -1), (1, 0.25), (2, -2), (3, -3)]
     assert recorded.series("test_loss") == [(1, 0.5)]
+
+
+def test_once_an_optimizer_has_stepped_the_first_row_after_a_load_is_training():
+    fabric, first = fabric_with()
+    fabric.log("loss", 2)
+    fabric.save("last.ckpt", {"trackhub": first})
+    first.finalize("failed")
+    fabric, second = fabric_with()
+    fabric.load("last.ckpt", {"trackhub": second})
+    torch.optim.SGD(torch.nn.Linear(1, 1).parameters(), lr=0.1).step()
+    fabric.log("loss", 1)
+    assert trackhub.read(first.run.id).series("loss") == [(1, 2), (2, 1)]
+    second.finalize("success")

@@ -33,6 +33,7 @@ def end_attempt(parts: Parts, status: Status) -> None:
     recorder = parts.recorder
     try:
         error = _take_error(parts, status)
+        parts.held.log()
         status = parts.peers.end(status, error)
         if not parts.peers.failures.cause:
             _record_error(parts, status, error)

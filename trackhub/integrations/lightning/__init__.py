@@ -169,6 +169,7 @@ class TrackhubLogger(Logger):
             return
         if hooks and status == "finished":
             return  # SLURM's requeue signal. A checkpoint follows, and training goes on until SIGTERM.
+        self._fabric.settle_held_row()
         self._hooks = None
         error = hooks.detach() if hooks else None
         if status == "failed":
@@ -178,6 +179,7 @@ class TrackhubLogger(Logger):
 
     def state_dict(self) -> dict[str, Any]:
         """For Fabric, which saves and loads the logger as part of a state: `{"trackhub": logger, ...}`."""
+        self._fabric.count_held_row()
         return (self.run or self._late.open()).state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trackhub.sources import Capture, Item, Restart, Stream, Values
+from trackhub.sources import Capture, Item, Restart, SpareRun, Stream, Values
 from trackhub_tensorboard._format.events import Decoder
 from trackhub_tensorboard._format.layout import contents_of, place_of
 from trackhub_tensorboard._format.names import names_in
@@ -69,6 +69,8 @@ class Home:
         """The folders that the session has written to."""
         self._is_part = self._is_settled = False
         self._waiting: list[_Entry] = []
+        self._spare: SpareRun | None = None
+        """Has a copy of the items that wait, in case the script is killed."""
         self._sent: list[_Entry] = []
         """What the session has sent while a rewind or a new run could still come, after which it is sent again."""
         self._scalars: dict[tuple[Writer, str], tuple[str, Steps]] = {}
@@ -103,19 +105,17 @@ class Home:
             known[1].add(step := event.step)
             return self._stream.log({known[0]: value.simple_value}, step, event.wall_time)
         self._session.see(writer.folder, event)
-        self._waiting += [(item, has_step) for item in writer.decode(event)]
-        self._advance()
+        self._advance([(item, has_step) for item in writer.decode(event)])
         if is_scalar and self._is_settled and (steps := self._session.series.get((writer.folder, value.tag))):
             self._scalars[writer, value.tag] = writer.place.rename(value.tag), steps
 
     def take_trial(self, writer: Writer, events: list[Any]) -> None:
         items = final_items(item for event in events for item in writer.decode(event))
-        self._waiting.append((_Trial(writer.folder, list(items)), True))
-        self._advance()
+        self._advance([(_Trial(writer.folder, list(items)), True)])
 
     def end_session(self) -> None:
         self._session.end()
-        self._advance()
+        self._advance([])
 
     def close(self) -> None:
         self.end_session()
@@ -126,9 +126,14 @@ class Home:
             self._stream = None
             stream.close()
 
-    def _advance(self) -> None:
+    def _advance(self, new: list[_Entry]) -> None:
         session = self._session
+        self._waiting += new
         if session.is_in_doubt and not self._is_part:
+            for entry, _ in new:
+                self._spare = self._spare or self._capture.spare_run(self.path)
+                for item in entry.items if isinstance(entry, _Trial) else [entry]:
+                    self._spare.add(item)
             return
         if not (self._is_settled or session.is_open):
             self._is_settled, sent, self._sent = True, self._sent, []
@@ -145,6 +150,9 @@ class Home:
             self._sent += waiting
         for item, has_step in waiting:
             self._send(item, has_step)
+        if spare := self._spare:
+            self._spare = None
+            spare.discard()
 
     def _send(self, item: Item | _Trial, has_step: bool) -> None:
         if not self._stream:
