@@ -128,6 +128,13 @@ def test_an_import_changes_nothing_and_happens_once(folder):
     assert [run["outcome"] for run in report(folder.rename("moved"))["runs"]] == ["unchanged"] * 2
 
 
+def test_a_captured_run_is_not_imported_beside_itself(tour, folder):
+    shutil.copytree(tour[0] / ".trackhub", ".trackhub")
+    before = list(map(all_series, journals()))
+    report(folder)
+    assert str(list(map(all_series, journals()))) == str(before)
+
+
 def test_a_database_from_before_run_ids_is_not_imported_again_once_it_has_them():
     change(
         "old.db",

@@ -257,8 +257,8 @@ def test_each_point_is_stored_once_although_the_worker_is_killed(folder):
         for _ in range(3):
             before = rows()
             eventually(lambda before=before: rows() > before + 1)
-            for worker in descendants(trainer.pid):
-                worker.kill()
+            [worker] = descendants(trainer.pid)
+            worker.kill()
         trainer.stdin.close()
         assert trainer.wait() == 0
     assert series(read(folder)["killed"], "loss") == trackhub.read("killed").series("loss")

@@ -29,7 +29,6 @@ _KINDS = frozenset(
 _OWN, _SUMMARY, _PARAMS = "trackhub/", "trackhub/summary/", "trackhub/params/"
 _PAGE = '<!DOCTYPE html><meta charset="utf-8"><pre style="white-space: pre-wrap">\n'
 _BUSY_SECONDS = 30
-_YEAR_9999 = 253_370_764_800
 
 
 class Store:
@@ -50,7 +49,7 @@ class Store:
                 step, until = batch.rewind
                 db.execute(
                     "DELETE FROM metrics WHERE run_id = ? AND step > ? AND timestamp <= ?",
-                    (self._run.id, step, _timestamp(min(until, _YEAR_9999))),
+                    (self._run.id, step, _timestamp(until)),
                 )
             for row in batch.rows:
                 self._add_row(db, row.id, row.step, row.time, row.values)
