@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 from trackhub._base.errors import AccessDenied
 from trackhub._base.messages import describe
@@ -158,18 +158,29 @@ class _Lane:
 
     def _next(self, instance: Instance | None) -> Upload | None:
         pending = list(instance.cursor.uploads) if instance else []
+        ready: Iterable[Upload]
         if self._kind == "console":
             # Only the oldest console, since the last to arrive overwrites the others.
             ready = [each for each in pending if each.is_console][:1]
         elif self._kind == "media":
-            ready = [each for each in pending if not (each.version or each.is_console) and each.work is None]
+            ready = (each for each in pending if not (each.version or each.is_console) and each.work is None)
         elif all(each.work is not None for each in pending):
             ready = [] if self._uploads.holds_work else pending
         else:
-            # Only the oldest version of each artifact, since the last to arrive counts as the newest.
-            oldest: dict[tuple[str, str | None], Upload] = {}
-            for each in pending:
-                if each.version:
-                    oldest.setdefault((each.version.file.name, each.version.slot), each)
-            ready = list(oldest.values())
-        return min(ready, key=lambda each: (self._failures[each.id], each.overruns), default=None)
+            ready = _oldest_versions(pending)
+        # The search ends at the first that has had no trouble, or a long backlog would take quadratic time.
+        troubled = []
+        for each in ready:
+            if not (self._failures[each.id] or each.overruns):
+                return each
+            troubled.append(each)
+        return min(troubled, key=lambda each: (self._failures[each.id], each.overruns), default=None)
+
+
+def _oldest_versions(pending: list[Upload]) -> Iterator[Upload]:
+    """Only the oldest version of each artifact may go, since the last to arrive counts as the newest."""
+    seen = set()
+    for each in pending:
+        if each.version and (key := (each.version.file.name, each.version.slot)) not in seen:
+            seen.add(key)
+            yield each

@@ -1,5 +1,6 @@
 """Files, models and checkpoints."""
 
+import json
 from pathlib import Path
 from unittest import mock
 
@@ -158,3 +159,26 @@ def test_many_small_files_cost_one_call_of_dvc_and_few_writes_of_dvcyaml(monkeyp
     assert add.call_count == 1
     assert declare.call_count <= 5
     assert len(declared()) == len(contents(".dvc/cache")) == 20
+
+
+def test_the_ledgers_work_grows_in_proportion_to_the_artifacts(monkeypatch):
+    from trackhub_dvclive._store import ledger
+
+    encoded = []
+
+    def dumps(value):
+        encoded.append(text := json.dumps(value))
+        return text
+
+    monkeypatch.setattr(ledger, "json", mock.Mock(wraps=json, dumps=dumps))
+    monkeypatch.setattr(ledger, "_SMALL_BYTES", 200)
+    with start(options={"dvcyaml": False}) as run:
+        for number in range(60):
+            log(run, b"%d" % number, name=f"file-{number}")
+            run.step({"loss": number})
+        held = ledger.read(Path("dvclive"))
+
+    assert len(held["artifacts"]) == 60
+    # Rewriting the ledger for each artifact would encode every version 90 times, on average.
+    assert sum(text.count('"cached"') for text in encoded) < 60 * 20
+    assert json.loads(Path("dvclive/trackhub.json").read_bytes())["artifacts"] == held["artifacts"]

@@ -11,6 +11,7 @@ from dvclive_helpers import contents, start, train, warnings
 from dvclive_store import stored_run
 from fixed_attempts import FIRST, SECOND, THIRD, deliver
 from trackhub_dvclive import DVCLiveTracker
+from trackhub_dvclive._store import ledger
 
 FIXTURE = Path(__file__).parent / "fixtures/format-1"
 
@@ -29,6 +30,13 @@ def test_a_run_of_format_1_goes_on_and_nothing_is_stored_twice(again):
     assert run.series["loss"] == [(1, 1000), (2, 1000), (3, 2000), (4, 2000), (5, 3000)]
     assert (run.status, run.media, len(run.series)) == ("finished", {"note": [1, 3, 5]}, 2)
     assert run.files == {"weights.pt": [b"3000", b"3000"]}
+
+
+def test_a_ledger_with_appended_commits_is_read_up_to_the_torn_one():
+    held = ledger.read(FIXTURE.with_name("format-1-appended"))
+
+    assert [(each["name"], each["aliases"]) for each in held["artifacts"]] == [("a", ["best"]), ("b", [])]
+    assert held["series"]["loss"]["latest"] == [1, 0.5]
 
 
 def rename(monkeypatch, name):

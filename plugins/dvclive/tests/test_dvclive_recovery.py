@@ -10,6 +10,7 @@ from dvclive_helpers import contents, folders, forget_delivery, load_yaml, plots
 from dvclive_store import stored_run, stored_runs
 from scripts import command, eventually, running
 from trackhub_dvclive import DVCLiveTracker
+from trackhub_dvclive._store import ledger
 
 import trackhub
 from trackhub.plugin import Artifact, Media, RecordId, Row, digest
@@ -150,7 +151,10 @@ def deliver(run, folder):
     return tracker
 
 
-def test_a_crash_at_any_write_leaves_everything_stored_once(monkeypatch):
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_crash_at_any_write_leaves_everything_stored_once(monkeypatch, is_large):
+    if is_large:
+        monkeypatch.setattr(ledger, "_SMALL_BYTES", 0)
     with trackhub.start("digits", trackers=[]) as run:
         run.edit_only = False  # Trackers get a `TrackerRun`, which has this.
     read_back = deliver(run, Path("whole").absolute()).on_read_back(run)
@@ -165,7 +169,7 @@ def test_a_crash_at_any_write_leaves_everything_stored_once(monkeypatch):
         declared = load_yaml(f"{folder}/dvc.yaml")
         return files | {"dvc.yaml": declared | {"plots": sorted(declared["plots"], key=str)}}
 
-    replace = os.replace
+    replace, append = os.replace, ledger.Ledger._append
     for fatal in itertools.count():
         writes = itertools.count()
 
@@ -174,9 +178,16 @@ def test_a_crash_at_any_write_leaves_everything_stored_once(monkeypatch):
                 raise Crash
             replace(source, target)
 
+        def tearing(self, line, fatal=fatal, writes=writes):
+            if next(writes) == fatal:
+                append(self, line[:-9])
+                raise Crash
+            append(self, line)
+
         folder = Path(f"cut-{fatal}")
         with monkeypatch.context() as patch:
             patch.setattr(os, "replace", crashing)
+            patch.setattr(ledger.Ledger, "_append", tearing)
             try:
                 deliver(run, folder.absolute())
                 break

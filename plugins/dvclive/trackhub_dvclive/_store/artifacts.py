@@ -28,8 +28,7 @@ class ArtifactWriter:
         self._folder = ledger.folder
 
     def versions(self, artifact: Artifact) -> list[Version]:
-        versions = self._ledger.contents["artifacts"]
-        return [each for each in versions if (each["name"], each["slot"]) == (artifact.name, artifact.slot)]
+        return [each for each in self._ledger.versions(artifact.name) if each["slot"] == artifact.slot]
 
     def is_intact(self, version: Version, artifact: Artifact) -> bool:
         path = self._folder / version["path"]
@@ -47,12 +46,16 @@ class ArtifactWriter:
             remove(self._folder, _DRAFT)
 
     def restore(self, version: Version) -> None:
-        version["cached"] = False
-        self._ledger.commit()
+        self.note_cached([version], False)
         self._place(version["path"])
 
+    def note_cached(self, versions: list[Version], is_cached: bool) -> None:
+        for version in versions:
+            version["cached"] = is_cached
+            self._ledger.set_versions(version["name"], self._ledger.versions(version["name"]))
+        self._ledger.commit(compact=is_cached)
+
     def write(self, artifact: Artifact, rank: VersionRank) -> Version:
-        contents = self._ledger.contents
         earlier = self.versions(artifact)
         # The newest version stays, whether it has an alias or not.
         older = earlier if rank.is_newest else earlier[:-1]
@@ -65,9 +68,9 @@ class ArtifactWriter:
         self._ledger.announce([path, *pointer_files(path)])
         self._place(path)
 
-        for each in contents["artifacts"]:
-            if each["name"] == artifact.name:
-                each["aliases"] = [alias for alias in each["aliases"] if alias not in rank.aliases]
+        versions = self._ledger.versions(artifact.name)
+        for each in versions:
+            each["aliases"] = [alias for alias in each["aliases"] if alias not in rank.aliases]
         version = Version(
             name=artifact.name,
             slot=artifact.slot,
@@ -80,15 +83,16 @@ class ArtifactWriter:
             metadata={"step": artifact.step, **artifact.metadata},
             cached=False,
         )
-        versions = contents["artifacts"]
         versions.insert(len(versions) if rank.is_newest else versions.index(earlier[-1]), version)
+        self._ledger.set_versions(artifact.name, versions)
         self.remove(replaced)
         return version
 
     def remove(self, versions: list[Version]) -> None:
         """The files go only once the ledger no longer lists them, and unless another version has their path."""
-        contents, gone = self._ledger.contents, set(map(id, versions))
-        contents["artifacts"] = [each for each in contents["artifacts"] if id(each) not in gone]
+        for gone in versions:
+            others = [each for each in self._ledger.versions(gone["name"]) if each is not gone]
+            self._ledger.set_versions(gone["name"], others)
         self._ledger.announce(
             file for each in versions for file in (each["path"], *pointer_files(each["path"]))
         )
@@ -96,7 +100,7 @@ class ArtifactWriter:
 
     def definitions(self) -> dict[str, dict[str, Any]]:
         """Return the entries for dvc.yaml, with paths within the folder."""
-        versions = self._ledger.contents["artifacts"]
+        versions = self._ledger.artifacts
         newest = {version["key"]: version for version in versions}
         older = {
             _legal(f"{each['key']}-{each['aliases'][0]}"): each
@@ -117,11 +121,10 @@ class ArtifactWriter:
 
     def _free_key(self, artifact: Artifact) -> str:
         """As in DVCLive, "model.pt" is known as "model"."""
-        taken = {version["key"].lower() for version in self._ledger.contents["artifacts"]}
         ending = f"-{artifact.slot}" if artifact.slot else ""
         plain, whole = _legal(_stem(artifact.name) + ending), _legal(artifact.name + ending)
         keys = itertools.chain([plain, whole], (f"{whole}-{number}" for number in itertools.count(2)))
-        return next(key for key in keys if key.lower() not in taken)
+        return next(key for key in keys if not self._ledger.keys[key.lower()])
 
     def _free_path(self, key: str, file_name: str, replaced: list[Version]) -> str:
         reusable = {PurePosixPath(version["path"]).parent.as_posix() for version in replaced}

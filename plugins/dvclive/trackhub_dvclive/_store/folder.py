@@ -196,7 +196,7 @@ class RunFolder:
     def remove_checkpoints(self, checkpoints: list[list[str]], before: float) -> None:
         """Empty these slots, unless an attempt that started at `before` or later has filled them."""
         with self._workspace.cache_lock(), self._writing():
-            versions = (each for each in self._contents["artifacts"] if each["order"][0] < before)
+            versions = (each for each in self._ledger.artifacts if each["order"][0] < before)
             self._artifacts.remove([each for each in versions if [each["name"], each["slot"]] in checkpoints])
             self.flush(prune=True)
 
@@ -212,7 +212,7 @@ class RunFolder:
         if self._workspace.root is None:
             return
         with self._workspace.cache_lock():
-            versions = [only] if only else self._contents["artifacts"]
+            versions = [only] if only else self._ledger.artifacts
             versions = [
                 each for each in versions if not each["cached"] and (self.path / each["path"]).exists()
             ]
@@ -220,9 +220,7 @@ class RunFolder:
                 [self.path / each["path"] for each in versions], self.path / "artifacts"
             ):
                 with self._writing():
-                    for version in versions:
-                        version["cached"] = True
-                    self._ledger.commit()
+                    self._artifacts.note_cached(versions, True)
 
     def cache_images(self, *, wanted: bool) -> None:
         if wanted or ledger.has_cached_images(self.path):
@@ -246,7 +244,7 @@ class RunFolder:
             if self._live:
                 contents["plots"].update(self._live.take_plots())
                 contents["native"] = sorted({*contents["native"], *self._live.take_files()})
-            self._ledger.commit()
+            self._ledger.commit(compact=prune)
 
             if self._has_changed("params", contents["params"]) and contents["params"]:
                 self._overview.add_params(contents["params"])
@@ -286,7 +284,7 @@ class RunFolder:
         return before != self._shown[what]
 
     def _declare(self, *, prune: bool) -> None:
-        file, count = self._workspace.dvcyaml_of(self.path), len(self._contents["artifacts"])
+        file, count = self._workspace.dvcyaml_of(self.path), len(self._ledger.keys)
         pause = count * _PAUSE_PER_ARTIFACT_SECONDS if count > _MANY_ARTIFACTS and not prune else 0
         if file is None or clock.monotonic() < self._declared_at + pause:
             return
@@ -298,8 +296,8 @@ class RunFolder:
             plots={**plots, **self._contents["plots"]},
             artifacts=self._artifacts.definitions(),
         )
+        self._declared_at = clock.monotonic()
         if self._has_changed("dvc.yaml", entries) or prune:
-            self._declared_at = clock.monotonic()
             try:
                 dvcyaml.declare(file, self.path, entries, prune=prune)
             except dvcyaml.UnreadableError as error:
@@ -329,7 +327,7 @@ def _take_over(folder: Path, run: RunInfo, mode: Mode) -> Ledger:
     elif earlier:
         # The texts describe the earlier run alone.
         texts = list(earlier.pop("about", ()))
-        new.contents = {**earlier, "id": run.id, "attempt": 0.0, "loose": [*earlier["loose"], *texts]}
+        new = Ledger(folder, {**earlier, "id": run.id, "attempt": 0.0, "loose": [*earlier["loose"], *texts]})
     else:
         SeriesWriter(new).adopt(files)
         new.contents["native"] = files

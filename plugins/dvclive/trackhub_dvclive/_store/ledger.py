@@ -1,7 +1,10 @@
 """`trackhub.json`, which says whose a folder is and how much of the run it holds.
 
-Replacing this file is what commits a write. Bytes of a series beyond its recorded size, and files listed
+Writing this file is what commits a write. Bytes of a series beyond its recorded size, and files listed
 as loose, belong to a write that a crash cut short; their records come again.
+
+The first line is the whole ledger. While a run with a large ledger is delivered, each further line is a commit:
+the fields that changed, and under "artifacts" all versions of each name that changed.
 """
 
 from __future__ import annotations
@@ -11,6 +14,7 @@ import json
 import os
 import re
 import shutil
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypedDict, cast
@@ -20,6 +24,8 @@ from trackhub.plugin import RunRefused, in_worker, write_atomically
 FILE = "trackhub.json"
 VERSION = 1
 IMAGES = "plots/images"
+# A ledger up to this size is rewritten at each commit, which takes no longer than appending.
+_SMALL_BYTES = 16_000
 
 
 class Series(TypedDict):
@@ -127,11 +133,29 @@ def encoded(contents: Contents) -> bytes:
 
 def decoded(data: bytes) -> Contents | None:
     try:
-        contents = json.loads(data)
+        text = data.decode("utf-8-sig").lstrip()
+        contents, end = json.JSONDecoder().raw_decode(text)
+        if not isinstance(contents, dict) or contents.get("version") != VERSION:
+            return None
+        versions = _by_name(contents["artifacts"])
+        # What follows the last newline is nothing, or a commit that a crash cut short.
+        for commit in map(json.loads, filter(str.strip, text[end:].split("\n")[:-1])):
+            versions |= commit.pop("artifacts")
+            contents |= commit
     except ValueError:
         return None
-    readable = isinstance(contents, dict) and contents.get("version") == VERSION
-    return cast(Contents, contents) if readable else None
+    return cast(Contents, contents | {"artifacts": _listed(versions)})
+
+
+def _by_name(versions: Iterable[Version]) -> dict[str, list[Version]]:
+    by_name: dict[str, list[Version]] = {}
+    for version in versions:
+        by_name.setdefault(version["name"], []).append(version)
+    return by_name
+
+
+def _listed(by_name: dict[str, list[Version]]) -> list[Version]:
+    return [version for versions in by_name.values() for version in versions]
 
 
 def status(folder: Path) -> str | None:
@@ -140,12 +164,23 @@ def status(folder: Path) -> str | None:
 
 
 class Ledger:
+    """An open ledger. The artifacts are kept apart from `contents`, so that no commit takes time for each."""
+
     def __init__(self, folder: Path, contents: Contents) -> None:
         self.folder = folder
-        self.contents = contents
+        self.contents: Contents = {**contents, "artifacts": []}
         self.unsynced: set[str] = set()
         """Files that must reach the disk before the ledger, or a power cut would lose their records for good."""
-        self._on_disk = self._bytes()
+        self.keys: Counter[str] = Counter()
+        """How many versions have each key, in lower case."""
+        self._files: Counter[str] = Counter()
+        self._versions: dict[str, list[Version]] = {}
+        self._changed_versions: dict[str, list[Version]] = {}
+        self._committed: dict[str, str] = {}
+        self._room_to_append = 0
+        self._on_disk = self._size_and_head()
+        for name, versions in _by_name(contents["artifacts"]).items():
+            self.set_versions(name, versions)
 
     @classmethod
     def load(cls, folder: Path) -> Ledger:
@@ -156,20 +191,44 @@ class Ledger:
             )
         return cls(folder, contents)
 
+    @property
+    def artifacts(self) -> list[Version]:
+        return _listed(self._versions)
+
+    def versions(self, name: str) -> list[Version]:
+        return list(self._versions.get(name, ()))
+
+    def set_versions(self, name: str, versions: list[Version]) -> None:
+        """Call this also after changing a version in place, or the next commit may leave the change out."""
+        for sign, listed in ((-1, self.versions(name)), (1, versions)):
+            for version in listed:
+                self.keys[version["key"].lower()] += sign
+                for file in (version["path"], *pointer_files(version["path"])):
+                    self._files[file] += sign
+        self._versions[name] = self._changed_versions[name] = versions
+
     def check(self) -> None:
-        if self._bytes() != self._on_disk:
+        if self._size_and_head() != self._on_disk:
             raise RuntimeError(f"{self.folder} was changed or removed by another program.")
 
-    def commit(self) -> None:
+    def commit(self, *, compact: bool = False) -> None:
+        """With `compact`, leave the file as one line. It is also rewritten whenever it has doubled."""
         # An inline tracker commits at each step, and training must not wait for the disk.
         for path in self.unsynced if in_worker() else ():
             with open(path, "rb") as file:
                 os.fsync(file.fileno())
         self.unsynced.clear()
-        data = encoded(self.contents)
-        if data != self._on_disk:
-            write_atomically(self.folder / FILE, data)
-            self._on_disk = data
+        fields = {key: json.dumps(value) for key, value in self.contents.items()}
+        changed = {
+            key: each for key, each in self.contents.items() if fields[key] != self._committed.get(key)
+        }
+        if not (changed or self._changed_versions or compact):
+            return
+        if self._room_to_append > 0 and not compact:
+            self._append(json.dumps({**changed, "artifacts": self._changed_versions}).encode() + b"\n")
+        else:
+            self._rewrite(encoded({**self.contents, "artifacts": self.artifacts}))
+        self._committed, self._changed_versions, self._on_disk = fields, {}, self._size_and_head()
 
     def announce(self, paths: Iterable[str]) -> None:
         """Record files before they are made, so that after a crash they are not taken for the user's."""
@@ -180,19 +239,33 @@ class Ledger:
         """Remove the loose files that no artifact refers to."""
         if not self.contents["loose"]:
             return
-        paths = (version["path"] for version in self.contents["artifacts"])
-        in_use = {file for path in paths for file in (path, *pointer_files(path))}
         for path in self.contents["loose"]:
             # A file that is left over in a locked artifacts folder is no reason to hold up points.
             harmless = [OSError] if path.startswith("artifacts/") else []
             with contextlib.suppress(*harmless):
-                if path not in in_use:
+                if not self._files[path]:
                     remove(self.folder, path)
         self.announce([])
 
-    def _bytes(self) -> bytes | None:
+    def _append(self, line: bytes) -> None:
+        # If this fails, nothing may follow half a line.
+        room, self._room_to_append = self._room_to_append, 0
+        with (self.folder / FILE).open("ab") as file:
+            file.write(line)
+            if in_worker():
+                file.flush()
+                os.fsync(file.fileno())
+        self._room_to_append = room - len(line)
+
+    def _rewrite(self, data: bytes) -> None:
+        if (len(data), data) != self._on_disk:
+            write_atomically(self.folder / FILE, data)
+        self._room_to_append = len(data) if len(data) > _SMALL_BYTES else 0
+
+    def _size_and_head(self) -> tuple[int, bytes] | None:
         try:
-            return (self.folder / FILE).read_bytes()
+            with (self.folder / FILE).open("rb") as file:
+                return os.fstat(file.fileno()).st_size, file.read(_SMALL_BYTES)
         except FileNotFoundError:
             return None
 
