@@ -18,7 +18,7 @@ def promote(
         str | None,
         typer.Argument(
             metavar="NAME",
-            help="A model or checkpoint, as for fetch. Default: what log_model() exported, else the best weights.",
+            help="A model or checkpoint, as for fetch. Default: the best weights, as log_model() exported them.",
         ),
     ] = None,
     alias: Annotated[

@@ -10,7 +10,7 @@ from trackhub._delivery.cursor import stored_state
 from trackhub._journal.folder import RunFolder
 from trackhub._maintenance.comparison import Expected
 from trackhub._maintenance.verification import Verifier
-from trackhub._maintenance.wanted import default_file, named, newest_export
+from trackhub._maintenance.wanted import default_to_serve, named
 from trackhub._reading.outline import LoggedFile, Outline
 from trackhub._setup.discovery import Installed
 from trackhub._setup.targets import Target
@@ -32,10 +32,9 @@ def check_names(model: str, alias: str | None) -> None:
 
 
 def chosen(outline: Outline, name: str | None) -> LoggedFile:
-    """Without a name, what `log_model()` exported comes first, since a checkpoint cannot be served."""
     if outline.status == "running":
         raise SetupError(f"{outline.identity.name} is still running. Promote it once it has ended.")
-    found = (newest_export(outline) or default_file(outline)) if name is None else named(outline, name)
+    found = default_to_serve(outline) if name is None else named(outline, name)
     if not isinstance(found, LoggedFile):
         raise SetupError(f"{name!r} is a rich value. Name a model or a checkpoint.")
     return found

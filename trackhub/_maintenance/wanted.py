@@ -10,28 +10,41 @@ from trackhub._base.messages import suggest
 from trackhub._reading.outline import GROWING_TABLE, LoggedFile, LoggedValue, Outline
 
 _Test = Callable[[LoggedFile], bool]
+_IS_BEST: list[_Test] = [lambda each: each.slot == "best", lambda each: "best" in _versions(each)]
+_SEVERAL_BEST = "Several are candidates for the best weights"
 
 
 def default_file(outline: Outline) -> LoggedFile:
     """The best checkpoint, else the model, else the last checkpoint."""
-    models = [each for each in outline.files.values() if each.file.type == "model"]
     tests: list[_Test] = [
-        lambda each: each.slot == "best",
-        lambda each: "best" in _versions(each),
+        *_IS_BEST,
         lambda each: not each.slot and each.file.name == "model",
         lambda each: not each.slot,
         lambda each: each.slot == "last",
     ]
-    if found := _first(models, tests, "Several are candidates for the best weights"):
+    if found := _first(_models(outline), tests, _SEVERAL_BEST):
         return found
     others = f" Name what to fetch. {suggest('', _names(outline))}" if _names(outline) else ""
     raise SetupError(f"{outline.identity.name} has no checkpoint or model.{others}")
 
 
-def newest_export(outline: Outline) -> LoggedFile | None:
-    """The model that `log_model()` logged last."""
-    files = list(outline.files.values())
-    return _first(files, [lambda each: "exported_with" in each.file.metadata], "The run has several models")
+def default_to_serve(outline: Outline) -> LoggedFile:
+    """The best weights, in the form that loads anywhere if `log_model()` has exported them.
+
+    An export from another step may have the best weights, loaded again, or worse ones. Only the user knows.
+    """
+    exports = [each for each in _models(outline) if "exported_with" in each.file.metadata]
+    if not exports:
+        return default_file(outline)
+    best = _first(_models(outline), _IS_BEST, _SEVERAL_BEST)
+    if best and all(each.file.step != best.file.step for each in exports):
+        raise SetupError(
+            f"The best weights are from step {best.file.step:,}, but log_model() was called at step "
+            f"{exports[-1].file.step:,}. Name one: {reference(exports[-1])}, which loads anywhere, or "
+            f"{reference(best)}, which only your own code can load."
+        )
+    tests: list[_Test] = [lambda each: best is None or each.file.step == best.file.step]
+    return _first(exports, tests, "The run has several models") or default_file(outline)
 
 
 def named(outline: Outline, name: str) -> LoggedFile | list[LoggedValue] | str:
@@ -74,6 +87,10 @@ def named(outline: Outline, name: str) -> LoggedFile | list[LoggedValue] | str:
 def reference(logged: LoggedFile) -> str:
     """What to type for the newest version of this file."""
     return f"{logged.file.name}:{logged.slot}" if logged.slot else logged.file.name
+
+
+def _models(outline: Outline) -> list[LoggedFile]:
+    return [each for each in outline.files.values() if each.file.type == "model"]
 
 
 def _versions(logged: LoggedFile) -> Sequence[str | int]:

@@ -77,7 +77,9 @@ def test_any_version_is_promoted_once(place):
             run.log_artifact(file("net.pt", b"model %d" % loss), type="model")
     model = place.project
     answers = [promote(run, name, model, "prod") for name in (None, None, "net.pt:1")]
-    assert answers == [f"models:/{model}/{number} and models:/{model}@prod" for number in (1, 1, 2)]
+    places, caveats = zip(*(each.split(". ") for each in answers), strict=True)
+    assert places == tuple(f"models:/{model}/{number} and models:/{model}@prod" for number in (1, 1, 2))
+    assert all("needs one from log_model()" in each for each in caveats)
     folders = [Path(each.source.removeprefix("file://")) for each in place.versions()]
     assert [path.read_bytes() for each in folders for path in each.iterdir()] == [b"checkpoint 1", b"model 1"]
     assert int(place.client.get_model_version_by_alias(model, "prod").version) == 2

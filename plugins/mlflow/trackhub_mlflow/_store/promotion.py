@@ -13,6 +13,8 @@ from trackhub_mlflow._store.opening import Store
 from trackhub_mlflow._store.registry import Registry
 from trackhub_mlflow._store.run import StoredRun
 
+_NO_MLFLOW_MODEL = ". MLflow can download these files, but to load a model it needs one from log_model()."
+
 
 def promote(settings: Settings, info: RunInfo, artifact: Artifact, model: str, alias: str | None) -> str:
     if not services.can_register(settings.registry_uri):
@@ -28,5 +30,6 @@ def promote(settings: Settings, info: RunInfo, artifact: Artifact, model: str, a
     if (folder := Artifacts(run).folder_of(artifact)) is None:
         is_model = artifact.type == "model"
         raise SetupError("MLflow lacks its files." if is_model else 'It was not logged with type="model".')
+    caveat = "" if run.files.entry(f"{folder}/MLmodel") else _NO_MLFLOW_MODEL
     number = Registry(run).promote(folder, artifact.metadata, model, alias)
-    return f"models:/{model}/{number}" + (f" and models:/{model}@{alias}" if alias else "")
+    return f"models:/{model}/{number}" + (f" and models:/{model}@{alias}" if alias else "") + caveat
