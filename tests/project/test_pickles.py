@@ -5,6 +5,7 @@ import pickle
 import pkgutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tensorboard_store
 from pickles import FIXTURES, load, names_in, public_copy, restore_journals, users_run
@@ -35,8 +36,9 @@ def test_what_the_fixtures_import_from_the_core_exists():
     assert all(each in resolved for each in (Limit, Recorder, trackhub.SetupError, *KINDS.values()))
 
 
-def test_rich_values_keep_their_content_and_can_be_logged(warnings):
-    values, recorder = load("values-good"), Recorder()
+@pytest.mark.parametrize("name", ["values-good", "3/values-good"])
+def test_rich_values_keep_their_content_and_can_be_logged(warnings, name):
+    values, recorder = load(name), Recorder()
     assert {name: type(value) for name, value in values.items()} == KINDS
     image = values["image"]
     assert (image.width, image.height, image.caption, image.data[1:4]) == (3, 2, "black", b"PNG")
@@ -59,6 +61,18 @@ def test_bad_rich_values_still_warn(warnings):
     with start(recorder) as run:
         run.log(values)
     assert "on_media" not in recorder.hooks and len(warnings()) == len(KINDS)
+
+
+def test_rich_values_name_nothing_private():
+    picture = load("values-good")["image"]
+    values = [
+        *load("values-good").values(),
+        *load("values-bad").values(),
+        Table([[picture, 1.5]], columns=["picture", "score"], append=True),
+        trackhub.Audio(np.zeros(10), sample_rate=8000),
+        trackhub.Video(np.zeros((2, 4, 4, 3))),
+    ]
+    assert public_copy(values) == values
 
 
 def test_exceptions():
@@ -141,9 +155,10 @@ def test_a_recorder_keeps_its_calls_and_takes_more(when, earlier):
     assert recorder.hooks.count("on_media") == len(earlier)
 
 
-def test_a_recorded_run():
+@pytest.mark.parametrize("name", ["recorded-run", "3/recorded-run"])
+def test_a_recorded_run(name):
     restore_journals()
-    recorded = load("recorded-run")
+    recorded = public_copy(load(name))
     assert type(recorded) is trackhub.RecordedRun
     assert (recorded.id, recorded.project, recorded.status) == ("used", "project", "finished")
     assert (recorded.group, recorded.tags, recorded.params) == ("group", ("tag",), {"seed": 7})

@@ -232,6 +232,17 @@ class RecordedRun:
             columns[name] = column[~column.index.duplicated(keep="last")]
         return pandas.DataFrame(columns).sort_index().rename_axis("step")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        outline = msgspec.to_builtins(self._outline, builtin_types=(bytes,))
+        return RecordedRun._from_pickle, (os.fspath(self.dir), outline)
+
+    @classmethod
+    def _from_pickle(cls, folder: str, outline: dict[str, Any]) -> RecordedRun:
+        """Pickles name this method and hold plain data. Give each new field of `Outline` a default."""
+        from trackhub._reading.outline import Outline
+
+        return cls(RunFolder(Path(folder)), msgspec.convert(outline, Outline, builtin_types=(bytes,)))
+
     def __repr__(self) -> str:
         return f"<RecordedRun {self.project}/{self.name} id={self.id} {self.status}>"
 

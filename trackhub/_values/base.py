@@ -57,6 +57,19 @@ class Value:
     def _describe(self) -> str:
         return ""
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the content in the journal's format, which is permanent, and names no private class."""
+        from trackhub._values.codec import encode
+
+        return vars(self) if self._content is None else vars(self) | {"_content": encode(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        from trackhub._values.codec import decode
+
+        vars(self).update(state)
+        if isinstance(self._content, dict):
+            self._content = decode(self._content).__content__()
+
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Value):
             return NotImplemented

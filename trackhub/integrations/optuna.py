@@ -103,6 +103,13 @@ class TrackhubTracker(PicklesPlainly):
                 pass
         return tracking.begin(step=step, **names)
 
+    @classmethod
+    def _trial_log_from_pickle(cls, saved: Mapping[str, Any]) -> _TrialLog:
+        """A pickled trial names this method, so that it names no private class."""
+        log = _TrialLog.__new__(_TrialLog)
+        vars(log).update(saved)
+        return log
+
 
 def run_of(trial: optuna.trial.BaseTrial) -> Run:
     """Return the trial's live run, to log to or to pass to another adapter. Do not finish it yourself.
@@ -128,6 +135,9 @@ class _TrialLog:
         if OPTUNA.has(trial, "__dict__", lost=lost):
             # Optuna has no hook for a report, so wrap `report()`. Otherwise a trial's curve would wait for its end.
             vars(trial).update(_trackhub=self, report=self.report)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TrackhubTracker._trial_log_from_pickle, (vars(self).copy(),)  # noqa: SLF001
 
     def report(self, value: float, step: int) -> None:
         type(self.trial).report(self.trial, value, step)

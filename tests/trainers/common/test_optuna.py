@@ -11,7 +11,7 @@ import pytest
 import tensorboard_store
 from any_adapter import break_, check_version_warning, check_what_passes_the_guard, from_yaml
 from pages import run_page
-from pickles import finished_steps, load, pickled
+from pickles import finished_steps, load, pickled, public_copy
 from scripts import python, running, script
 from which_run import check_which_run
 
@@ -190,7 +190,7 @@ def test_a_report_is_logged_at_once_and_once_and_the_trial_still_pickles():
     def objective(trial):
         trial.report(1.0, 0)
         trial.report(2.0, 0)
-        pickle.loads(pickle.dumps(trial)).report(3.0, 1)
+        public_copy(trial).report(3.0, 1)
         assert trackhub.read("trial-0").series("intermediate_value") == [(1, 1.0), (2, 3.0)]
         return 0.0
 
