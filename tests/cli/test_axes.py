@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from cli_support import cli, start
@@ -75,6 +76,15 @@ def test_the_reward_leads(command):
     train()
     out = cli(*command).out
     assert 0 < out.index("reward") < out.index("acc")
+
+
+@pytest.mark.parametrize("command", [("show", "one"), ("runs",)])
+def test_the_reward_leads_in_a_grpo_run_with_evaluations(command):
+    names = ["eval/num_tokens", "eval/entropy", "eval/loss", "train/loss", "num_tokens", "entropy", "reward"]
+    with start() as run:
+        for step in (1, 2):
+            run.step(dict.fromkeys(names, step))
+    assert re.search("reward|tokens|entropy|loss", cli(*command).out)[0] == "reward"
 
 
 def test_an_axis_that_was_never_logged(caplog):

@@ -6,7 +6,6 @@ Python writes to a file, a socket or SQLite, and kills itself before the call th
 
 from __future__ import annotations
 
-import functools
 import importlib
 import io
 import os
@@ -26,12 +25,6 @@ from trackhub import hookimpl
 from trackhub.testing._faults import Faults, with_faults
 
 _OS_WRITES = {os.write, os.replace, os.rename, os.truncate, os.unlink}
-_WRITING_METHODS = {
-    io.IOBase: {"write", "writelines", "truncate"},
-    socket.socket: {"send", "sendall", "sendmsg"},
-    sqlite3.Connection: {"execute", "executemany", "executescript", "commit", "__exit__"},
-    sqlite3.Cursor: {"execute", "executemany", "executescript"},
-}
 
 
 class KillSwitch:
@@ -119,16 +112,11 @@ class _WriteCounter:
 
 
 def _is_write(function: Any) -> bool:
-    owner = getattr(function, "__self__", None)
-    if function.__name__ not in _methods_of(type(owner)):
-        return function in _OS_WRITES
-    # Within a transaction, a kill has the same effect before any statement.
-    database = owner.connection if isinstance(owner, sqlite3.Cursor) else owner
-    return not getattr(database, "in_transaction", False) or function.__name__ in ("commit", "__exit__")
-
-
-@functools.cache
-def _methods_of(cls: type) -> set[str]:
-    if issubclass(cls, (io.StringIO, io.BytesIO)):
-        return set()
-    return next((names for base, names in _WRITING_METHODS.items() if issubclass(cls, base)), set())
+    owner, name = getattr(function, "__self__", None), function.__name__
+    if isinstance(owner, (sqlite3.Connection, sqlite3.Cursor)):
+        database = owner.connection if isinstance(owner, sqlite3.Cursor) else owner
+        # Within a transaction, a kill has the same effect before any statement.
+        return name in ("commit", "__exit__") or (name.startswith("execute") and not database.in_transaction)
+    if name in ("write", "writelines", "truncate") and isinstance(owner, io.IOBase):
+        return not isinstance(owner, (io.StringIO, io.BytesIO))
+    return function in _OS_WRITES or (isinstance(owner, socket.socket) and name.startswith("send"))
