@@ -20,7 +20,7 @@ from trackhub._base.terminal import Terminal
 from trackhub._journal.console import ConsoleWriter
 
 _LONGEST_LINE = 16_000
-# What stays of a line that is broken, since a secret may lie across the break.
+# When a long line is split, this much goes to the next part, so that a secret across the split is still masked.
 _OVERLAP = 4000
 
 
@@ -40,7 +40,7 @@ class _Tap:
         write, flush, busy, take = stream.write, stream.flush, console.busy, console.take
         get_ident, pieces = threading.get_ident, console.pieces[channel]
 
-        # Any other `write` may pass the text on to a stream that is tapped too.
+        # A `write` in Python may pass the text on to another wrapped stream, which must not record it again.
         is_last = isinstance(write, BuiltinMethodType)
 
         def tapped_write(text: str, *more: Any, **keywords: Any) -> Any:
@@ -89,8 +89,9 @@ class _Console:
     def __init__(self) -> None:
         self.writers: tuple[Sink, ...] = ()
         self.busy: set[int] = set()
+        """The threads that are inside a wrapped call. Their nested writes are not recorded."""
         self.pieces: tuple[list[str], list[str]] = [], []
-        """What the screens have yet to get, for standard output and error."""
+        """The text that has not been processed yet, for standard output and for standard error."""
         self._lock = threading.RLock()
         self._taps: list[_Tap] = []
         self._terminals = Terminal(), Terminal()
@@ -127,7 +128,7 @@ class _Console:
             writer.reopen()
 
     def leave_to_parent(self) -> None:
-        """After a fork. Two processes cannot share the files."""
+        """Stop recording in the child after a fork, since two processes cannot share the console's files."""
         writers, self.writers, self._lock = self.writers, (), threading.RLock()
         self.busy.clear()
         self._is_taking = False
@@ -150,7 +151,7 @@ class _Console:
                     return
                 for start in range(0, len(text), _LONGEST_LINE):
                     self._show(channel, text[start : start + _LONGEST_LINE])
-            except RecursionError:  # The program's own, which it will meet again.
+            except RecursionError:  # The program is near its recursion limit, and will get that error itself.
                 pass
             except Exception as error:
                 pieces.clear()

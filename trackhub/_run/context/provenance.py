@@ -19,13 +19,13 @@ from trackhub._journal.records import Provenance
 
 MOST_DIFF_BYTES = 500_000
 DELAY_SECONDS = 0.1
-"""So that the rest of `start()` has the interpreter to itself."""
+"""The search begins this late, so that it does not compete with the rest of `start()` for the GIL."""
 _PATIENCE_SECONDS = 3.0
 _FIELD = re.compile(rb"^(Name|Version): *([!-~]+)", re.MULTILINE)
 
 
 class Survey:
-    """Gives `store` its result once: when it is complete, or at `finish()` what there is by then."""
+    """Collects the provenance, and calls `store` once: with the whole result, or at `finish()` with a part."""
 
     def __init__(
         self, work_trees: Sequence[str], send_diff: bool, store: Callable[[Provenance], None]
@@ -89,7 +89,10 @@ class Survey:
 
 
 def packages(path: Sequence[str]) -> tuple[str, ...]:
-    """Of two with one name, the one that Python would import. `importlib.metadata` takes 30 times as long."""
+    """List the installed packages, without `importlib.metadata`, which takes 30 times as long.
+
+    If two have the same name, the one that Python would import is listed.
+    """
     found: dict[str, str] = {}
     for folder in path:
         with contextlib.suppress(OSError, TypeError, ValueError):

@@ -1,4 +1,4 @@
-"""What is recorded without the trainer's asking: its console, its provenance, and the exception that ended it."""
+"""What a run records by itself: the trainer's console, its provenance, and the exception that ended it."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class RunContext:
             console.add(writer)
             recorder.after_restoring = lambda: console.reopen(writer)
         if self.parent and (survey := self.parent.survey) and survey.is_complete:
-            # A sweep's trials run what their parent runs.
+            # A child run, such as a sweep's trial, has the same packages and code as its parent.
             self._store(survey.result)
         else:
             folders = work_trees() if "git_commit" in identity.environment else ()
@@ -64,7 +64,7 @@ class RunContext:
 
     def _store(self, provenance: Provenance) -> None:
         recorder = self._recorder
-        # A child's diff is with its parent.
+        # Only the parent keeps the diff, and not each of its children.
         if provenance.diff and recorder.folder and not (self.parent or provenance.send_diff):
             keep_diff(recorder.folder, recorder.attempt, provenance.diff)
         if self.parent or not provenance.send_diff:
@@ -73,13 +73,13 @@ class RunContext:
 
 
 def traceback_of(error: BaseException | None) -> str | None:
-    """Masked and bounded. None for an exception that was never raised and says nothing, as adapters make them."""
+    """Return the traceback, masked and shortened. None for an adapter's placeholder, which has no frames or message."""
     if error is None or not (error.__traceback__ or error.args):
         return None
     terminal = Terminal()
     text = "".join(traceback.format_exception(error))
     text = mask_text(terminal.write(text) + terminal.settle())
-    # So that a huge message does not push out the name of its exception.
+    # Long lines are cut, so that a huge message does not push out the name of its exception.
     lines = (
         line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}..." for line in text.split("\n")
     )

@@ -50,7 +50,7 @@ def end_attempt(parts: Parts, status: Status) -> None:
 
 
 def deliver(parts: Parts) -> dict[str, DeliveryState]:
-    """Wait for the trackers, unless someone else will."""
+    """Wait for the trackers, unless the parent run or capture will wait for them later."""
     trackers = parts.recorder.trackers
     if not trackers:
         return {}
@@ -77,7 +77,7 @@ def deliver_as_guest(parts: Parts, *, waits_for_owner: bool) -> dict[str, Delive
 
 
 def _record_error(parts: Parts, status: Status, error: BaseException | None) -> None:
-    # An attempt that only added to the run leaves its status, and so has no failure to explain.
+    # An attempt that did not train keeps the run's earlier status, so its exception is not recorded.
     if status == "finished" or parts.recorder.final_status(status) != status:
         return
     if text := traceback_of(error) or notebook.traceback_in_cell(parts):

@@ -1,4 +1,4 @@
-"""Finishing the runs that a script leaves open, with the status that its ending deserves."""
+"""Finishing the runs that a script leaves open, with a status that matches how the script ended."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class _OpenRuns:
         self._register()
 
     def add_last(self, key: int, finish: Callable[[Status], object]) -> None:
-        """For what the runs need while they finish."""
+        """Add a finisher that is called after all runs, for something that they need while they finish."""
         self._finishers = {key: finish, **self._finishers}
         self._register()
 
@@ -43,7 +43,7 @@ class _OpenRuns:
         atexit.register(self._at_exit)
 
     def guard(self, key: int) -> None:
-        """The run's own `with` will see how the script ends."""
+        """Note that a `with` block will see this run's exception, so the script's exit need not be watched for it."""
         self._unguarded.discard(key)
         if not self._unguarded:
             exit_watch.uninstall()
@@ -62,7 +62,7 @@ class _OpenRuns:
             from multiprocessing.util import Finalize
 
             self._finalised_pid = os.getpid()
-            # They run while an exception of the process's target is on its way out.
+            # Finalizers run while an exception from the process's target is still being handled.
             Finalize(None, lambda: self._finish_all(sys.exc_info()[1]), exitpriority=100)
 
     def _finish_all(self, ending: BaseException | None) -> None:
@@ -81,7 +81,7 @@ class _OpenRuns:
 
     def _ending(self) -> BaseException | None:
         error: BaseException | None = getattr(sys, "last_value", None)
-        # At a prompt or in a notebook, an exception ends nothing.
+        # At a prompt or in a notebook, an exception does not end the process, so it is no failure.
         if error is not self._older_error and not hasattr(sys, "ps1"):
             return error
         return exit_watch.ending()

@@ -1,4 +1,4 @@
-"""Seeing to it that what a guest has logged reaches the trackers before its process is gone."""
+"""Delivering what a forked or unpickled copy of a run has logged, before its process exits."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from trackhub._journal.folder import RunFolder
 from trackhub._run.ending.exit import open_runs
 from trackhub._workers.guest_delivery import GuestDelivery
 
-# By process and folder. A pool's worker unpickles the run anew for each task.
+# Copies share one delivery per process and folder, since a pool's worker unpickles the run for each task.
 _of_copies: dict[tuple[int, Path], GuestDelivery] = {}
 
 
 def delivery_of_copies(folder: RunFolder, warn: WarnOnce) -> GuestDelivery:
-    """It finishes when the process exits, since a copy is seldom finished by the code that logs to it."""
+    """The delivery finishes when the process exits, since a copy is seldom finished by the code that logs to it."""
     key = os.getpid(), folder.path
     if key not in _of_copies:
         new = _of_copies[key] = GuestDelivery(folder, warn)

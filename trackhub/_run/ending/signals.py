@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 
 def in_signal_handler() -> bool:
-    """Python does not tell. A handler is known by its code, or by its argument: the frame that it interrupted."""
+    """Python has no call for this. A handler is known by its code, or by having its caller's frame as an argument."""
     handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
     for frame, _ in traceback.walk_stack(inspect.currentframe()):
         names, rest, _, values = inspect.getargvalues(frame)
@@ -25,7 +25,7 @@ def in_signal_handler() -> bool:
 
 @contextlib.contextmanager
 def set_aside(lock: threading.RLock) -> Iterator[None]:
-    """Let go of what an interrupted call holds of `lock`, so that the block can wait for other threads."""
+    """Release `lock` for the block, however often this thread holds it, so that it can wait for other threads."""
     holds = 0
     with contextlib.suppress(RuntimeError):
         while True:

@@ -19,7 +19,7 @@ from trackhub._run.parts import Parts, Setup
 
 
 class Handover(NamedTuple):
-    """What a guest goes on from."""
+    """All that another process needs in order to log to the run."""
 
     identity: Identity
     setup: Setup

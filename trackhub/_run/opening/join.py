@@ -83,7 +83,7 @@ def join(run: str | os.PathLike[str], *, role: str, dir: str | os.PathLike[str] 
 
 
 class _Joined(Run):
-    """Unlike a copy, it has an end of its own, which its role records."""
+    """What `join()` returns. Unlike a copy of a run, it finishes, and its status is recorded under its role."""
 
     def __init__(
         self, parts: Parts, folder: RunFolder, joiner: Joiner, lease: Lease, *, with_console: bool
@@ -98,7 +98,7 @@ class _Joined(Run):
         open_runs.add(id(self), self._finish)
 
     def epochs(self, count: int) -> Iterator[int]:
-        """The run's epochs are the owner's, so this only counts."""
+        """Yield the numbers and emit no events, since the run's epochs are the owner's."""
         for epoch in range(count):
             if self.stop_requested:
                 return
@@ -130,7 +130,7 @@ class _Joined(Run):
 
 
 def _setup(settings: Settings, folder: RunFolder | None) -> Setup:
-    """For child runs, which go where the run goes."""
+    """Rebuild the run's setup, so that a joined process's child runs go to the same trackers."""
     targets = [
         unmasked(each, settings.file_options)
         for each in (saved_targets(folder, lambda _: None) if folder else ())
@@ -150,7 +150,7 @@ def _setup(settings: Settings, folder: RunFolder | None) -> Setup:
 
 
 def _history(outline: Outline, owners_segment: str, attempt: int) -> History:
-    """From the outline, which is cached, so that a hundred actors do not each read a week's journal."""
+    """Build the history from the cached outline, so that a hundred actors do not each read a week's journal."""
     step = outline.step if outline.resumed_at is None or outline.status != "running" else outline.resumed_at
     history = History(
         clock=Clock(step=step, stepped=step > 0),

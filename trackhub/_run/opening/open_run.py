@@ -1,4 +1,4 @@
-"""Opening a run: first what can fail without a trace, then what trackers and callbacks see."""
+"""Opening a run in two parts: the journal, which can still be withdrawn, and then the trackers and callbacks."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class Opening:
             )
             identity = history.edits.applied_to(request.identity(history.identity, warn))
             kept = None
-            # A child's ending is for its parent to decide.
+            # A reopened child does not keep its earlier status, since its parent decides how it ends.
             if history.identity and history.status and not request.parent:
                 kept = outcome_to_keep(
                     identity,
@@ -74,7 +74,7 @@ class Opening:
                 ) from error
             raise
         history.pending.status = kept is not None
-        # An adapter that reopens its own run goes on from where it was, which is the end unless it only scored.
+        # An adapter that reopens its own run needs no rewind, unless it had only scored an earlier checkpoint.
         self._goes_back = bool(state) and not (
             state and request.is_continuation and history.clock.position <= state.position
         )
@@ -149,7 +149,7 @@ class Opening:
         )
         if parts.rankings.checkpoints.rankings:
             with parts.rankings.changing():
-                pass  # A process that joins must know of those that only the state had.
+                pass  # This writes the rankings, so that a joined process sees those that came from the state.
         parts.timeline.is_fork = self._is_new_fork
         if state := request.state:
             parts.plugin_states = state.plugins
@@ -171,7 +171,7 @@ def listed(plugins: Any) -> list[object]:
 
 @contextlib.contextmanager
 def optional(choice: Choice, strict: bool, warn: WarnOnce) -> Iterator[None]:
-    """A plugin that the user did not ask for is no reason to refuse the run."""
+    """Turn a `SetupError` into a warning if the plugin was only discovered, and the user did not name it."""
     try:
         yield
     except SetupError as error:
@@ -203,7 +203,7 @@ def _configure_trackers(
         inherited = setup.resolved.get(choice.name, {})
         with optional(choice, setup.strict, warn), in_launch_folder():
             targets.append(configure(choice, installed, folder, identity, recorder.attempt, warn, inherited))
-    # Before the head, which joined processes take as the sign to write to this attempt.
+    # Targets are saved before the head, since joined processes write to an attempt as soon as it has one.
     for target in targets:
         target.save(folder)
     head = {"format": FORMAT, **msgspec.to_builtins(identity)}

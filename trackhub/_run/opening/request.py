@@ -1,4 +1,4 @@
-"""Who the user wants a run to be: a new one, an old one that goes on, or a fork."""
+"""The run that the user asks for: a new one, an old one that continues, or a fork."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from trackhub._values.params import plain_params, text_of
 
 
 def _ignore(message: str, key: object = None) -> None:
-    """The params warn when they are logged."""
+    """Drop a warning about the params. The same warning comes when they are logged."""
 
 
 class Request:
@@ -86,7 +86,7 @@ class Request:
             environment |= {"forked_from": earlier.forked_from[0], "forked_at": str(earlier.forked_from[1])}
         return msgspec.structs.replace(
             earlier,
-            # Without id=, a name is one that the run has had, and may have lost to an edit.
+            # Without id=, the name given is a former one of the run, and must not undo an edit.
             name=(settings.name if self.has_id else None) or earlier.name,
             group=settings.group or earlier.group,
             tags=earlier.tags if settings.tags is None else settings.tags,

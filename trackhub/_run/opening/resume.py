@@ -49,7 +49,7 @@ class SavedState(msgspec.Struct, kw_only=True):
 
     @property
     def saved_at(self) -> int:
-        """Where the run stood. In a loop of epochs alone, an epoch that is repeated had been counted already."""
+        """The run's position when the state was saved. Unlike `position`, it counts an epoch that will be repeated."""
         return self.position + (self.repeats_epoch and not self.clock.stepped)
 
     @property
@@ -57,7 +57,7 @@ class SavedState(msgspec.Struct, kw_only=True):
         return {self.run.name, *self.former_names}
 
     def as_dict(self) -> dict[str, Any]:
-        """A copy that any checkpoint format can hold."""
+        """Return the state as JSON values, which any checkpoint format can hold."""
         return dict(msgspec.json.decode(msgspec.json.encode(self)))
 
 
@@ -74,7 +74,7 @@ class StateWithParams(dict[str, Any]):
 
 
 class Draft(dict[str, Any]):
-    """In place of a state: a new run whose default name an adapter had to know before it could open the run."""
+    """Passed as `resume=` by an adapter that needs a new run's default name before it can open the run."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -112,7 +112,7 @@ def read_state(state: Any, argument: str = "resume") -> SavedState:
 
 
 class Edits(msgspec.Struct):
-    """What edits have replaced. A script that resumes passes its old name and tags again, which must not undo them."""
+    """The names and tags that edits have replaced. A resumed script passes them again, which must undo no edit."""
 
     names: dict[str, str] = {}
     tags: dict[tuple[str, ...], tuple[str, ...]] = {}
@@ -148,7 +148,7 @@ class History(msgspec.Struct, kw_only=True):
     names: set[str] = set()
     pending: Pending = msgspec.field(default_factory=Pending)
     leader: Leader | None = None
-    """Only in the pickle of a live run."""
+    """The process whose clock a copy follows. It is set only for a copy or a joined process."""
     edits: Edits = msgspec.field(default_factory=Edits)
 
     @classmethod
@@ -189,6 +189,7 @@ class History(msgspec.Struct, kw_only=True):
             self.checkpoints.resumed_scores = state.latest
             self.checkpoints.resumed_step = state.clock.position
         elif self.status != "finished" or self.so_far.summary.get("stop_reason", "none") != "none":
+            # An interrupted job may have gone on elsewhere, and then come back to this state.
             self.pending.resumed_at = state.position
 
     def _follow(self, record: Record) -> None:

@@ -127,7 +127,7 @@ def start_from(
 
 
 def refuse_unknown(arguments: Mapping[str, Any]) -> None:
-    """For those who take the arguments of `start()` now, and use them later."""
+    """Check the names of `start()`'s arguments early, for callers that start the run later."""
     known = inspect.signature(start).parameters
     if unknown := sorted(arguments.keys() - known):
         raise SetupError(f"There is no option {unknown[0]!r}. {suggest(unknown[0], known)}")

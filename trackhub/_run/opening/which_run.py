@@ -1,7 +1,7 @@
 """Which run is this? The rules for going on in a run, forking it, and starting anew. See `docs/which-run.md`.
 
-A run is one training, and another training never writes to it. In doubt there is a new run: one run too many costs
-a glance, and a merge costs a result.
+A run is one training, and another training never writes to it. In doubt there is a new run, because a spare run is
+easy to ignore, while two trainings in one run spoil both results.
 """
 
 from __future__ import annotations
@@ -95,9 +95,9 @@ def _names_in(folder: RunFolder) -> set[str]:
 
 
 def _changed_param(folder: RunFolder, state: SavedState, params: Params) -> str | None:
-    """A param in which this training differs from a finished one that going on from `state` would overwrite.
+    """Name a param that has changed, if continuing from `state` would overwrite part of a finished training.
 
-    An unfinished run is not asked, since a job that is relaunched has new paths, hosts and job ids in its config.
+    An unfinished run's params are not compared, since a relaunched job has new paths, hosts and job ids in them.
     """
     with contextlib.suppress(SetupError, OSError):
         if not (any(map(folder.has_finished, folder.segments())) and (new := flatten(params()))):
@@ -114,5 +114,5 @@ def _changed_param(folder: RunFolder, state: SavedState, params: Params) -> str 
 
 
 def _is_same(old: Any, new: Any) -> bool:
-    # The bytes make a NaN equal to itself, and a tuple to the list that the journal gives back.
+    # Comparing the encoded bytes makes NaN equal to NaN, and a tuple equal to the list that the journal returns.
     return bool(old == new or msgspec.msgpack.encode(old) == msgspec.msgpack.encode(new))

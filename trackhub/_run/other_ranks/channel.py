@@ -68,7 +68,7 @@ class Job(NamedTuple):
         return bool(self.address) and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
 
     def connect(self) -> Any:
-        """A connection of our own, since the group's is held for as long as one of its calls waits."""
+        """Open a separate connection to the store, since the group's own is blocked while one of its calls waits."""
         if not self.address:
             return default_store()
         store = sys.modules["torch.distributed"].TCPStore(*self.address, timeout=_CONNECT_TIMEOUT)
@@ -140,7 +140,7 @@ class Receiver:
         self._store = store
         self._keys = [_key(rank) for rank in range(1, size)]
         self._read: dict[str, int] = {}
-        """How many batches of each writer."""
+        """How many batches have been read from each writer."""
         self._before = [b""] * len(self._keys)
         self._ids: dict[str, str] = {}
         for key in self._keys:
@@ -153,7 +153,7 @@ class Receiver:
         self._ids = ids
 
     def receive(self) -> Iterator[tuple[int, Message]]:
-        """What has come since the last call, each with its rank."""
+        """Yield each message that has come since the last call, with its sender's rank."""
         now, receipts = self._store.multi_get(self._keys), {}
         before, self._before = self._before, now
         for rank, (data, old) in enumerate(zip(now, before, strict=True), 1):
@@ -165,13 +165,13 @@ class Receiver:
                 yield from ((rank, message) for message in _batch.decode(batch))
             if unread:
                 receipts[_receipt_key(rank)] = f"{mailbox.writer}-{count}"
-        # Last, since a rank that has failed exits on its receipt, and the launcher then kills this process.
+        # Receipts go last: a rank that has failed exits on its receipt, and the launcher then kills this process.
         if receipts:
             self._store.multi_set([*receipts], [*receipts.values()])
 
 
 def _is_from_before_restart(mailbox: _Mailbox) -> bool:
-    """torchrun's store outlives a restart. Its counts of restarts alone do not tell, since each node has its own."""
+    """torchrun's store outlives a restart. Each node counts its own restarts, so the time must be checked too."""
     return mailbox.restart != _restart() and mailbox.written < _IMPORTED_AT
 
 

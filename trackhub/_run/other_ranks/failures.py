@@ -1,4 +1,4 @@
-"""The ranks' failures: a rank describes its own, and rank 0 tells the cause from what followed it."""
+"""The ranks' failures. Each rank reports its own, and rank 0 tells the first cause from the errors that followed."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from trackhub._run.other_ranks.messages import Failure
 
 _LAST_BYTES = 4000
 _EXCEPTION = re.compile(r"^(?!Traceback )\S.*", re.MULTILINE)
-# gloo raises a plain RuntimeError, so only its text tells.
+# gloo raises a plain RuntimeError, so a lost connection is recognised by its text.
 _LOST_PEER = re.compile(r"^torch\.distributed\.Dist\w*Error|^RuntimeError: .*(?:gloo/transport|NCCL|by peer)")
 
 
 class LastLines:
-    """The end of what this process has printed. It takes the place of the console's files on the other ranks."""
+    """The end of what this process has printed. Ranks other than 0 keep this in place of a console file."""
 
     def __init__(self) -> None:
         self._lines = self._unfinished = b""
@@ -46,7 +46,7 @@ def failure_of(
 
 
 def is_consequence(failure: Failure) -> bool:
-    """Whether a rank has only lost another. The first exception of a chain counts, since cleaning up fails too."""
+    """Whether a rank only lost its connection. A chain's first exception counts, since cleaning up fails too."""
     first = _EXCEPTION.search(failure.traceback)
     return bool(first and _LOST_PEER.search(first[0]))
 
@@ -73,7 +73,7 @@ class Failures:
             self._show(failure)
 
     def explain(self, error: BaseException | None, failures: Sequence[Failure]) -> None:
-        """For a launcher that has the run: these lie behind `error`, and count only if that ends the run."""
+        """Note the ranks' failures behind a launcher's `error`. They fail the run only if that error ends it."""
         for failure in failures:
             self._show(failure)
         if error and failures:
@@ -86,7 +86,7 @@ class Failures:
     def _consider(self, failure: Failure) -> None:
         recorder = self._recorder
         with recorder.lock:
-            # A rank may report its loss of another before that one has reported why it has gone.
+            # A report of a lost connection can arrive before the report of the failure that caused it.
             if not recorder.closed and (not self.cause or _order(failure) < _order(self.cause)):
                 self.cause, recorder.failure_counts = failure, True
                 what = "lost touch with another rank" if is_consequence(failure) else "failed first"

@@ -1,6 +1,6 @@
-"""A process's link to the other ranks, which one thread serves, and each run's end of it.
+"""A process's link to the other ranks. One thread sends and receives for all of the process's runs.
 
-Training only appends to a queue. Whatever else waits here waits for that thread, and for a bounded time.
+Training only appends to a queue. A caller that must wait, as at a run's end, waits for that thread for a bounded time.
 """
 
 from __future__ import annotations
@@ -32,8 +32,8 @@ _STORE_SECONDS = 5.0
 """How long a process waits for a store or a rank 0 that does not answer."""
 
 
-class End(Protocol):
-    """What the thread calls of a run."""
+class Endpoint(Protocol):
+    """A run's side of the link. The link's thread calls these methods."""
 
     key: str
     id: str
@@ -51,7 +51,7 @@ class Link:
         self._inherited: list[object] = []
 
     def leave_to_parent(self) -> None:
-        """After a fork. A process that has inherited a rank's group is not that rank."""
+        """Call it in the child after a fork. The child inherits a rank's process group, but is not that rank."""
         # Destroying the parent's store here would wait for a thread that was not forked.
         self._inherited += [self.held_store, self._channel]
         self._reset()
@@ -64,7 +64,7 @@ class Link:
         self._last_lines: LastLines | None = None
         self.runs_opened: Counter[str] = Counter()
         self.held_store: Any = None
-        self._ends: dict[str, End] = {}
+        self._ends: dict[str, Endpoint] = {}
         self._early: deque[tuple[int, Message]] = deque(maxlen=_MOST_QUEUED)
         """Messages for runs that rank 0 has yet to open."""
         self._ended: set[str] = set()
@@ -92,7 +92,7 @@ class Link:
                 self._thread.start()
 
     def find_job(self) -> Job | None:
-        """The last one that this process was in, since a script may destroy its group before its run ends."""
+        """Return the last job that this process was in, since a script may destroy its group before its run ends."""
         return self._note(None if self._is_stopping else Job.find())
 
     def _note(self, found: Job | None) -> Job | None:
@@ -102,7 +102,7 @@ class Link:
             console.add(self._last_lines)
         return self.job
 
-    def open(self, end: End) -> None:
+    def open(self, end: Endpoint) -> None:
         if not self._ends:
             self.job = None if self._is_stopping else Job.find()
         self._ends[end.key] = end
@@ -110,8 +110,8 @@ class Link:
         self.watch()
         self._wake.set()
 
-    def close(self, end: End, *, is_final: bool) -> None:
-        """Unless it `is_final`, a later run may have the same key."""
+    def close(self, end: Endpoint, *, is_final: bool) -> None:
+        """Stop serving a run. Without `is_final`, a later run may take over its key and its messages."""
         if is_final:
             self._ended.add(end.key)
         self._ends.pop(end.key, None)
@@ -123,7 +123,7 @@ class Link:
         self._wake.set()
 
     def hold_store(self) -> None:
-        """Without torchrun, rank 0's store would end with its process group, before the last values are in."""
+        """Keep rank 0's store alive. Without torchrun it ends with the group, before the last values are in."""
         self.held_store = self.held_store or channel.default_store()
 
     def wait(self, seconds: float, is_done: Callable[[], bool] = lambda: True) -> bool:
@@ -147,7 +147,7 @@ class Link:
         self.wait(_STORE_SECONDS, lambda: not isinstance(self._channel, Sender) or self._channel.is_stored)
 
     def report(self, error: BaseException | None, run: str | None) -> None:
-        """Stay until rank 0 has recorded the failure: once this process exits, the launcher kills that one."""
+        """Send a failure, and wait until rank 0 has recorded it. Once this process exits, the launcher kills rank 0."""
         if (job := self.find_job()) and job.rank:
             console.flush()
             failure = failure_of(error, job.rank, run, str(self._last_lines or ""))
@@ -197,7 +197,7 @@ class Link:
         ends, found = dict(self._ends), Job.find()
         if not (job := self._note(found)):
             return
-        # Asked before the queue is emptied, so that a rank's progress never overtakes its values.
+        # Progress is read before the queue is emptied, so that a rank's progress never overtakes its values.
         news: list[Message] = [message for end in ends.values() if (message := end.progress())]
         news[:0] = [self.outbox.popleft() for _ in range(len(self.outbox))]
         if job.rank:
@@ -241,7 +241,7 @@ class Link:
             store = job.connect()
             self._channel = Sender(store, job.rank) if job.rank else Receiver(store, job.size)
 
-    def _hand_over(self, rank: int, message: Message, ends: dict[str, End]) -> None:
+    def _hand_over(self, rank: int, message: Message, ends: dict[str, Endpoint]) -> None:
         if message.run is None:
             for end in ends.values():
                 end.take(rank, message)

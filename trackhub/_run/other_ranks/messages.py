@@ -8,7 +8,7 @@ PER_REWIND = 2**48
 """What a rewind adds to a rank's progress, so that the steps after it count as later than all before it."""
 RUN_IS_OVER = 2**63 - 1
 NOT_HERE = -1
-"""The run has ended unused, and the next one will have its key."""
+"""The progress of a rank whose run has ended unused. The rank's next run will have the same key."""
 
 
 class Share(msgspec.Struct, tag=0, array_like=True):
@@ -23,9 +23,9 @@ class Share(msgspec.Struct, tag=0, array_like=True):
     values: dict[str, tuple[str, int | float, float]]
     """By name: the reduction, the value and its weight."""
     origin: int | None = None
-    """The step at which the rank found the run, if it counts on from there. Rank 0 puts its own in its place."""
+    """The step at which the rank opened the run, if it counts from there. Rank 0 shifts the steps to its own origin."""
     is_relative: bool = False
-    """Whether `step` is that count."""
+    """Whether `step` was counted from `origin`. A step that the user gave is not shifted."""
 
 
 class Progress(msgspec.Struct, tag=1, array_like=True):

@@ -1,4 +1,4 @@
-"""One run's dealings with the same run on the other ranks."""
+"""What a run exchanges with the same run on the other ranks: values to reduce, progress and failures."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ from trackhub._run.ranks import in_process_group
 from trackhub._values import reduced
 
 _GRACE_SECONDS = 2.0
-"""How long rank 0 waits for news that it has no sign of: the cause of a lost connection, or a last value."""
+"""How long rank 0 waits for a message that may never come: the cause of a lost connection, or a last value."""
 
 
 class Peers:
@@ -47,7 +47,7 @@ class Peers:
         warn: WarnOnce,
     ) -> None:
         self.key = self.id = ""
-        """Empty until the run is open, and in a copy."""
+        """The key names the run on every rank. Both are empty until the run is open, and in a copy."""
         self.failures = Failures(recorder, context)
         self._rank, self._timeout, self._warn = rank, timeout, warn
         self._recorder, self._timeline = recorder, timeline
@@ -85,7 +85,7 @@ class Peers:
         return False
 
     def share(self, values: reduced.Shares, step: int, when: float | None) -> None:
-        """Call it under the recorder's lock."""
+        """Queue this rank's part of a reduction. Call it under the recorder's lock."""
         if not self._has_shared and not self._rank:
             link.hold_store()
         self._has_shared = True
@@ -113,7 +113,7 @@ class Peers:
             )
 
     def settle(self, name: str | None = None, at_most: float = math.inf) -> None:
-        """On rank 0, wait for the reductions that are under way, or that of `name`, which is about to be read."""
+        """On rank 0, wait for the reductions that are under way. With `name`, wait only for those of that series."""
         if self._rank:
             link.hurry()
         elif self._has_shared and self.job and not self._is_over:
@@ -137,7 +137,7 @@ class Peers:
         return (self._rank and (job := self.job) and job.id_on_rank_zero(self.key)) or self.id
 
     def end(self, status: Status, error: BaseException | None) -> Status:
-        """Exchange the last news, and return the status that the run has on all ranks together."""
+        """Exchange the last messages, and return the status that the run has on all ranks together."""
         self._has_failed = status != "finished"
         try:
             if status == "failed":
@@ -151,7 +151,7 @@ class Peers:
         finally:
             self._is_over = True
             self._close()
-        # After Ctrl-C or a preemption, the ranks lose each other too.
+        # Ctrl-C and a preemption also break the ranks' connections, which is no failure.
         has_failed = self.failures.is_explained if status == "killed" else self.failures.cause
         return "failed" if has_failed else status
 
@@ -222,7 +222,7 @@ class Peers:
             link.wait(_GRACE_SECONDS)
 
     def _wait_while_ranks_move(self, is_done: Callable[[Reducer], bool], at_most: float = math.inf) -> None:
-        """A slow rank is waited for. One that stands still for the run's `timeout`, or has failed, is not."""
+        """Wait for slow ranks, but give up once a rank has failed, or none has moved for the run's `timeout`."""
         began = time.monotonic()
 
         def is_over() -> bool:
@@ -239,7 +239,7 @@ class Peers:
         if not self.key:
             return
         link.close(self, is_final=self._is_used)
-        # A run that one rank opens alone, as to prepare data, must not put the later ones out of step.
+        # A run that one rank opens alone, as to prepare data, gives its key back, so later runs still match.
         if not self._is_used and self.key == f"{self._series}#{link.runs_opened[self._series] - 1}":
             link.runs_opened[self._series] -= 1
 
@@ -253,11 +253,14 @@ class Peers:
         return is_earlier and share.step > self._rewound_to and not self._timeline.training.pending.rewind
 
     def _origin(self) -> int | None:
-        """The step from which this rank counts on. None if its count is the trainer's own."""
+        """The step at which this rank began to count. None if the trainer sets the steps itself."""
         return self._found_at if self._timeline.counts_on else None
 
     def _on_own_axis(self, message: Share | Progress | Points) -> Share | Progress | Points:
-        """Ranks can find a run at different steps: only rank 0 reads the journal, and it alone may have the state."""
+        """Shift a rank's steps to rank 0's count.
+
+        Ranks can open a run at different steps, since only rank 0 reads the journal, and it alone may have the state.
+        """
         if message.origin is None or not (ahead := self._found_at - message.origin):
             return message
         if isinstance(message, Progress):

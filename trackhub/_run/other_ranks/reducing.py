@@ -9,7 +9,7 @@ from collections.abc import Callable
 from trackhub._base.messages import WarnOnce
 from trackhub._run.other_ranks.messages import NOT_HERE, PER_REWIND, Share
 
-# How many times the run's `timeout` a rank may stand still, as for a long validation, if it has been heard from.
+# A rank that has been heard from may stand still for this many times the run's `timeout`, as in a long validation.
 _PATIENCE = 10
 _MOST_WAITING_STEPS = 10_000
 _MOST_REMEMBERED = 100_000
@@ -25,7 +25,7 @@ class _Step:
         self.epoch, self.time, self.progress = share.epoch, share.time, share.progress
         self.since = time.monotonic()
         self.points: dict[str, list[_Values]] = {}
-        """A name has several if it was logged several times at this step."""
+        """The ranks' values by name. A name that was logged several times at this step has several entries."""
 
 
 class Reducer:
@@ -44,12 +44,12 @@ class Reducer:
         self._given_up: set[int] = set()
         """The ranks that are not waited for until they move again."""
         self._logged_early: dict[tuple[_Place, str], None] = {}
-        """The points that were logged without a rank, whose value must not become a second point."""
+        """The points that were logged without some rank. That rank's late value must not become a second point."""
 
     def waits_for(self, progress: int, name: str | None = None) -> bool:
-        """Whether a point is still to come that rank 0, at this progress, has a value in or has gone past.
+        """Whether an unfinished point waits only for other ranks.
 
-        Any other point waits for rank 0 itself.
+        That is so if rank 0 has given its value, or at this `progress` has gone past the point.
         """
         return self._is_logging or any(
             step.progress < progress or any(0 in values for values in repeats)
@@ -59,7 +59,7 @@ class Reducer:
         )
 
     def have_all_reached(self, progress: int) -> bool:
-        """Of the ranks that have been heard from, and are still waited for."""
+        """Only those ranks count that have been heard from, and have not been given up on."""
         counts = dict(self._progress).items()
         return all(count >= progress or count == NOT_HERE or rank in self._given_up for rank, count in counts)
 
@@ -136,7 +136,7 @@ class Reducer:
 
 
 def _reduced(by_rank: _Values) -> float:
-    """In the order of the ranks, so that the result does not depend on who came first."""
+    """Reduce in the order of the ranks, so that rounding does not depend on which value arrived first."""
     shares = [by_rank[rank] for rank in sorted(by_rank)]
     kind, values = shares[0][0], [value for _, value, _ in shares]
     if kind == "mean":

@@ -47,7 +47,7 @@ class Criterion(NamedTuple):
             try:
                 score = number((values or {})[self.metric])
             except (KeyError, TypeError, ValueError):
-                score = math.nan  # It never ranks.
+                score = math.nan  # A checkpoint with this score is never among the best.
         return controls(run).promise_checkpoint(name, self.metric, self.mode, score, self.keep, step)
 
     def warn_if_missing(self, run: Run, names: Iterable[str] | None = None) -> None:

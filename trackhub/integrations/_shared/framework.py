@@ -1,4 +1,4 @@
-"""What keeps an adapter honest on a release that it does not know: a range, checks of internals, and a guard."""
+"""An adapter's defences against changes in its framework: a range of versions, checks of internals, and a guard."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class Framework:
     # Internals
 
     def has(self, owner: object, *names: str, lost: str) -> bool:
-        """Whether `owner` has these attributes, which may be dotted. If not, warn that `lost` follows."""
+        """Whether `owner` has these attributes, which may be dotted. If not, warn; `lost` says what the user loses."""
         for name in names:
             try:
                 operator.attrgetter(name)(owner)
@@ -57,7 +57,7 @@ class Framework:
         return True
 
     def caller(self, function: str, *variables: str, lost: str) -> dict[str, Any] | None:
-        """Return these variables of the nearest caller of this name. If there is none, warn that `lost` follows."""
+        """Return these variables of the nearest caller of this name. If there is none, warn as `has()` does."""
         frame: FrameType | None = sys._getframe(1)  # noqa: SLF001
         while frame:
             if frame.f_code.co_name == function and all(name in frame.f_locals for name in variables):
@@ -72,7 +72,7 @@ class Framework:
     # The adapter's own faults
 
     def guarded(self, hook: _Hook) -> _Hook:
-        """Decorate a method of an object that has a `_tracking`. After a fault of its own, it returns None."""
+        """Decorate a method of an object that has a `_tracking`. A fault in it warns, and it returns None."""
 
         @functools.wraps(hook)
         def guarded_hook(self_: Any, /, *args: Any, **kwargs: Any) -> Any:

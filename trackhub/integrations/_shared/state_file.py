@@ -22,7 +22,7 @@ NAME = "trackhub-state.json"
 
 
 class Saved(msgspec.Struct):
-    """A run's state. An adapter's subclass adds how the trainer's own counts stood at that moment."""
+    """A run's state. An adapter's subclass adds the trainer's own counts at that moment."""
 
     trackhub: dict[str, Any]
 
@@ -60,9 +60,9 @@ def write(
     *,
     put: Callable[[str, bytes], None] = _put_on_disk,
 ) -> None:
-    """Replace a JSON file beside the trainer's checkpoints. Only a process that records does.
+    """Replace a JSON file beside the trainer's checkpoints. A process that does not record writes nothing.
 
-    `put` replaces a file at once in another kind of storage, such as a bucket.
+    `put` replaces a file atomically in another kind of storage, such as a bucket.
     """
     # A copy of a run keeps its owner's rank, in whichever process it is.
     if not controls(run).records or not (controls(run).is_owner or detect_rank(lambda _: None) == 0):

@@ -51,10 +51,10 @@ class _Extras(dict[str, Any]):
 
 
 class Tracking:
-    """One adapter's one run: the user's, or one that is started with the user's arguments when it is needed."""
+    """An adapter's run. It is either the user's `Run`, or is started with the user's arguments when first needed."""
 
     draft: Draft | None = None
-    """For an adapter that must know a new run's name before it opens the run."""
+    """Set by an adapter that must know a new run's name before it opens the run."""
     _opened_at: Clock | None = None
     _still_starts_over = False
 
@@ -91,7 +91,7 @@ class Tracking:
     def open(self, *, resume: State | None = None, **defaults: Any) -> Run:
         """Return the open run. After `close()` it is opened again, so that an evaluation adds to its training.
 
-        `defaults` are arguments of `start()`, such as `rank` or `name`, that yield to the user's own. Under a new
+        `defaults` are arguments of `start()`, such as `rank` or `name`, that the user's own override. Under a new
         name a resume is a fork, so wrap a name that the user did not choose in `MadeUpName`.
         """
         if self.run and self.is_open:
@@ -156,7 +156,7 @@ class Tracking:
         return run
 
     def close(self, error: BaseException | None = None) -> None:
-        """Finish a run of the adapter's own, with the status that `error` deserves."""
+        """Finish a run of the adapter's own, with the status that follows from `error`."""
         if run := self._release():
             run.__exit__(type(error) if error else None, error, None)
 
@@ -170,11 +170,11 @@ class Tracking:
 
     def agreed_stop(self) -> bool:
         """Whether any rank wants to stop. In a `torch.distributed` group, every rank must ask at the same point."""
-        with unguarded:  # A collective that fails has lost a rank.
+        with unguarded:  # A collective fails when a rank has died, which the trainer must learn.
             return self.run is not None and controls(self.run).agreed_stop()
 
     def for_pickle(self) -> object:
-        """Return plain data for `from_pickle()`. Capture's subclass is never stored, and travels as it is."""
+        """Return plain data for `from_pickle()`. Capture's subclass is pickled as it is, for spawned ranks."""
         if type(self) is not Tracking:
             return self
         return {
@@ -226,7 +226,7 @@ class Tracking:
 
 
 def with_params(state: State | None, params: Callable[[], Any]) -> State | None:
-    """Add the params that the adapter will log. Where one differs, a resume forks a finished run and spares it.
+    """Add the params that the adapter will log. If one has changed, resuming a finished run forks it.
 
     Leave out those that the framework changes at each launch, such as the checkpoint's path.
     """

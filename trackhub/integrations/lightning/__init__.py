@@ -35,7 +35,7 @@ class TrackhubLogger(Logger):
         start_arguments: Those of `trackhub.start()`.
     """
 
-    _has_guest = False
+    _has_inner_trainer = False
     """Another Trainer with this logger is evaluating in the middle of a training."""
 
     @takes_start_arguments
@@ -83,7 +83,7 @@ class TrackhubLogger(Logger):
 
     @LIGHTNING.guarded
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        if self._has_guest:
+        if self._has_inner_trainer:
             return
         if self._late.trainer and isinstance(params, Mapping):
             with LIGHTNING.guard(self._tracking, lost="the params are those from before any tuning"):
@@ -93,7 +93,9 @@ class TrackhubLogger(Logger):
     @LIGHTNING.guarded
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         if self._hooks:
-            (self._hooks.take_from_guest if self._has_guest else self._hooks.take)(metrics, step)
+            (self._hooks.take_from_inner_trainer if self._has_inner_trainer else self._hooks.take)(
+                metrics, step
+            )
             return
         caller = Caller("log_metrics")
         if caller.is_lightning and not self._late.has_trainer:
@@ -149,7 +151,7 @@ class TrackhubLogger(Logger):
 
     @LIGHTNING.guarded
     def log_graph(self, model: Any, input_array: Any = None) -> None:
-        """Log nothing. The call shows the logger its Trainer, should the earlier one be missing."""
+        """Log nothing. If the Trainer has not read `experiment` while setting up, the logger attaches to it here."""
         if not self._hooks and Caller("log_graph").is_lightning:
             LIGHTNING.lacks(_EARLY_CALL, lost="a resumed training continues its run only with id=")
             if hooks := self._attach(model.trainer):
@@ -157,15 +159,15 @@ class TrackhubLogger(Logger):
 
     @LIGHTNING.guarded
     def after_save_checkpoint(self, checkpoint_callback: Any) -> None:
-        if self._hooks and not self._has_guest:
+        if self._hooks and not self._has_inner_trainer:
             self._hooks.after_save(checkpoint_callback)
 
     @LIGHTNING.guarded
     def finalize(self, status: str) -> None:
         """Finish a run of the logger's own. The Trainer calls this; with Fabric, you may."""
         hooks = self._hooks
-        if self._has_guest:
-            self._has_guest = False
+        if self._has_inner_trainer:
+            self._has_inner_trainer = False
             return
         if hooks and status == "finished":
             return  # SLURM's requeue signal. A checkpoint follows, and training goes on until SIGTERM.
@@ -187,7 +189,7 @@ class TrackhubLogger(Logger):
         self._fabric.resume(state)
 
     def __getstate__(self) -> dict[str, Any]:
-        # The Trainer of a copy gives it new hooks.
+        # The hooks are left out, since a copy of the logger gets new ones from its own Trainer.
         return vars(self) | {
             "_late": self._late.for_pickle(),
             "_fabric": self._fabric.names_at_step,
@@ -208,7 +210,7 @@ class TrackhubLogger(Logger):
     @LIGHTNING.guarded
     def _attach(self, trainer: Any) -> TrackhubHooks | None:
         if self._hooks and self._hooks.is_interrupted_by(trainer):
-            self._has_guest = True
+            self._has_inner_trainer = True
             return None
         self._hooks = TrackhubHooks(self, self._late, trainer, checkpoints=self._checkpoints)
         return self._hooks

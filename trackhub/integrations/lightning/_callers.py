@@ -29,7 +29,7 @@ class Caller:
 
     @property
     def is_lightning(self) -> bool:
-        """Whether it belongs to the Trainer's package, and not to the user's code or to Fabric."""
+        """Whether the caller belongs to the Trainer's package, and not to the user's code or to Fabric."""
         return self._module.startswith(_TRAINER_PACKAGES)
 
     @property

@@ -28,7 +28,7 @@ from trackhub.integrations.lightning._base import rank_zero_only
 
 class LateRun:
     first_scores: Mapping[str, float] = MappingProxyType({})
-    """Those of a `trainer.validate()` since the last training. They begin the curves of a training from step 0."""
+    """The scores of a `trainer.validate()` since the last training. A training from step 0 logs them there."""
 
     def __init__(self, tracking: Tracking) -> None:
         self.tracking = tracking
@@ -113,7 +113,7 @@ class LateRun:
         return int(self.trainer.global_rank if self.trainer else rank_zero_only.rank)
 
     def _settings(self) -> dict[str, Any]:
-        """The params that wait for the run, without the folder, which Lightning names anew at each launch."""
+        """The params that are not logged yet, without the checkpoints' folder, which changes at each launch."""
         return {
             name: value for name, value in flatten(self._params).items() if name != "trainer/checkpoint_dir"
         }
@@ -126,7 +126,7 @@ class LateRun:
             _remove(self._note, self._home)
 
     def _reopen_childs_run(self) -> None:
-        """When a rank dies without a word, the launcher kills the others, so only this process knows of it."""
+        """Mark the run as failed. When a rank crashes, the launcher kills the others, so only this process knows."""
         note = state_file.read(self._note)
         if not note or note.get("status") == "failed" or self.tracking.arguments.get("resume"):
             return
@@ -145,7 +145,7 @@ class LateRun:
 
 
 def as_ending(error: BaseException | None) -> BaseException | None:
-    """Lightning's exception for SIGTERM is an exit without a code, which would pass for a success."""
+    """Lightning's exception for SIGTERM is an exit without a code, which would be taken for a success."""
     return KeyboardInterrupt() if type(error).__name__ == "SIGTERMException" else error
 
 

@@ -23,7 +23,7 @@ def arguments_of(trainer: Any) -> dict[str, Any]:
 
 
 def as_tuned(params: Mapping[str, Any], trainer: Any) -> dict[str, Any]:
-    """Lightning logs hyperparameters as they were at first, though its Tuner changes the rate or the batch size."""
+    """Lightning logs the initial hyperparameters. Put in the rate or the batch size that its Tuner has set."""
     tuned = dict(params)
     for owner in (trainer.lightning_module, trainer.datamodule):
         for name, value in getattr(owner, "hparams", {}).items():
@@ -35,7 +35,7 @@ def as_tuned(params: Mapping[str, Any], trainer: Any) -> dict[str, Any]:
 
 
 def move_saved_config(trainer: Any, folder: str) -> None:
-    """Have LightningCLI save its config in `folder`, below the Trainer's root, where it would refuse a second launch.
+    """Have LightningCLI save its config in `folder`. In the Trainer's root, an existing config stops a second launch.
 
     A callback that was told to overwrite its file, or given a path, is left alone.
     """

@@ -14,7 +14,7 @@ class TrainerSteps:
     """Steps are `trainer.global_step`, and a batch that completes none leaves its values to the next.
 
     Manual optimization bypasses that count if it steps the bare optimizer, and batches are counted then.
-    That shows only when the count stays at 0 for an epoch or for many batches, so their values wait until then.
+    This is recognised only once the count has stayed at 0 for an epoch or for many batches. Values wait until then.
     """
 
     def __init__(self, trainer: Any) -> None:
@@ -66,7 +66,7 @@ class TrainerSteps:
         return [(step, values)]
 
     def not_yet_validated(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """While gradients accumulate, the same weights can be validated several times."""
+        """Leave out the names already logged at this step, since validation can repeat while gradients accumulate."""
         new = {name: value for name, value in values.items() if name not in self._validated}
         self._validated.update(new)
         return new

@@ -20,9 +20,9 @@ _PATCHED = ("update_train_step_metrics", "update_train_epoch_metrics")
 
 
 class TrackhubHooks(Callback):
-    """Lives for one call of `fit`, `validate`, `test` or `predict`, and comes first among the callbacks.
+    """A callback for one call of `fit`, `validate`, `test` or `predict`. It comes first among the callbacks.
 
-    What logs has a guard of its own, so that a fault on one rank never skips the ranks' agreement on a stop.
+    Each part that logs has its own guard, so that a fault on one rank never skips the ranks' agreement on a stop.
     """
 
     def __init__(self, logger: Any, late: LateRun, trainer: Any, *, checkpoints: bool) -> None:
@@ -104,7 +104,7 @@ class TrackhubHooks(Callback):
                 values = self._steps.not_yet_validated(values)
             run.log(values, step=run.global_step)
 
-    def take_from_guest(self, metrics: Mapping[str, Any], step: int | None) -> None:
+    def take_from_inner_trainer(self, metrics: Mapping[str, Any], step: int | None) -> None:
         """Log the values of a Trainer that evaluates during this training. Its own counts mean nothing here."""
         values = {name: value for name, value in metrics.items() if name != "epoch"}
         self._count_step()
@@ -147,7 +147,7 @@ class TrackhubHooks(Callback):
         step = self._steps.start()
         run = self._late.begin(step, trainer.current_epoch)
         tracking = self._tracking
-        # A resumed Trainer may end an epoch that the run counts as done. That is no second training to shift.
+        # A resumed Trainer may be an epoch behind the run. Its epochs are not shifted, as a second training's are.
         self._epoch_offset = tracking.epoch_offset if tracking.step_offset or not step else 0
         run.pretrain_routine_end()
         run.train_start()
@@ -241,7 +241,7 @@ class TrackhubHooks(Callback):
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
         self._catch_up()
         if self._is_training:
-            # The scores of a `validate()` before training must not pass for the final ones.
+            # Replace the summary's scores from a `validate()` before training, or they would look final.
             stale, metrics = self._late.validated, trainer.callback_metrics
             self._run.log_summary({name: metrics[name] for name in stale if name in metrics})
 
@@ -252,10 +252,10 @@ class TrackhubHooks(Callback):
         trainer = self._trainer
         wants_to = self._run.stop_requested
         if trainer.world_size > 1:
-            with unguarded:  # A collective that fails has lost a rank.
+            with unguarded:  # A collective fails when a rank has died, which the Trainer must learn.
                 if not trainer.strategy.reduce_boolean_decision(wants_to, all=False):
                     return
-            self._tracking.agreed_stop()  # So that rank 0 has the reason.
+            self._tracking.agreed_stop()  # This passes the reason for the stop to rank 0.
         elif not wants_to:
             return
         trainer.should_stop = True

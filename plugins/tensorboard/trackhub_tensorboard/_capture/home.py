@@ -132,8 +132,8 @@ class Home:
         if session.is_in_doubt and not self._is_part:
             for entry, _ in new:
                 self._spare = self._spare or self._capture.spare_run(self.path)
-                for item in entry.items if isinstance(entry, _Trial) else [entry]:
-                    self._spare.add(item)
+                for held in entry.items if isinstance(entry, _Trial) else [entry]:
+                    self._spare.add(held)
             return
         if not (self._is_settled or session.is_open):
             self._is_settled, sent, self._sent = True, self._sent, []
