@@ -152,7 +152,7 @@ def floors(session: nox.Session, pins: str) -> None:
     selected = " or ".join(["test_extras", *(f"Test{name}" for name in trackers)])
     parallel = ["-n", "2", "--dist", "loadscope"]
     tests = ["tests/testing/test_conformance.py", str(EXTRAS)]
-    session.run("python", "-m", "pytest", "-q", *parallel, "-k", selected, *tests)
+    session.run("python", "-m", "pytest", "-q", *parallel, "-m", "not slow", "-k", selected, *tests)
     session.install("scikit-learn")  # For the captured scripts.
     # Capture of TensorBoard wraps PyTorch's and TensorFlow's writers, which the floor does not pin.
     captured = [name for name in trackers if name not in ("tensorboard", "wandb")]

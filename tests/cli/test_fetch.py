@@ -135,7 +135,7 @@ def test_the_next_fetch_removes_what_a_killed_one_left_and_spares_one_under_way(
     killed = """
         from trackhub._cli import main
         from trackhub._maintenance import fetching
-        fetching._put = lambda *_: os.kill(os.getpid(), 9)
+        fetching._move_into_place = lambda *_: os.kill(os.getpid(), 9)
         main()
     """
     script(killed, "fetch", "one", "--out", "out", status=-9)

@@ -281,7 +281,7 @@ def test_not_even_force_touches_a_run_in_use():
 @pytest.mark.parametrize("ends", [False, True])
 def test_a_run_that_resumes_while_its_trackers_are_asked_is_left_alone(ends, monkeypatch):
     record()
-    spare, resumed = cleaning._spare, []
+    spare, resumed = cleaning._keep_only_copies, []
 
     def resume_meanwhile(*arguments):
         spare(*arguments)
@@ -289,7 +289,7 @@ def test_a_run_that_resumes_while_its_trackers_are_asked_is_left_alone(ends, mon
         if ends:
             resumed[0].finish()
 
-    monkeypatch.setattr(cleaning, "_spare", resume_meanwhile)
+    monkeypatch.setattr(cleaning, "_keep_only_copies", resume_meanwhile)
     assert "left alone" in cli(*EVERYTHING).out
     resumed[0].finish()
     assert (snapshots(), trackhub.read("one").status) == (["last.pt", "notes.txt"], "finished")

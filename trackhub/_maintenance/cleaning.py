@@ -39,23 +39,23 @@ _JOURNAL_PARTS: dict[Part, str] = {
     "status": "status",
     "note": "note",
 }
-# Recorded unasked, so they keep a run only if a tracker that takes them is seen to lack them.
+# trackhub records these by itself, so they keep a run only if a tracker that reports them lacks them.
 _RECORDED_PARTS: dict[Part, str] = {"error": "traceback", "console": "console", "packages": "packages"}
 
 
 class _InUse(Exception):
-    """Something is working on the run. Not even force removes any of it."""
+    """Another process is using the run, so nothing of it is removed, even with --force."""
 
 
 class Cleanup(msgspec.Struct, kw_only=True):
-    """What goes of one run."""
+    """What `trackhub clean` removes of one run."""
 
     whole_run: bool = False
     snapshots: dict[str, str | None] = {}
-    """Their digests, by token."""
+    """The digest of each snapshot to remove, by the snapshot's token."""
     size: int = 0
     kept: list[str] = []
-    """What stays although it was due, and why."""
+    """A line for each thing that could have been removed and was kept, with the reason."""
     in_use: str | None = None
     error: str | None = None
 
@@ -98,17 +98,19 @@ class Cleaner:
         if self._force:
             cleanup.snapshots = dict.fromkeys(path.name for path in snapshots)
         elif snapshots or is_old:
-            _spare(cleanup, _Evidence(folder, outline, self._verifier), snapshots, has_children)
-        doomed = [path for path in snapshots if path.name in cleanup.snapshots]
-        cleanup.size = _room_gained([folder.path] if cleanup.whole_run else doomed)
-        if not self._dry_run and (cleanup.whole_run or doomed):
-            with _undisturbed(folder, outline.segments):
+            _keep_only_copies(
+                cleanup, _TrackerCopies(folder, outline, self._verifier), snapshots, has_children
+            )
+        to_remove = [path for path in snapshots if path.name in cleanup.snapshots]
+        cleanup.size = _bytes_freed([folder.path] if cleanup.whole_run else to_remove)
+        if not self._dry_run and (cleanup.whole_run or to_remove):
+            with _exclusive_access(folder, outline.segments):
                 _remove(folder, cleanup)
         return cleanup
 
 
 def _last_use(folder: RunFolder, outline: Outline) -> float:
-    """Joining is a use too. The records of an imported run have their original times, so the import counts."""
+    """Return when the run was last logged to, joined or imported. Imported records have their original times."""
     own = folder.own_segment(outline.attempt)
     paths = [own.with_name(name) for name in outline.joined_segments]
     if _ORIGIN in outline.identity.environment:
@@ -116,8 +118,8 @@ def _last_use(folder: RunFolder, outline: Outline) -> float:
     return max([outline.last_time, *(path.stat().st_mtime for path in paths)])
 
 
-def _room_gained(folders: Sequence[Path]) -> int:
-    """Bytes that a tracker's copy shares stay on the disk."""
+def _bytes_freed(folders: Sequence[Path]) -> int:
+    """Leave out files that a tracker has hard links to, since those stay on the disk."""
     facts = [file.stat() for folder in folders for file in files_below(folder)]
     links = Counter((each.st_ino, each.st_nlink, each.st_size) for each in facts)
     return sum(length * (count // total) for (_, total, length), count in links.items() if total)
@@ -148,47 +150,49 @@ def _check_idle(folder: RunFolder, ancestors: Sequence[Path]) -> None:
         raise _InUse("it is being delivered")
 
 
-def _spare(cleanup: Cleanup, evidence: _Evidence, snapshots: list[Path], has_children: bool) -> None:
-    if reason := evidence.reason_to_keep_all():
+def _keep_only_copies(
+    cleanup: Cleanup, copies: _TrackerCopies, snapshots: list[Path], has_children: bool
+) -> None:
+    if reason := copies.reason_to_keep_all():
         cleanup.whole_run, cleanup.kept = False, [f"everything: {reason}"]
         return
     logged_as: dict[str, list[LoggedFile]] = {}
-    for logged in evidence.outline.files.values():
+    for logged in copies.outline.files.values():
         logged_as.setdefault(logged.file.token, []).append(logged)
     unstored = []
     for path in snapshots:
         versions = logged_as.get(path.name, [])
-        if any(map(evidence.is_stored, versions)):
-            cleanup.snapshots[path.name] = evidence.digest_of(path.name)
+        if any(map(copies.is_stored, versions)):
+            cleanup.snapshots[path.name] = copies.digest_of(path.name)
         else:
             unstored.append(versions[0].label if versions else f"files/{path.name}")
     if unstored:
         names = ", ".join(unstored[:3]) + (f" and {len(unstored) - 3} more" if unstored[3:] else "")
-        cleanup.kept.append(f"{names}: not found in any tracker{evidence.errors()}")
+        cleanup.kept.append(f"{names}: not found in any tracker{copies.errors()}")
     if cleanup.whole_run:
-        reason = "it has the only copy of a file" if unstored else evidence.reason_to_keep_journal()
+        reason = "it has the only copy of a file" if unstored else copies.reason_to_keep_journal()
         if reason := reason or ("a child run stays" if has_children else None):
             cleanup.whole_run = False
             cleanup.kept.append(f"the run: {reason}")
 
 
-class _Evidence:
-    """What a run's trackers hold. Each is asked at most once, and only if those before it leave a doubt.
+class _TrackerCopies:
+    """What a run's trackers hold. A tracker is asked at most once, and only if the earlier ones lack something.
 
-    Only what a tracker shows now counts. That it once took a record says little: its store may be gone.
+    Only what a tracker shows now counts. It may have acknowledged a record and then lost its store.
     """
 
     def __init__(self, folder: RunFolder, outline: Outline, verifier: Verifier) -> None:
         self.outline = outline
         self._folder = folder
         self._verifier = verifier
-        self._troubles = list(outline.damage)
-        self._targets = saved_targets(folder, self._troubles.append)
+        self._damage = list(outline.damage)
+        self._targets = saved_targets(folder, self._damage.append)
         self._answers: dict[str, Answer] = {}
 
     def reason_to_keep_all(self) -> str | None:
-        if self._troubles:
-            return self._troubles[0].rstrip(".")
+        if self._damage:
+            return self._damage[0].rstrip(".")
         if not self._targets:
             return "it has no tracker, so this is its only copy"
         pending = [
@@ -215,7 +219,7 @@ class _Evidence:
         lacking: set[Part] = set()
         for target in self._targets:
             answer = self._answer(target)
-            # Whatever kinds the tracker declares: the journal may be the only copy of the others.
+            # Compare every kind, since the journal may be the only copy of those that the tracker leaves out.
             findings = self._expected.compare(
                 msgspec.structs.replace(answer, artifacts=None, versions=None, kinds=None)
             )
@@ -262,19 +266,19 @@ def _remove(folder: RunFolder, cleanup: Cleanup) -> None:
     if cleanup.whole_run:
         discard_run(folder)
         return
-    # First, so that a kill leaves no snapshot gone without its digest.
+    # Note the digests first, so that a kill cannot remove a snapshot and lose its digest.
     with contextlib.suppress(OSError):
         note_freed(folder, cleanup.snapshots)
     for token in cleanup.snapshots:
         path = folder.path / "files" / token
         # Renamed first, so that a later delivery finds all of a folder or none of it.
         shutil.rmtree(path.rename(path.with_suffix(DISCARDED)))
-    # Again, since on a full disk there was no room for it before.
+    # Note them again, since the first try fails on a full disk.
     note_freed(folder, cleanup.snapshots)
 
 
 @contextlib.contextmanager
-def _undisturbed(folder: RunFolder, segments: Segments) -> Iterator[None]:
+def _exclusive_access(folder: RunFolder, segments: Segments) -> Iterator[None]:
     """Keep trainers out by owning an empty attempt, and deliveries by holding their locks."""
     with contextlib.ExitStack() as stack:
         try:

@@ -29,7 +29,7 @@ _RichValues = Counter[tuple[str, int, str]]
 
 
 class Expected:
-    """What a tracker should hold once it has had all of `outline`."""
+    """What a tracker should hold once everything in `outline` has been delivered."""
 
     def __init__(self, folder: RunFolder, outline: Outline) -> None:
         self.outline = outline
@@ -38,12 +38,12 @@ class Expected:
             each for each in outline.files.values() if self.newest_files[each.key] is not each
         ]
         self.digests = freed(folder)
-        """By token. It grows as snapshots are read."""
+        """The digest of each snapshot by its token: the freed ones, and those that `digest_of()` has read."""
         self._folder = folder
         self._freed = set(self.digests)
 
     def digest_of(self, file: StoredFile) -> str:
-        """Raises `OSError`, with the reason, if the bytes that were logged are not to be had."""
+        """Raises `OSError`, with the reason, if the bytes that were logged are gone or have changed."""
         if known := self.digests.get(file.token):
             return known
         path = file.path_in(self._folder.path)
@@ -76,8 +76,8 @@ class Expected:
         if held.versions is not None:
             yield from self._compare_versions(held.versions, held.limits)
         status = self.outline.status
-        stands_in = "failed" if status == "killed" and "no-killed" in held.limits else status
-        if held.status not in (None, status, stands_in):
+        as_stored = "failed" if status == "killed" and "no-killed" in held.limits else status
+        if held.status not in (None, status, as_stored):
             yield Finding("different", "status", None, f"{held.status}, and the journal has {status}")
         yield from self._details.compare(held)
         if held.artifacts is not None:
@@ -132,9 +132,12 @@ class Expected:
         for name in sorted(self.outline.sketches.keys() | held.keys()):
             logged, out_of_date = self._columns[name, False], self._columns[name, True]
             stored = Column(*held.get(name, ()))
-            yield from compare_points(name, logged, out_of_date, stored, limits, self._foreign_until(limits))
+            yield from compare_points(
+                name, logged, out_of_date, stored, limits, self._last_step_from_elsewhere(limits)
+            )
 
-    def _foreign_until(self, limits: frozenset[str]) -> float:
+    def _last_step_from_elsewhere(self, limits: frozenset[str]) -> float:
+        """Return the step up to which the tracker may hold what another machine has logged, or -1."""
         if self.outline.elsewhere_until is None:
             return -1
         return math.inf if "no-rewind" in limits else self.outline.elsewhere_until
@@ -157,7 +160,7 @@ class Expected:
         found = Counter(held)
         surplus = found - (logged + out_of_date if "no-rewind" in limits else logged)
         foreign = Counter(
-            {key: count for key, count in surplus.items() if key[1] <= self._foreign_until(limits)}
+            {key: count for key, count in surplus.items() if key[1] <= self._last_step_from_elsewhere(limits)}
         )
         for name, steps in _steps_by_name(_of_kinds(self._media[0], kinds) - found):
             yield Finding("missing", "media", name, steps)

@@ -19,14 +19,14 @@ from trackhub._setup.discovery import Installed
 from trackhub._setup.targets import Target, saved_targets
 from trackhub._values.params import text_of
 
-# Within what every bundled tracker stores whole.
+# Every bundled tracker stores a text of this length whole.
 _LONGEST = {"--name": 250, "--tag": 64, "--note": 5000}
 
 
 def planned(
     outline: Outline, name: str | None, tag: Sequence[str], untag: Sequence[str], note: str | None
 ) -> Edit | None:
-    """None if the run is like that already. Raises `SetupError` for a request that makes no sense."""
+    """Return the edit, or None if it would change nothing. Raises `SetupError` for a request that makes no sense."""
     identity = outline.identity
     for each in untag:
         if each in tag:
@@ -74,7 +74,7 @@ def apply(folder: RunFolder, outline: Outline, edit: Edit) -> None:
 
 
 def _add_to_live_attempt(folder: RunFolder, outline: Outline, edit: Edit) -> None:
-    """In a segment of its own, as a forked copy of the run would log. The run's workers then deliver it."""
+    """Write the edit to a segment of its own, as a forked copy of the run would. The run's workers deliver it."""
     attempt = outline.attempt
     if attempt != max(folder.segments()) or folder.is_edit_only(attempt):
         raise SetupError(f"Another process is just opening or changing {outline.identity.name}. Try again.")
@@ -90,7 +90,7 @@ def _add_to_live_attempt(folder: RunFolder, outline: Outline, edit: Edit) -> Non
 
 
 def _fail(message: str) -> None:
-    # A writer's warning goes on about a training, and here there is none.
+    # The journal's warnings end in "Training goes on", which would be wrong here.
     raise SetupError(f"The edit is not saved. {message.partition(' Training goes on')[0]}")
 
 
@@ -100,7 +100,7 @@ def _is_left_behind(folder: RunFolder, target: Target) -> bool:
 
 
 def obstacle(folder: RunFolder, target: Target) -> str | None:
-    """Why an edit does not go to a tracker unasked: more than the edit would go with it."""
+    """Return why the edit is not sent to this tracker by itself: it would take more of the run with it."""
     command = f"trackhub sync {folder.path.name} --to {target.name}"
     if _is_left_behind(folder, target):
         return f"the run's later attempts did not use it. To send those and the edit: {command}"

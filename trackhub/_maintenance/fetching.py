@@ -1,4 +1,4 @@
-"""Copying a run's files and rich values out. Nothing appears before it is whole and checked, or is overwritten."""
+"""Copying a run's files and rich values out. A file appears only once it is checked, and overwrites nothing."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _OTHER_FOLDER = "Choose another folder with --out."
 
 
 class Unavailable(TrackhubError):
-    """The run did log it, but it is not to be had as it was logged."""
+    """The run logged the file or value, but no intact copy of it can be found."""
 
 
 class Fetcher:
@@ -48,7 +48,7 @@ class Fetcher:
 
     def paths(self, wanted: LoggedFile | list[LoggedValue] | str) -> list[Path]:
         if isinstance(wanted, str):
-            return self._drafted(GrowingTable(self._folder, wanted).write)
+            return self._through_drafts(GrowingTable(self._folder, wanted).write)
         return self.values(wanted) if isinstance(wanted, list) else [self.file(wanted)]
 
     def file(self, logged: LoggedFile) -> Path:
@@ -72,8 +72,8 @@ class Fetcher:
                 reason = (
                     self._download(target, logged, draft, digest) if target else self._copy(logged, draft)
                 )
-                if not (reason := reason or _fault(draft, file.size, digest)):
-                    _put(draft, path)
+                if not (reason := reason or _mismatch(draft, file.size, digest)):
+                    _move_into_place(draft, path)
                     unchecked = (
                         "" if digest else "; only its size is checked, since its digest was never taken"
                     )
@@ -95,16 +95,16 @@ class Fetcher:
                 for name, data in _as_files(media):
                     (scratch / name).write_bytes(data)
 
-        return self._drafted(write)
+        return self._through_drafts(write)
 
-    def _drafted(self, write: Callable[[Path], object]) -> list[Path]:
+    def _through_drafts(self, write: Callable[[Path], object]) -> list[Path]:
         with draft_folder(self._out) as scratch:
             write(scratch)
             drafts = sorted(scratch.iterdir())
             for draft in [
                 each for each in drafts if not _is_there(self._out / each.name, files.digest(each))
             ]:
-                _put(draft, self._out / draft.name)
+                _move_into_place(draft, self._out / draft.name)
         return [self._out / draft.name for draft in drafts]
 
     def _copy(self, logged: LoggedFile, draft: Path) -> str | None:
@@ -132,7 +132,7 @@ class Fetcher:
         return answer.error or (None if answer.has_run and draft.exists() else "it does not have it")
 
 
-def _fault(draft: Path, size: int, digest: str | None) -> str | None:
+def _mismatch(draft: Path, size: int, digest: str | None) -> str | None:
     if not digest:
         return None if files.size(draft) == size else f"it has {files.size(draft):,} bytes, and not {size:,}"
     found = files.digest(draft)
@@ -140,7 +140,7 @@ def _fault(draft: Path, size: int, digest: str | None) -> str | None:
 
 
 def _is_there(path: Path, digest: str | None) -> bool:
-    """Whether the same is at `path` already. Raises `SetupError` if something else is."""
+    """Whether `path` already has this digest. Raises `SetupError` if something else is there."""
     if not os.path.lexists(path):
         return False
     if (
@@ -155,8 +155,8 @@ def _is_there(path: Path, digest: str | None) -> bool:
     )
 
 
-def _put(draft: Path, path: Path) -> None:
-    # Asked again, since a download can take an hour.
+def _move_into_place(draft: Path, path: Path) -> None:
+    # Check again that the path is free, since a download can take an hour.
     _is_there(path, None)
     draft.rename(path)
 

@@ -24,7 +24,7 @@ OPTIONAL_PARTS: tuple[Part, ...] = (
     "tables",
     "inputs",
 )
-"""A tracker that cannot tell about these still matches."""
+"""A tracker whose `ReadBack` leaves these None still matches."""
 ELSEWHERE = "may come from an attempt whose journal is on another machine"
 
 
@@ -50,5 +50,5 @@ class Finding(NamedTuple):
     kind: Literal["missing", "extra", "different", "unchecked"]
     part: Part
     name: str | None
-    """None: the whole part."""
+    """The series, key or file, or None if the finding is about the whole part."""
     detail: str

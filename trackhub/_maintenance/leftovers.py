@@ -1,4 +1,4 @@
-"""Work in progress, under names by which the next call knows it if this one is killed."""
+"""Temporary files of `clean` and `fetch`. If a command is killed, the next one finds them by name and removes them."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def remove_leftovers_in(folder: RunFolder) -> None:
 
 @contextlib.contextmanager
 def draft_folder(out: Path) -> Iterator[Path]:
-    """An empty folder on the same disk as `out`, so that a rename finishes a fetch."""
+    """Yield an empty folder on the same disk as `out`, so that a rename finishes a fetch."""
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=_DRAFTS, dir=out) as scratch:
         lock, inner = Lock(Path(scratch, "lock")), Path(scratch, "drafts")

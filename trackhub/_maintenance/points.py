@@ -39,16 +39,16 @@ def compare_points(
     out_of_date: Column,
     stored: Column,
     limits: frozenset[str],
-    foreign_until: float,
+    last_step_from_elsewhere: float,
 ) -> Iterator[Finding]:
-    """Up to the step `foreign_until`, the tracker may hold points that another machine has logged."""
+    """Up to `last_step_from_elsewhere`, the tracker may hold points that another machine has logged."""
     if logged.steps == stored.steps and logged.as_stored(limits) == stored.as_stored(limits):
         return
     allowed, found = Counter(logged.points(limits)), Counter(stored.points(limits))
     missing = _required(logged, limits) - found
     if "no-rewind" in limits:
         allowed.update(out_of_date.points(limits))
-    yield from _describe_points(name, missing, found - allowed, foreign_until)
+    yield from _describe_points(name, missing, found - allowed, last_step_from_elsewhere)
 
 
 def same_number(logged: float, held: float, limits: frozenset[str]) -> bool:
@@ -63,7 +63,9 @@ def _required(logged: Column, limits: frozenset[str]) -> _Points:
     return Counter(set(points) if "no-repeats" in limits else points)
 
 
-def _describe_points(name: str, missing: _Points, extra: _Points, foreign_until: float) -> Iterator[Finding]:
+def _describe_points(
+    name: str, missing: _Points, extra: _Points, last_step_from_elsewhere: float
+) -> Iterator[Finding]:
     lacking, surplus = _by_step(missing), _by_step(extra)
     changed = sorted(lacking.keys() & surplus.keys())
     if changed:
@@ -75,9 +77,9 @@ def _describe_points(name: str, missing: _Points, extra: _Points, foreign_until:
     if steps := [step for step, values in lacking.items() for _ in values]:
         yield Finding("missing", "series", name, at_steps(steps))
     unexplained = [step for step, values in surplus.items() for _ in values]
-    if steps := [step for step in unexplained if step > foreign_until]:
+    if steps := [step for step in unexplained if step > last_step_from_elsewhere]:
         yield Finding("extra", "series", name, at_steps(steps))
-    if steps := [step for step in unexplained if step <= foreign_until]:
+    if steps := [step for step in unexplained if step <= last_step_from_elsewhere]:
         yield Finding("unchecked", "series", name, f"{at_steps(steps)}, {ELSEWHERE}")
 
 

@@ -27,7 +27,7 @@ class Readers(contextlib.AbstractContextManager["Readers"]):
         if (plugin, location) in self._silent:
             return late
         if plugin not in self._workers:
-            # Its own deadline matters only if this process is killed.
+            # The worker's own deadline matters only if this process is killed.
             self._workers[plugin] = WorkerProcess(plugin, Context.current(), deadline=self._timeout + 10)
         worker, deadline = self._workers[plugin], time.monotonic() + self._timeout
         worker.send(Ask(msgspec.msgpack.encode(question, enc_hook=str)))

@@ -1,4 +1,4 @@
-"""Comparing what explains a run, and what was said of it later, with what a tracker holds."""
+"""Comparing the optional parts of a run with a tracker's: the traceback, console, packages, axes, tables and edits."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _COLUMNS_COMPARED = 200
 
 
 class RunDetails:
-    """A tracker need not take any of this, so a part that it does not report is passed over."""
+    """A tracker need not store any of these parts, so one that it does not report is not compared."""
 
     def __init__(self, folder: RunFolder, outline: Outline) -> None:
         provenance = outline.provenance(folder)
@@ -36,7 +36,7 @@ class RunDetails:
             "inputs": [(each.name, each.digest) for each in outline.inputs],
         }
         self.logged = {part: value for part, value in parts.items() if value}
-        # Before an edit, a tracker's own variables may name and tag the run.
+        # Until the run is edited, a tracker may take its name and tags from its own environment variables.
         if Kind.EDIT in outline.kinds:
             identity = outline.identity
             self.logged |= {"name": identity.name, "tags": identity.tags, "note": outline.note or ""}
@@ -62,7 +62,7 @@ def _table_digests(folder: RunFolder, outline: Outline) -> dict[str, str]:
 
 def _difference(part: Part, logged: Any, held: Any) -> str | None:
     if part in ("error", "console"):
-        # The last lines, since a tracker can have more than the journal keeps, and other machines' attempts.
+        # Compare only the last lines. A tracker can have more than the journal keeps, also from other machines.
         lines = [line.strip()[:_COLUMNS_COMPARED] for line in logged.splitlines() if line.strip()]
         lacking = [line for line in lines[-_LINES_COMPARED:] if line not in held]
         return f"it lacks the line {lacking[-1]!r:.80}" if lacking else None

@@ -28,11 +28,11 @@ class Sync:
         self.met_damage = False
 
     def targets(self, folder: RunFolder, to: Sequence[str] = ()) -> list[Target]:
-        """What is pending for a run that has ended; or, with `to`, those trackers as they are set up now."""
+        """Return the trackers that still lack something of the run, or with `to` the named ones as set up now."""
         folder.refuse_links()
         saved = {target.name: target for target in saved_targets(folder, self._warn if to else self._damaged)}
         if to:
-            return [self._anew(folder, name, saved.get(name), named=True) for name in to]
+            return [self._configure_again(folder, name, saved.get(name), named=True) for name in to]
         return [
             self.set_up(folder, target, store=True)
             for target in saved.values()
@@ -40,10 +40,10 @@ class Sync:
         ]
 
     def set_up(self, folder: RunFolder, target: Target, *, store: bool) -> Target:
-        """A run that has moved brings the names of its trackers, and takes their settings from this machine."""
+        """Return the target with its secrets. For a run that has moved, take all its settings from this machine."""
         if target.fingerprint == folder.fingerprint():
             return unmasked(target, self._settings.file_options)
-        return self._anew(folder, target.name, target, named=target.choice.named, store=store)
+        return self._configure_again(folder, target.name, target, named=target.choice.named, store=store)
 
     def deliver(
         self, folder: RunFolder, targets: Sequence[Target], show: Callable[[list[Handle]], None]
@@ -63,12 +63,12 @@ class Sync:
         self.met_damage = True
         self._warn(message)
 
-    def _anew(
+    def _configure_again(
         self, folder: RunFolder, name: str, saved: Target | None, *, named: bool, store: bool = True
     ) -> Target:
-        at_home = saved is not None and saved.fingerprint == folder.fingerprint()
+        has_not_moved = saved is not None and saved.fingerprint == folder.fingerprint()
         options: dict[str, Any] = {"plugin": saved.choice.plugin} if saved else {}
-        if saved and at_home:
+        if saved and has_not_moved:
             options |= unmasked(saved, self._settings.file_options).choice.options
         choice = Choice.of(name, options | self._settings.file_options.get(name, {}), named=named)
         if self._installed.get(choice.plugin).kind != "tracker":

@@ -43,11 +43,11 @@ class Verifier:
         self._readers = readers
 
     def verify(self, folder: RunFolder) -> list[Verdict]:
-        """One verdict per tracker, after one for the journal itself if that is not sound."""
+        """Return a verdict for each tracker. If the journal is damaged, a verdict on the journal comes first."""
         folder.refuse_links()
         last, _ = folder.newest()
-        troubles: list[str] = []
-        targets = saved_targets(folder, troubles.append)
+        damage: list[str] = []
+        targets = saved_targets(folder, damage.append)
         if folder.is_live():
             finding = Finding("unchecked", "run", None, "it is still running")
             return [Verdict(target.name, [finding]) for target in targets]
@@ -55,8 +55,8 @@ class Verifier:
             attempt: Expected(folder, outline_of(folder, last_attempt=attempt))
             for attempt in {last, *(target.last_attempt for target in targets)}
         }
-        troubles += expected[last].outline.damage
-        verdicts = [Verdict("journal", [Finding("unchecked", "run", None, each) for each in troubles])]
+        damage += expected[last].outline.damage
+        verdicts = [Verdict("journal", [Finding("unchecked", "run", None, each) for each in damage])]
         if expected[last].outline.loss:
             verdicts[0].findings.append(Finding("missing", "run", None, expected[last].outline.problems[0]))
         for target in targets:
@@ -78,7 +78,7 @@ class Verifier:
         hook = "on_promote" if isinstance(task, Promote) else "on_fetch" if task else "on_read_back"
         if not hooks.has(hook):
             return Answer(error=f"its plugin has no {hook} hook")
-        state = Cursor.load(folder, here).state or _renamed(Cursor.load(folder, target).state)
+        state = Cursor.load(folder, here).state or _renamed_names(Cursor.load(folder, target).state)
         question = Question(os.fsencode(folder.path), here, expected.outline.identity, state, task)
         return self._readers.ask(question)
 
@@ -103,7 +103,7 @@ class Verifier:
                 part: expected.count(part, answer.kinds) for part in asked if answer.part(part) is not None
             }
         delivery = stored_state(folder, target)
-        # The cursor alone may be lost, which matters little if the tracker is seen to hold everything.
+        # A lost cursor makes delivery look pending, so that is reported only if the tracker lacks something.
         if uploads := Cursor.load(folder, target).uploads:
             labels = ", ".join(each.label for each in uploads[:3]) + (
                 f" and {len(uploads) - 3:,} more" if uploads[3:] else ""
@@ -124,6 +124,6 @@ class Verifier:
         return verdict
 
 
-def _renamed(state: dict[str, Any]) -> dict[str, Any]:
-    """A moved run's state is a stranger's, and may hold paths. What `NameMap` keeps there is harmless."""
+def _renamed_names(state: dict[str, Any]) -> dict[str, Any]:
+    """Keep only `NameMap`'s entry of a moved run's state. The rest may hold another machine's paths."""
     return {key: value for key, value in state.items() if key == "renamed"}

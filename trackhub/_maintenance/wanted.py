@@ -48,9 +48,9 @@ def default_to_serve(outline: Outline) -> LoggedFile:
 
 
 def named(outline: Outline, name: str) -> LoggedFile | list[LoggedValue] | str:
-    """A file, or a rich value, or all those of a gallery, or the name of a growing table.
+    """Return a file, the rich values of one name or gallery, or a growing table's name.
 
-    After a colon may come a slot, an alias or a step."""
+    A slot, an alias or a step may follow the name after a colon."""
     stem, _, version = name.rpartition(":")
     tests: list[_Test] = [
         lambda each: each.file.name == name and not each.slot,
@@ -63,13 +63,13 @@ def named(outline: Outline, name: str) -> LoggedFile | list[LoggedValue] | str:
         lambda each: name in _versions(each),
         lambda each: each.file.filename == name and each.slot in (None, "newest"),
     ]
-    files, doubt = list(outline.files.values()), f"{name!r} can mean several files"
+    files, ambiguity = list(outline.files.values()), f"{name!r} can mean several files"
     found = (
-        _first(files, tests, doubt)
+        _first(files, tests, ambiguity)
         or next((name for each in outline.media if (each.name, each.kind) == (name, GROWING_TABLE)), None)
         or _values(outline, name, None)
         or _values(outline, stem, version)
-        or _first(files, short_forms, doubt)
+        or _first(files, short_forms, ambiguity)
     )
     if found:
         return found
@@ -85,7 +85,7 @@ def named(outline: Outline, name: str) -> LoggedFile | list[LoggedValue] | str:
 
 
 def reference(logged: LoggedFile) -> str:
-    """What to type for the newest version of this file."""
+    """Return the name that `trackhub fetch` takes for the newest version of this file."""
     return f"{logged.file.name}:{logged.slot}" if logged.slot else logged.file.name
 
 
@@ -97,12 +97,14 @@ def _versions(logged: LoggedFile) -> Sequence[str | int]:
     return (logged.slot,) if logged.slot else logged.file.aliases
 
 
-def _first(files: Sequence[LoggedFile], tests: Sequence[_Test], doubt: str) -> LoggedFile | None:
-    """The newest file to pass the first test that any passes. To pick among several names would be a guess."""
+def _first(files: Sequence[LoggedFile], tests: Sequence[_Test], ambiguity: str) -> LoggedFile | None:
+    """Try the tests in order, and return the newest file that passes. Refuse to guess among several names."""
     for test in tests:
         newest = {each.file.name: each for each in files if test(each)}
         if len({each.file.token for each in newest.values()}) > 1:
-            raise SetupError(f"{doubt}. Name one: {', '.join(map(reference, list(newest.values())[-20:]))}")
+            raise SetupError(
+                f"{ambiguity}. Name one: {', '.join(map(reference, list(newest.values())[-20:]))}"
+            )
         if newest:
             return newest.popitem()[1]
     return None

@@ -1,4 +1,4 @@
-"""A subclass of the tracker under test that notes its exceptions, and injects the faults of real delivery."""
+"""A subclass of the tracker under test that records its exceptions, and injects the faults of real delivery."""
 
 from __future__ import annotations
 

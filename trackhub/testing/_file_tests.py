@@ -100,12 +100,13 @@ class FileTests:
         if promote(second, "a") == version:
             fail(f"Promoting another artifact gave {version!r} again. Make a new version of the model.")
         unknown = msgspec.structs.replace(first, name="never logged", id=RecordId(first.id.source, 10**6))
-        accepted = None
-        with contextlib.suppress(Exception):
-            accepted = promote(unknown, "b") or "None"
-        if accepted:
-            fail(f"on_promote returned {accepted} for an artifact that the tracker lacks. Raise SetupError.")
-        # Where each new model's first version has the same reference, a leftover shows in the next one.
+        with contextlib.suppress(Exception):  # A test's failure is no `Exception`.
+            accepted = promote(unknown, "b")
+            fail(
+                f"on_promote returned {accepted!r} for an artifact that the tracker lacks. Raise SetupError."
+            )
+        # A refusal that left a version behind changes the next one's number. A reference can also be
+        # unique by design, which a third model tells.
         if (after_refusal := promote(first, "b")) != version and promote(first, "c") == version:
             fail(f"After a refusal, a model's first version is {after_refusal!r}. Leave nothing behind.")
         if _harness.read_back(run).artifacts != before.artifacts:
