@@ -122,7 +122,7 @@ def sync_all(path: Path) -> None:
     """Wait until a file, or each file in a folder, is on the disk."""
     for file in files_below(path) if path.is_dir() else [path]:
         with file.open("rb") as opened:
-            os.fsync(opened.fileno())
+            sync(opened.fileno())
 
 
 def size(path: Path) -> int:
