@@ -119,24 +119,20 @@ def flax_extra(session: nox.Session) -> None:
 
 
 def test_older_wandb(session: nox.Session) -> None:
-    def run(marks: str, *names: str, release: str | None = None) -> None:
-        # In a folder of its own, so that the environment stays at the floor.
-        overlay = str(Path(session.virtualenv.location, f"wandb-{release}").absolute()) if release else None
-        if overlay:
-            session.install("--no-deps", "--target", overlay, f"wandb=={release}")
+    def run(marks: str, *names: str) -> None:
         files = [f"plugins/wandb/tests/test_wandb_{name}.py" for name in names]
-        options = ["-q", "-n", "2", "--dist", "loadfile", "-m", marks]
-        # The first imports into TensorBoard, and the second uses a feature that came after 0.19.
-        left_out = ["the_console_and_the_packages", *["incremental_tables"] * (release == "0.19.10")]
-        options += ["-k", f"not ({' or '.join(left_out)})"]
+        options = ["-q", "-n", "2", "--dist", "loadfile", "-m", marks, "-k", f"not ({left_out})"]
         session.run("python", "-m", "pytest", *options, *files, env={"PYTHONPATH": overlay})
 
     session.install("hypothesis")
-    for release in (None, WANDB_BETWEEN):
-        run("essential", "offline", "online", "recovery", "servers", "service", release=release)
-    # These tests' scripts log tables, for which 0.19.0 asks the hosted service even when it is offline.
-    for release in ("0.19.10", WANDB_BETWEEN):
-        run("not slow", "capture", "source", "steps", release=release)
+    # In a folder of its own, so that the environment stays at the floor.
+    between = str(Path(session.virtualenv.location, f"wandb-{WANDB_BETWEEN}").absolute())
+    session.install("--no-deps", "--target", between, f"wandb=={WANDB_BETWEEN}")
+    for overlay in (None, between):
+        # The first test imports into TensorBoard, and the second uses a feature that came after the floor.
+        left_out = "the_console_and_the_packages" + ("" if overlay else " or incremental_tables")
+        run("essential", "offline", "online", "recovery", "servers", "service", *["shipping"] * (not overlay))
+        run("not slow", "capture", "source", "steps")
 
 
 @nox.session(python=python_3_10(), default=False)

@@ -72,7 +72,8 @@ with wandb.init(project="vision", name="second") as run:
     run.log({"loss": 9})
 wandb.init(project="vision", name="third")
 wandb.log({"loss": 10})
-wandb.init(project="vision", name="fourth", reinit="finish_previous")
+is_old = wandb.__version__ == "0.19.0"
+wandb.init(project="vision", name="fourth", reinit=True if is_old else "finish_previous")
 wandb.log({"loss": 11})
 raise KeyError("lost")
 """
@@ -83,7 +84,8 @@ raise KeyError("lost")
 )
 def everything(request, tmp_path_factory):
     stub = Stub()
-    variables = pointing_at(stub) if request.param == "online" else {"WANDB_MODE": request.param}
+    # For a table, wandb 0.19.0 asks the server even when it is offline.
+    variables = pointing_at(stub) | {"WANDB_MODE": request.param}
     # The disabled run of an old SDK has the temporary folder as its own.
     variables["TMPDIR"] = str(tmp_path_factory.mktemp("temporary"))
     Path(variables["TMPDIR"], "of another program.txt").touch()

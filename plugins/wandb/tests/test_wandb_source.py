@@ -18,6 +18,8 @@ from importing import identity, imported, media, report, snapshot, times
 from trackhub_wandb._format import records as _source_records
 from trackhub_wandb._format import schema
 from wandb.proto import wandb_internal_pb2 as pb
+from wandb_stub import Stub
+from wandb_support import pointing_at
 
 import trackhub
 from trackhub.sources import Damage
@@ -58,16 +60,20 @@ def write(*records, id="a", start=START, top="src"):
 
 
 @pytest.fixture(scope="module")
-def written(tmp_path_factory):
+def written(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("project")
     (folder / "model.pt").write_bytes(b"weights")
     picture = np.zeros((2, 3, 3), "uint8")
     (folder / "tone.wav").write_bytes(trackhub.Audio(np.zeros(80), sample_rate=8000).data)
     (folder / "clip.gif").write_bytes(trackhub.Video(np.zeros((2, 3, 4, 4), "uint8")).data)
+    stub = Stub()  # For a table, wandb 0.19.0 asks the server even when it is offline.
+    request.addfinalizer(stub.stop)
+    wandb.teardown()  # The SDK reads its variables once.
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("WANDB_DATA_DIR", str(folder / "data"))
+        for name, value in (pointing_at(stub) | {"WANDB_DATA_DIR": str(folder / "data")}).items():
+            patch.setenv(name, value)
         arguments = {"project": "vision", "name": "first", "group": "g", "config": {"opt": {"lr": 0.1}}}
-        with wandb.init(dir=folder, mode="offline", notes="Why", **arguments) as run:
+        with wandb.init(dir=str(folder), mode="offline", notes="Why", **arguments) as run:
             run.define_metric("val/*", step_metric="epoch")
             run.define_metric("loss", summary="min")
             for step in range(3):

@@ -105,6 +105,8 @@ class RichValues:
     def __init__(self, files: Path, inside: Callable[[Path], bool], place: Path | None = None) -> None:
         self.in_artifacts: dict[str, Path] = {}
         """The files of tables' artifacts that are at hand, by the address that a row gives."""
+        self.newest_tables: dict[str, str] = {}
+        """The addresses of those files by their names, since the rows of older releases can lack the address."""
         self._files = files
         self._inside = inside
         self._place = place
@@ -145,7 +147,8 @@ class RichValues:
 
     def _table(self, name: str, value: dict[str, Any], step: int, time: float) -> Iterator[Item]:
         # The file in the run's folder has only a word in place of each image.
-        address, append = str(value.get("artifact_path")), value["_type"] == "incremental-table-file"
+        newest = self.newest_tables.pop(f"{name}.table.json", None)
+        address, append = str(value.get("artifact_path", newest)), value["_type"] == "incremental-table-file"
         if "data" not in value:
             value = read_json(self.in_artifacts.get(address) or self._path(value["path"]))
         artifact = "/".join(address.split("/")[:3])

@@ -125,6 +125,7 @@ class Decoder:
         if artifact.type == "run_table" and len(entries) > 1 and all(map(self._is_here, entries)):
             address = f"wandb-client-artifact://{artifact.client_id}"
             self._rich.in_artifacts |= {f"{address}/{each.path}": Path(each.local_path) for each in entries}
+            self._rich.newest_tables |= {each.path: f"{address}/{each.path}" for each in entries}
         elif artifact.type == "run_table" and len(entries) > 1:
             yield LeftOut("rich values of tables whose artifacts are not in the source", len(entries) - 1)
         if is_sdks_own(artifact.type):
