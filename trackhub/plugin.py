@@ -7,7 +7,7 @@ from trackhub._base.disk import require_room
 from trackhub._base.errors import AccessDenied, NoRoom, RecordRejected, RunRefused, SetupError
 from trackhub._base.files import copy, digest, writable_folder, write_atomically
 from trackhub._base.locks import locked
-from trackhub._contract.axes import AxisValues, axis_of
+from trackhub._contract.axes import AxisValues, axis_of, step_name
 from trackhub._contract.data import (
     Artifact,
     Batch,
@@ -81,6 +81,7 @@ __all__ = [
     "rank_version",
     "require_room",
     "safe_name",
+    "step_name",
     "writable_folder",
     "write_atomically",
 ]

@@ -1,12 +1,16 @@
 """Axes and a growing table, as each of the four real trackers stores them."""
 
+import re
 from pathlib import Path
 
 import pytest
 from all_stores import STORES, only_run
+from capturing import captured
 from cli_support import cli, start
 from dvc.repo import Repo
+from mlflow_support import new_database
 from trackhub_wandb._format.fold import RunContents
+from wandb_support import environment
 
 import trackhub
 
@@ -43,3 +47,53 @@ def test_an_axis_and_a_growing_table_in_every_tracker():
     report = cli("verify", run.id).out
     assert report.count("matches") == 3
     assert "'said.csv' is not as in the journal" in report
+
+
+WANDB_SCRIPT = """
+import wandb
+run = wandb.init(name="axes")
+run.define_metric("acc", step_metric="epoch")
+run.define_metric("loss", step_metric="hours")
+run.define_metric("rate", step_metric="_step")
+for index in range(3):
+    run.log({"acc": index / 4, "loss": 3 - index, "rate": 1, "epoch": 7 + index, "hours": 0.5 + index})
+run.finish()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["capture", "import"])
+def test_the_axes_of_a_wandb_script_are_shown_by_their_names(way):
+    Path("script").mkdir()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir("script")
+        captured(WANDB_SCRIPT, env=environment())
+    if way == "capture":
+        Path("script/.trackhub").rename(".trackhub")
+    else:
+        cli("import", "script/wandb")
+    new_database(Path.cwd())
+    assert cli("sync", "axes", "--to", "mlflow", "--to", "dvclive", "--to", "wandb").status == 0
+    run = trackhub.read("axes")
+    assert run.series("acc") == [(7, 0), (8, 0.25), (9, 0.5)]
+    assert run.series("rate") == [(0, 1), (1, 1), (2, 1)]
+    assert cli("verify", "axes").status == 0
+
+    for options in ([], ["--x", "epoch"]):
+        assert re.search(r"epoch 7 +9\n", cli("show", "axes", "--metric", "acc", *options).out)
+    cli("report", "axes", "--out", "report.html")
+    assert re.search(r'"name": ?"acc", ?"axis": ?"epoch"', Path("report.html").read_text("utf-8"))
+
+    (in_mlflow,) = STORES["mlflow"].stored_runs(Path.cwd())
+    assert in_mlflow.series["trackhub.axis/epoch"] == [(7, 7), (8, 8), (9, 9)]
+    assert set(in_mlflow.series["trackhub.axis/hours"]) == {(0, 0.5), (1, 1.5), (2, 2.5)}
+
+    wandb = RunContents()
+    rows = list(wandb.rows(Path("wandb").glob("offline-run-*/*.wandb")))
+    assert (wandb.axes["acc"], wandb.axes["loss"]) == ("epoch", "hours")
+    assert [row["epoch"] for row in rows if "acc" in row] == [7, 8, 9]
+    assert [row["hours"] for row in rows if "loss" in row] == [0.5, 1.5, 2.5]
+
+    plot = Path("dvclive/plots/custom/~axes/acc.tsv").read_text("utf-8")
+    assert [float(each) for each in plot.split()[2:]] == [7, 0, 8, 0.25, 9, 0.5]
+    assert "x_label: epoch" in Path("dvc.yaml").read_text("utf-8")

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from trackhub._base.messages import suggest
 from trackhub._cli._screen import Screen, number
+from trackhub._contract.axes import axis_series, step_name
 from trackhub._reading.listing import ListedRun
 from trackhub._reading.outline import Outline
 
@@ -35,6 +36,7 @@ class Chart(NamedTuple):
     title: str
     axis: str | None
     """The series on the x axis, or None for the step."""
+    axis_label: str
     curves: Mapping[int, Curve]
     """Each run's curve, by the run's position in the list."""
     run_count: int
@@ -52,17 +54,27 @@ def charts(runs: Sequence[ListedRun], names: Iterable[str], x: str | None) -> It
                 # A mean of huge values can overflow.
                 curves[position] = [point for point in curve if all(map(math.isfinite, point))]
         if any(len(curve) > 1 for curve in curves.values()):
-            yield Chart(name, axis, curves, len(runs))
+            yield Chart(name, axis, axis or step_label(runs, name), curves, len(runs))
 
 
 def axis_for(runs: Sequence[ListedRun], name: str, x: str | None) -> str | None:
     """Return the series that `name` is drawn against, or None for the step, which is also used if the runs disagree."""
     if x is not None:
-        return x if any(x in run.outline.sketches for run in runs) else None
+        return (
+            x
+            if (x == "step" or x != step_label(runs, name)) and any(x in run.outline.sketches for run in runs)
+            else None
+        )
     outlines = [run.outline for run in runs if name in run.outline.sketches]
     axes = {each.axis_of(name) for each in outlines}
     axis = axes.pop() if len(axes) == 1 else None
     return axis if axis and not any(lies_apart(each, name, axis) for each in outlines) else None
+
+
+def step_label(runs: Sequence[ListedRun], name: str) -> str:
+    """What the steps of `name` count, if all runs agree on that."""
+    labels = {step_name(name, run.outline.so_far.axes) for run in runs if name in run.outline.sketches}
+    return (len(labels) == 1 and labels.pop()) or "step"
 
 
 def lies_apart(outline: Outline, name: str, axis: str) -> bool:
@@ -75,12 +87,12 @@ def axis_problems(outline: Outline, asked: Sequence[str], x: str | None) -> Iter
     """Why a run's curves are missing, or are not drawn against the axis that they were given."""
     run, sketches = outline.identity.name, outline.sketches
     if x is None:
-        for axis in sorted(set(outline.so_far.axes.values()) - {"step", *sketches}):
+        for axis in sorted(axis_series(outline.so_far.axes) - set(sketches)):
             yield f"{run} has not logged its axis {axis!r}, so the step stands in. {suggest(axis, sketches)}"
     elif x not in ("step", *sketches):
         yield f"{run} has no series {x!r}, so its curves are left out."
     for name in asked or (sketches if x else ()):
-        along = x or outline.axis_of(name)
+        along = outline.axis_of(name) if x in (None, step_name(name, outline.so_far.axes)) else x
         if name in sketches and along and along in sketches and lies_apart(outline, name, along):
             yield (
                 f"{name!r} of {run} cannot be drawn against {along!r}: it is at {_steps(outline, name)}, and "
@@ -144,7 +156,7 @@ def drawn(screen: Screen, chart: Chart, whole_width: int, height: int) -> list[T
         line.rstrip()
         lines.append(line)
     start, end = (number(x) if chart.axis else f"{x:,.0f}" for x in (first, last))
-    left = screen.cut(screen.text(f"{chart.axis or 'step'} {start}"), max(width - len(end) - 1, 4))
+    left = screen.cut(screen.text(f"{chart.axis_label} {start}"), max(width - len(end) - 1, 4))
     margin, gap = " " * (_LABEL_WIDTH + 1), " " * max(width - left.cell_len - len(end), 1)
     lines.append(Text(f"{margin}{corner}{floor * width}", "dim"))
     return [*lines, Text(f"{margin} {left.plain}{gap}{end}", "dim")]

@@ -12,6 +12,7 @@ from typing import Any
 from trackhub._base.public import public
 from trackhub._contract.data import Row
 
+_NAMED_STEP = "step:"
 # Points come late: from a device, from other ranks, or from an evaluator. So an axis has a history, of bounded size.
 _NEWEST_KEPT = 500
 _OLDER_KEPT = 200
@@ -20,8 +21,13 @@ _History = list[list[Any]]
 
 
 def closest_pattern(name: str, axes: Mapping[str, str]) -> str | None:
-    matching = [each for each in axes if re.fullmatch(".*".join(map(re.escape, each.split("*"))), name, re.S)]
-    return max(matching, key=lambda each: (each == name, len(each.replace("*", "")), each), default=None)
+    if name in axes:
+        return name
+    patterns = (each for each in axes if "*" in each)
+    matching = [
+        each for each in patterns if re.fullmatch(".*".join(map(re.escape, each.split("*"))), name, re.S)
+    ]
+    return max(matching, key=lambda each: (len(each.replace("*", "")), each), default=None)
 
 
 @public("trackhub.plugin")
@@ -31,7 +37,18 @@ def axis_of(name: str, axes: Mapping[str, str]) -> str | None:
     The series' own name decides before a pattern, and a longer pattern before a shorter one.
     """
     closest = closest_pattern(name, axes)
-    return None if closest is None or axes[closest] in (name, "step") else axes[closest]
+    return axes[closest] if closest and axes[closest] in axis_series(axes) - {name} else None
+
+
+@public("trackhub.plugin")
+def step_name(name: str, axes: Mapping[str, str]) -> str | None:
+    """Return what the steps of the series `name` count, such as "epoch" for the axis "step:epoch", or None."""
+    axis = axes.get(closest_pattern(name, axes) or "", "")
+    return axis.removeprefix(_NAMED_STEP) if axis.startswith(_NAMED_STEP) else None
+
+
+def axis_series(axes: Mapping[str, str]) -> set[str]:
+    return {axis for axis in axes.values() if axis != "step" and not axis.startswith(_NAMED_STEP)}
 
 
 @public("trackhub.plugin")
@@ -40,18 +57,25 @@ class AxisValues:
 
     def __init__(self, saved: MutableMapping[str, Any]) -> None:
         self._saved = saved
-        self._axis_by_name: dict[str, str | None] = {}
+        self._by_name: dict[str, tuple[str | None, str | None]] = {}  # the axis, and the step's name
 
     def define(self, axes: Mapping[str, str]) -> None:
         """Take what `on_axes` was given."""
-        self._saved["axes"], self._axis_by_name = dict(axes), {}
+        self._saved["axes"], self._by_name = dict(axes), {}
 
     def axis_of(self, name: str) -> str | None:
-        """Return the series' axis, or None for the step, which also stands in until the axis has a value."""
-        if name not in self._axis_by_name:
-            self._axis_by_name[name] = axis_of(name, self._saved.get("axes", {}))
-        axis = self._axis_by_name[name]
-        return axis if axis in self._saved.get("axis_values", ()) else None
+        """Return the series' axis, or None for the step, which also stands in until the axis has a value.
+
+        A step that has a name counts as an axis here.
+        """
+        axis, named_step = self._defined(name)
+        return axis if axis in self._saved.get("axis_values", ()) else named_step
+
+    def _defined(self, name: str) -> tuple[str | None, str | None]:
+        if name not in self._by_name:
+            axes = self._saved.get("axes", {})
+            self._by_name[name] = axis_of(name, axes), step_name(name, axes)
+        return self._by_name[name]
 
     def follow(self, row: Row) -> dict[str, float]:
         """Call it for each row. Return the values, at its step, of the axes that it has or needs."""
@@ -62,9 +86,13 @@ class AxisValues:
         own = {axis: value for axis, value in own.items() if math.isfinite(value)}
         for axis, value in own.items():
             _add(histories.setdefault(axis, []), row.step, value)
-        needed = dict.fromkeys(filter(None, map(self.axis_of, row.values)))
-        known = [axis for axis in needed if histories[axis][0][0] <= row.step]
-        return {axis: _value_at(histories[axis], row.step) for axis in known} | own
+        values: dict[str, float] = {}
+        for needed, named_step in dict.fromkeys(map(self._defined, row.values)):
+            if named_step:
+                values[named_step] = float(row.step)
+            elif needed in histories and histories[needed][0][0] <= row.step:
+                values[needed] = _value_at(histories[needed], row.step)
+        return values | own
 
 
 def _add(history: _History, step: int, value: float) -> None:

@@ -207,6 +207,7 @@ class _Addition:
     def attempts(self, root: Path | None, *, copy: bool) -> Iterator[Path]:
         draft, imported = self._draft, self._imported
         params = changed(imported.so_far.params, draft.params)
+        axes = changed(imported.so_far.axes, draft.axes)
         for number, stretch in enumerate(draft.stretches):
             is_last = stretch is draft.stretches[-1]
             # A restart that shows only once later values are in the journal would put those out of date too.
@@ -230,7 +231,9 @@ class _Addition:
                 tail += [(kind, ended, draft.last_step, None, body) for kind, body in self._facts()]
                 if draft.output.size > imported.output:
                     end[OUTPUT] = draft.output.size
-            is_due = (self._is_first and not number) or (is_last and (params or status != imported.status))
+            is_due = (self._is_first and not number) or (
+                is_last and (params or axes or status != imported.status)
+            )
             if not (is_due or restart or tail or end or values.stat().st_size):
                 continue
             path = stretch.path.with_suffix(".journal")
@@ -242,6 +245,9 @@ class _Addition:
                 if params:
                     segment.write(framed((Kind.PARAMS, started, 0, None, params)))
                     self.added["params"], params = len(params), {}
+                if axes:  # Ahead of the values, since some trackers store the axis beside each point.
+                    segment.write(framed((Kind.AXES, started, 0, None, axes)))
+                    axes = {}
                 with values.open("rb") as reader:
                     shutil.copyfileobj(reader, segment)
                 tail.append(
@@ -262,8 +268,6 @@ class _Addition:
             self.diff = found.diff and mask_text(text_of(found.diff)[:MOST_DIFF_BYTES])
             packages = tuple(mask_text(text_of(each)) for each in found.packages)
             yield Kind.PROVENANCE, msgspec.to_builtins(Provenance(packages, True if self.diff else None))
-        if axes := changed(self._imported.so_far.axes, self._draft.axes):
-            yield Kind.AXES, axes
         for input in dict.fromkeys(self._draft.inputs):
             if input not in self._imported.inputs:
                 yield Kind.INPUT, msgspec.to_builtins(input)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from trackhub._cli._chart import axis_for
+from trackhub._cli._chart import axis_for, step_label
 from trackhub._cli._screen import counted
 from trackhub._cli._selection import RunSelection
 from trackhub._reading.curves import Band, Line, band_of, lines_of
@@ -55,7 +55,7 @@ def charts(selection: RunSelection, names: Sequence[str], x: str | None) -> list
     return [
         {
             "name": name,
-            "axis": axis or "step",
+            "axis": axis or step_label(selection.runs, name),
             "lines": lines[name],
             "bands": bands(name),
             "thinned": name in thinned,

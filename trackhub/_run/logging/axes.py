@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 
 from trackhub._base.messages import suggest
+from trackhub._contract.axes import axis_series
 from trackhub._journal.records import Kind
 from trackhub._run.logging.recorder import Recorder
 from trackhub._values.params import text_of
@@ -23,7 +24,7 @@ def define_axis(recorder: Recorder, pattern: str, axis: str) -> None:
 def warn_of_missing_axes(recorder: Recorder, logged: Collection[str], warn: Callable[[str], None]) -> None:
     # No warning if the run has other processes, since one of those may have logged the axis.
     if recorder.folder and logged and not (recorder.has_copies or (recorder.folder.path / "roles").exists()):
-        for axis in sorted(set(recorder.so_far.axes.values()) - {"step", *logged}):
+        for axis in sorted(axis_series(recorder.so_far.axes) - set(logged)):
             warn(
                 f"The axis {axis!r} was never logged, so nothing can be drawn against it. {suggest(axis, logged)}"
             )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 
-from trackhub.plugin import axis_of, write_atomically
+from trackhub.plugin import axis_of, step_name, write_atomically
 from trackhub_dvclive._store import series
 from trackhub_dvclive._store.ledger import Ledger, Series, remove
 from trackhub_dvclive._store.media import inert
@@ -23,18 +23,22 @@ class AxisPlots:
         contents, wanted = self._ledger.contents, set()
         for name, own in contents["series"].items() if contents.get("axes") else ():
             axis = axis_of(name, contents["axes"])
-            if axis and own["size"] and axis in contents["series"] and contents["series"][axis]["size"]:
+            along = contents["series"].get(axis) if axis else None
+            axis = axis if along and along["size"] else step_name(name, contents["axes"])
+            if axis and own["size"]:
                 wanted.add(plot := f"{_FOLDER}/{own['stored']}.tsv")
                 former_axis, size = self._written.get(name, (None, 0))
                 if everything or axis != former_axis or own["size"] >= size * _GROWTH:
-                    self._write(plot, own, axis)
+                    self._write(plot, own, axis, along)
                     self._written[name] = axis, own["size"]
         for plot in [each for each in contents["plots"] if each.startswith(_FOLDER) and each not in wanted]:
             self._remove(plot)
 
-    def _write(self, plot: str, own: Series, axis: str) -> None:
+    def _write(self, plot: str, own: Series, axis: str, axis_series: Series | None) -> None:
+        """Without a series of its own, the axis is a name for the step."""
         folder, contents = self._ledger.folder, self._ledger.contents
-        along = {step: x for _, step, x in series.read(series.tsv(folder, contents["series"][axis]))}
+        points = series.read(series.tsv(folder, axis_series or own))
+        along = {step: x if axis_series else step for _, step, x in points}
         steps = sorted(along)
         # At a step without a value of its own, the axis keeps the one before.
         lines = [

@@ -11,7 +11,7 @@ import msgspec
 from trackhub.sources import Axes, LeftOut, StepWas, Stream, Summary, Values
 from trackhub_wandb._capture.values import NUMBERS, Converter
 from trackhub_wandb._format.steps import Definitions, Steps
-from trackhub_wandb._format.values import STRINGS, is_same, time_of
+from trackhub_wandb._format.values import INTERNAL, STRINGS, is_same, time_of
 
 
 class _Statistics:
@@ -39,6 +39,7 @@ class Rows:
         self._asked = Definitions()
         self._is_defined = False
         self._axes: dict[str, str] = {}
+        self._seen: set[str] = set()  # the series that have had a value since the first definition
         self._row: dict[str, Any] = {}  # the numbers of the open row
         self._row_axes: set[str] = set()  # the declared axes of those
         self._unawaited: set[str] = set()  # the axes that no value waits for
@@ -50,7 +51,7 @@ class Rows:
     def define(self, name: str, axis: str | None, summary: str | None, *, repeats_axis: bool) -> None:
         if axis:
             self._steps.define(name, axis)
-            if repeats_axis:
+            if repeats_axis and axis not in INTERNAL:
                 self._repeated.setdefault(axis, 0)
         if summary:
             self._asked.add(name, summary.lower())
@@ -136,7 +137,14 @@ class Rows:
             self._count(numbers)
         if self._waited:
             self._waited.update({name: numbers[name] for name in self._waited.keys() & numbers.keys()})
-        for axis, values in self._by_axis(numbers).items():
+        groups = self._by_axis(numbers)
+        if self._is_defined and not self._seen.issuperset(numbers):
+            # Some trackers store the axis beside each point, so they must know it before the first.
+            self._seen.update(numbers)
+            for name in self._steps.latest.keys() & numbers.keys():
+                self._steps.step(name, row, step)
+            self._send_axes()
+        for axis, values in groups.items():
             if axis:
                 self._row_axes.add(axis)
             if closes or not axis or axis in row or axis in self._unawaited or row is not self._row:
@@ -151,7 +159,8 @@ class Rows:
         axes = list(map(self._steps.declared_axis, numbers))
         if len(set(axes)) == 1:
             return {axes[0]: numbers}
-        groups: dict[str | None, dict[str, Any]] = {axis: {} for axis in axes}
+        # The values without an axis go first, since the other values' axes are among them.
+        groups: dict[str | None, dict[str, Any]] = {axis: {} for axis in sorted(axes, key=bool)}
         for axis, (name, value) in zip(axes, numbers.items(), strict=True):
             groups[axis][name] = value
         return groups
@@ -195,7 +204,10 @@ class Rows:
                 elif axis in self._row_axes:
                     self._stream.log({axis: last}, self._steps.step(axis, self._row, self.step))
             self._row_axes.clear()
-            if (axes := self._steps.axes()) != self._axes:
-                self._axes = axes
-                self._stream.add(Axes(axes))
+            self._send_axes()
         self._row = {}
+
+    def _send_axes(self) -> None:
+        if (axes := self._steps.axes()) != self._axes:
+            self._axes = axes
+            self._stream.add(Axes(axes))

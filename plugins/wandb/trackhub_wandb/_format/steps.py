@@ -8,6 +8,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from trackhub_wandb._format.values import INTERNAL
+
 # The step columns of Lightning, Transformers and `sync_tensorboard`, and the one that scripts use most.
 _COLUMNS = ("trainer/global_step", "train/global_step", "global_step", "step")
 
@@ -64,7 +66,7 @@ class Steps:
     def define(self, pattern: str, axis: str, *, start: int | None = 0) -> None:
         """`start` is the step of the rows that come before the axis has a value."""
         self._definitions.add(pattern, axis)
-        self.latest.setdefault(axis, None if axis in self._fractional_axes else start)
+        self.latest.setdefault(axis, None if axis in self._fractional_axes or axis in INTERNAL else start)
 
     def follow(self, row: Mapping[str, Any]) -> None:
         """Take the values of the declared axes. Call it before `step()` for the same row."""
@@ -79,17 +81,17 @@ class Steps:
         return self._declared[name]
 
     def axes(self) -> dict[str, str]:
-        """The declared axis of each series whose steps are also those of the axis' own series.
+        """Each series' declared axis, as `define_axis()` takes it. An axis of whole numbers has become the step."""
 
-        For the other series with a declared axis, the steps are its values already.
-        """
-        shared = {
-            axis
-            for axis in self.latest.keys() - _COLUMNS
-            if self._declared.get(axis) == axis or (axis in self._fractional_axes and axis in self.plain)
-        }
+        def drawn_against(axis: str) -> str:
+            if self.latest[axis] is not None:
+                return f"step:{axis}"
+            # The series goes by `_step`, so the axis must too.
+            return axis if axis in self.plain or self._declared.get(axis) == axis else "step"
+
+        declared = self._declared.items()
         return {
-            name: axis for name, axis in self._declared.items() if axis and axis in shared and name != axis
+            name: drawn_against(axis) for name, axis in declared if axis and axis not in (name, *_COLUMNS)
         }
 
     def step(self, name: str, row: Mapping[str, Any], own: int) -> int:

@@ -39,8 +39,9 @@ def fix_ids(artifact: Any, identity: bytes) -> tuple[str, str]:
 def add_reference(artifact: Any, name: str, uri: str, digest: str) -> None:
     """The public `add_reference()` opens the URI or needs its cloud's library, even with `checksum=False`."""
     from wandb.sdk.artifacts.artifact_manifest_entry import ArtifactManifestEntry
+    from wandb.sdk.lib.paths import LogicalPath
 
-    artifact.manifest.add_entry(ArtifactManifestEntry(path=name, ref=uri, digest=digest, size=0))
+    artifact.manifest.add_entry(ArtifactManifestEntry(path=LogicalPath(name), ref=uri, digest=digest, size=0))
 
 
 def can_upload_apart() -> bool:
