@@ -6,6 +6,7 @@ import json
 import math
 import sqlite3
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import PIL.Image
@@ -23,6 +24,7 @@ from mlflow_support import (
     read_back,
     sync,
 )
+from trackhub_mlflow._format import tags
 from trackhub_mlflow._store import bulk
 
 import trackhub
@@ -130,6 +132,18 @@ def test_bookkeeping_that_outgrows_a_tag_goes_on_in_the_next(place):
             run.step({"loss": 1})
     assert "mlflow.trackhub.files.2" in place.run.data.tags
     assert differences(run) == []
+
+
+def test_a_change_parses_only_the_tags_that_it_touches():
+    stored = tags.with_entries({}, tags.FILES, {f"file-{number}": number for number in range(200)}, 100)
+    with mock.patch.object(tags, "json", wraps=json) as counted:
+        stored |= tags.with_entries(stored, tags.FILES, {"file-7": "x" * 50}, 100)
+        found = tags.entry(stored, tags.FILES, "file-7")
+
+    assert len(stored) > 20
+    assert counted.loads.call_count == 3
+    assert found == "x" * 50
+    assert tags.entries(stored, tags.FILES) == {f"file-{n}": n for n in range(200)} | {"file-7": found}
 
 
 def test_delivering_again_changes_nothing(place, database):

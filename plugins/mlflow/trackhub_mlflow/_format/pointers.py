@@ -60,7 +60,7 @@ def key(name: str, slot: str | None) -> str:
 
 
 def newest(run_tags: Mapping[str, str], name: str, slot: str | None) -> Pointer | None:
-    entry = tags.entries(run_tags, tags.FILES).get(key(name, slot))
+    entry = tags.entry(run_tags, tags.FILES, key(name, slot))
     return msgspec.convert(entry, Pointer) if entry else None
 
 

@@ -55,7 +55,13 @@ def is_fixed(key: str) -> bool:
 
 
 def entries(tags: Mapping[str, str], ledger: str) -> dict[str, Any]:
-    return {key: value for page in _pages(tags, ledger) for key, value in page.items()}
+    return {key: value for page in _texts(tags, ledger) for key, value in json.loads(page).items()}
+
+
+def entry(tags: Mapping[str, str], ledger: str, key: str) -> Any:
+    """Return one entry, or None. Only the tags that mention the key are parsed."""
+    pages = (json.loads(each) for each in reversed(_texts(tags, ledger)) if text(key) in each)
+    return next((page[key] for page in pages if key in page), None)
 
 
 def section(notes: Mapping[str, Any], prefix: str) -> dict[str, Any]:
@@ -65,11 +71,13 @@ def section(notes: Mapping[str, Any], prefix: str) -> dict[str, Any]:
 def with_entries(
     tags: Mapping[str, str], ledger: str, changes: Mapping[str, Any], length: int
 ) -> dict[str, str]:
-    """Return a ledger's tags, each up to `length` long, after the changes. A value of None removes its entry.
+    """Return the ledger's tags that the changes touch, each up to `length` long. A value of None removes its entry.
 
     An entry only ever moves to a later tag, and those come first, so that a write that breaks off loses none.
     """
-    pages = _pages(tags, ledger) or [{}]
+    texts, keys = _texts(tags, ledger) or ["{}"], list(map(text, changes))
+    numbers = [n for n, each in enumerate(texts) if n == len(texts) - 1 or any(key in each for key in keys)]
+    pages = [json.loads(texts[number]) for number in numbers]
     for key, value in changes.items():
         home = next((page for page in reversed(pages) if key in page), pages[-1])
         if value is not None and home.get(key) == value:
@@ -82,19 +90,20 @@ def with_entries(
             )
             if (target := next(roomy, None)) is None:
                 pages.append(target := {})
+                numbers.append(numbers[-1] + 1)
             target[key] = value
-    return {_page_key(ledger, index): text(pages[index]) for index in reversed(range(len(pages)))}
+    return {_page_key(ledger, numbers[index]): text(pages[index]) for index in reversed(range(len(pages)))}
 
 
 def text(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def _pages(tags: Mapping[str, str], ledger: str) -> list[dict[str, Any]]:
+def _texts(tags: Mapping[str, str], ledger: str) -> list[str]:
     numbers = [
         int(found[1] or 1) for key in tags if (found := re.fullmatch(rf"{ledger}(?:\.(\d{{1,4}}))?", key))
     ]
-    return [json.loads(tags.get(_page_key(ledger, index), "{}")) for index in range(max(numbers, default=0))]
+    return [tags.get(_page_key(ledger, index), "{}") for index in range(max(numbers, default=0))]
 
 
 def _page_key(ledger: str, index: int) -> str:

@@ -10,7 +10,7 @@ import os
 import posixpath
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -60,7 +60,7 @@ class Files:
         }
 
     def entry(self, path: str) -> Entry | None:
-        return self.entries(posixpath.dirname(path)).get(path)
+        return self._look_up([path]).get(path)
 
     def below(self, folder: str) -> dict[str, Entry]:
         """Return the files at any depth."""
@@ -70,7 +70,7 @@ class Files:
         return found
 
     def put(self, content: bytes, path: str) -> None:
-        """Store a small file. It is read back and not looked up, since its folder can have very many."""
+        """Store a small file. Check it by reading it back, since listing its folder can take long."""
         folder = posixpath.dirname(path)
         with translated(self._place):
             if self._is_local:
@@ -160,10 +160,18 @@ class Files:
                 return True
         return False
 
-    def _look_up(self, files: Mapping[str, Path]) -> dict[str, Entry]:
-        folders = sorted(set(map(posixpath.dirname, files)))
+    def _look_up(self, paths: Collection[str]) -> dict[str, Entry]:
+        if self._is_local:  # Listing a folder for each file that is added to it would take quadratic time.
+            with translated(self._place):
+                files = {path: Path(self._repository.artifact_dir, path) for path in paths}
+                return {
+                    path: Entry(True, None) if file.is_dir() else Entry(False, file.stat().st_size)
+                    for path, file in files.items()
+                    if file.exists()
+                }
+        folders = sorted(set(map(posixpath.dirname, paths)))
         return {
-            path: entry for folder in folders for path, entry in self.entries(folder).items() if path in files
+            path: entry for folder in folders for path, entry in self.entries(folder).items() if path in paths
         }
 
     def _upload(self, file: Path, path: str) -> None:

@@ -69,9 +69,8 @@ class StoredRun:
         return tags.entries(self.tags, tags.NOTES)
 
     def note(self, ledger: str, changes: Mapping[str, Any]) -> None:
-        """Change entries of a ledger. It is read anew first, since another machine may be syncing to the run."""
-        before = tags.entries(self.tags, ledger)
-        if any(before.get(key) != value for key, value in changes.items()):
+        """Change entries of a ledger. The run is read anew first, since another machine may be syncing to the run."""
+        if any(tags.entry(self.tags, ledger, key) != value for key, value in changes.items()):
             self.refresh()
             self.set_tags(tags.with_entries(self.tags, ledger, changes, self.tag_length(0)))
 
