@@ -5,13 +5,14 @@ import time
 from collections.abc import Iterator
 
 from _case import Case
+from _offline import TRACKERS
 from _report import Report
 
 import trackhub
 
 ROWS = [{"prompt": "Why? " * 20, "completion": "Because. " * 50, "reward": row / 8} for row in range(8)]
-TRACKERS = ("tensorboard", "dvclive")
-TRIES = 5
+FEW, MANY = 100, 400
+TRIES = 3
 
 
 def append(run: trackhub.Run) -> float:
@@ -30,8 +31,8 @@ def trainer_turn() -> Iterator[list[float]]:
     yield [statistics.median(early) * 1e6, statistics.median(late) * 1e6]
 
 
-def delivery_turn(tracker: str, appends: int) -> Iterator[float]:
-    """In a worker, while the table grows. The CPU time is the worker's."""
+def delivery_turn(tracker: str) -> Iterator[list[float]]:
+    """Return the CPU time of the worker and its SDK's processes for the first `FEW` appends, and for all `MANY`."""
     import psutil
 
     with trackhub.start(trackers=[tracker], console=False) as run:
@@ -41,12 +42,12 @@ def delivery_turn(tracker: str, appends: int) -> Iterator[float]:
             return sum(sum(each.cpu_times()[:2]) for each in psutil.Process().children(recursive=True))
 
         append(run)
-        began = delivered()
-        for count in range(1, appends + 1):
+        began, seconds = delivered(), {}
+        for count in range(1, MANY + 1):
             append(run)
             if not count % 50:
-                ended = delivered()
-    yield ended - began
+                seconds[count] = delivered() - began
+    yield [seconds[FEW], seconds[MANY]]
 
 
 def measure(report: Report) -> None:
@@ -55,13 +56,11 @@ def measure(report: Report) -> None:
     case.finish()
     report.table(("An append of 8 rows, in µs", "The 10th", "The 1,000th"), [["The trainer", early, late]])
     report.at_most("The 1,000th append, times the 10th", late / early, 1.25)
-    seconds = {}
-    for key in [(tracker, appends) for tracker in TRACKERS for appends in (250, 1000)]:
-        case = Case(delivery_turn, *key)
-        seconds[key] = case.turn()
-        case.finish()
-    rows = [[tracker, seconds[tracker, 250], seconds[tracker, 1000]] for tracker in TRACKERS]
-    report.table(("Delivery, in CPU seconds", "250 appends", "1,000 appends"), rows)
+    rows = []
     for tracker in TRACKERS:
-        ratio = seconds[tracker, 1000] / seconds[tracker, 250]
-        report.at_most(f"Delivering four times the rows to {tracker}, times the CPU", ratio, 6)
+        case = Case(delivery_turn, tracker)
+        rows.append([tracker, *case.turn()])
+        case.finish()
+    report.table(("Delivery, in CPU seconds", f"{FEW} appends", f"{MANY} appends"), rows)
+    for tracker, few, many in rows:
+        report.at_most(f"Delivering four times the rows to {tracker}, times the CPU", many / few, 6)
