@@ -1,4 +1,4 @@
-"""The hooks. They only translate, and import TensorBoard no sooner than `on_open`."""
+"""The hooks. TensorBoard is not imported before `on_open`."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ class TensorBoardTracker:
     @hookimpl
     @background
     def on_artifact(self, run: RunInfo, artifact: Artifact) -> None:
-        # Apart from the writer, since a copy can outlast `on_close`.
+        # This bypasses the writer, since copying a file can outlast `on_close`.
         store_artifact(run, run_folder(self._root, run), artifact)
 
     @hookimpl
@@ -105,7 +105,7 @@ class TensorBoardTracker:
     ) -> None:
         self._writer.add(lambda batch: batch.rewind(step, time))
         if checkpoints:
-            # Deferred, since one of them may still be on its way.
+            # Deferred, since one of these checkpoints may still be being copied.
             run.defer(
                 "the removal of rewound checkpoints", {"checkpoints": checkpoints, "before": run.started}
             )

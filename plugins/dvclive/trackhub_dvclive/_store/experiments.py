@@ -124,7 +124,7 @@ def _working_tree(root: Path, baseline: str, more: list[Path]) -> str:
     users_index = root / os.fsdecode(git(root, "rev-parse", "--git-path", "index").rstrip(b"\n"))
     with own_index() as variables:
         if users_index.exists():
-            # With its time, by which git tells which files it has to read again.
+            # The copy keeps the index's time, by which git tells which files it has to read again.
             shutil.copy2(users_index, variables["GIT_INDEX_FILE"])
         else:
             git(root, "read-tree", baseline, variables=variables)

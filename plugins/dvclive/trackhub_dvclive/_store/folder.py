@@ -126,7 +126,7 @@ class RunFolder:
             write_atomically(self.path / "tables" / path.name, path.read_bytes())
 
     def add_artifact(self, artifact: Artifact) -> None:
-        """This runs beside the other hooks, and holds their lock only to rename files and write the ledger."""
+        """Runs in a thread beside the other hooks, and holds their lock only to rename files and commit."""
         with self._writing():
             earlier = self._artifacts.versions(artifact)
         if version := next((each for each in earlier if former.is_same(each, artifact)), None):
@@ -183,7 +183,7 @@ class RunFolder:
 
     def rewind(self, step: int, time: float, checkpoints: Sequence[tuple[str, str]]) -> None:
         if checkpoints:
-            # Deferred, since one of them may still be on its way.
+            # Deferred, since one of these checkpoints may still be being copied.
             work = {"checkpoints": checkpoints, "before": self._run.started}
             self._run.defer("the removal of rewound checkpoints", work)
         with self._writing():
@@ -231,7 +231,7 @@ class RunFolder:
                     ledger.remove(self.path, f"{ledger.IMAGES}.dvc")
 
     def close(self) -> None:
-        """An upload that is still under way then fails, and comes again on the next instance."""
+        """Make an upload that is still under way fail, so that the next instance repeats it."""
         with self._workspace.one_thread:
             self._is_closed = True
 

@@ -1,4 +1,4 @@
-"""`trackhub.json`, which says whose a folder is and how much of the run it holds.
+"""`trackhub.json`, which says which run a folder belongs to, and how much of that run it holds.
 
 Writing this file is what commits a write. Bytes of a series beyond its recorded size, and files listed
 as loose, belong to a write that a crash cut short; their records come again.

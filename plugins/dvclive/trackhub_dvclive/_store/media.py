@@ -77,7 +77,7 @@ class MediaWriter:
         self._folder = ledger.folder
         self._galleries = ledger.contents["media"]
         self._paths = Paths(each["stored"] for each in self._galleries.values())
-        # Each commit writes the whole ledger, so values share one.
+        # A commit takes time for every name in the ledger, so several values share one.
         self._waiting: dict[str, tuple[Media, dict[str, bytes]]] = {}
         self._bytes_waiting = 0
         self._matched: set[str] = set()
@@ -225,5 +225,5 @@ def _path(stem: str, suffix: str) -> str:
 
 
 def inert(label: str) -> str:
-    """DVC puts labels into a <script> unescaped. A space of no width keeps them from closing it."""
+    """DVC puts labels into a <script> unescaped. A zero-width space keeps them from closing it."""
     return re.sub(r"<(?=[/!]|DVC_)", "<\u200b", label)

@@ -70,7 +70,7 @@ def _saved(root: Path, run_id: str, artifact: Artifact) -> tuple[str, str]:
             ):
                 return commit, path
     raise SetupError(
-        "No commit or experiment has this version, and DVC's registry can point at nothing else. Commit the run's "
+        "DVC can register only a version that is in a commit or an experiment, and this one is not. Commit the run's "
         "folder. Of an artifact's older versions, the folder keeps only those with an alias."
     )
 

@@ -49,7 +49,7 @@ class SeriesWriter:
             self._ledger.commit()
         written = {}
         for name, points in self._waiting.items():
-            # As text, since making a `Path` takes longer than appending a row.
+            # The path is a string, since making a `Path` takes longer than appending a row.
             path = f"{self._ledger.folder}/{_file(self._series[name])}"
             _append(path, self._series[name], points)
             self._ledger.unsynced.add(path)

@@ -1,4 +1,4 @@
-"""Live updates for DVC Studio, where it is set up. They are a preview: the folder is the record."""
+"""Live updates for DVC Studio, where it is set up. The updates are only a preview of the run's folder."""
 
 from __future__ import annotations
 

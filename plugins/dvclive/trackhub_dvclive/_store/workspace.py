@@ -166,7 +166,7 @@ class Workspace:
         elif not ledger.run_files(folder) and not (folder / ledger.FILE).exists():
             return True
         elif folder == self.home and not (folder / ledger.FILE).exists():
-            return False  # Its params.yaml is the project's own.
+            return False  # The params.yaml here is the project's own.
         # A resumed run that has lost its folder needs a new location, which makes its delivery start over.
         return run.created == run.started and self.root is not None and is_saved(folder)
 

@@ -27,7 +27,7 @@ def is_mlflows(path: Path) -> bool:
     """A file that is named for MLflow counts even when it is damaged, so that the report names it."""
     if path.stem in ("mlflow", "mlruns"):
         return True
-    # As immutable, it is opened without a lock or a file beside it.
+    # With `immutable`, SQLite takes no lock and writes no file beside the database.
     uri = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
     with (
         contextlib.suppress(sqlite3.Error, ValueError),
@@ -53,7 +53,7 @@ class _Database:
         if missing := _TABLES - self._tables:
             raise ValueError(f"it has no table {min(missing)}" if self._tables else "it is empty")
         for table in ("metrics", "params", "tags"):
-            # Old schemas have none, and each run would then cost a pass over all of them.
+            # Old schemas have no such index, so reading each run would scan the whole table.
             with contextlib.suppress(sqlite3.Error):
                 self._db.execute(f"CREATE INDEX IF NOT EXISTS index_{table}_run_uuid ON {table} (run_uuid)")
 
@@ -71,7 +71,7 @@ class _Database:
         yield from faults
 
     def _rows(self, table: str, faults: list[Damage], **where: str) -> Iterator[dict[str, Any]]:
-        """Columns differ between the schemas, so all are taken."""
+        """Select every column, since the schemas differ in which they have."""
         if table not in self._tables:
             return
         condition = " AND ".join(f"{column} = :{column}" for column in where) or "1"

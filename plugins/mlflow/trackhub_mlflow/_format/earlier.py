@@ -46,7 +46,7 @@ def converted(stored: Mapping[str, str], length: int) -> dict[str, str]:
 
 def _description(old: Mapping[str, str]) -> dict[str, str]:
     described = json.loads(old.get(_DESCRIBED, "{}"))
-    # Where there is no list of our labels, the value has to tell.
+    # Where there is no list of our labels, only a tag's value shows that it is one.
     guessed = {
         key: key for key, value in old.items() if value == "true" and not key.startswith(names.RESERVED)
     }

@@ -43,7 +43,8 @@ class MLflowSource:
         has_id = mlruns.RUN_ID.fullmatch(folder.name)
         is_dataset = folder.parent.name == "datasets" and given == {"meta.yaml"}
         if _MODEL_ID.fullmatch(folder.name) or (has_id and (is_dataset or given == {"artifacts"})):
-            names.clear()  # They come with their run, and a trainer's log in them is no further run.
+            # Artifacts are imported with their run, so a trainer's log among them is not another run.
+            names.clear()
         elif given >= _IN_A_RUN or (has_id and ("meta.yaml" in given or given >= {"metrics", "params"})):
             names.clear()
             yield mlruns.find(folder, inside)

@@ -12,7 +12,7 @@ from pathlib import Path
 from mlflow.entities import Metric
 
 FEW = 50
-"""Up to this many points cost less than their request."""
+"""For up to this many points, a direct insert saves less than it costs."""
 POINTS_PER_INSERT = 20_000
 _COLUMNS = {"key", "value", "timestamp", "step", "is_nan", "run_uuid"}
 _BUSY_SECONDS = 20
@@ -28,7 +28,7 @@ def can_insert(database: Path) -> bool:
 def insert_history(database: Path, run_id: str, points: Sequence[Metric]) -> list[Metric]:
     """Insert the points that a later one supersedes, and return the others.
 
-    Those go through MLflow, which so checks each name and keeps its own table of the latest values.
+    The others go through MLflow's client, so that it checks each name and updates its table of latest values.
     """
     rows = [(each.key, *_stored(each.value), each.timestamp, each.step, run_id) for each in points]
     latest: dict[str, tuple[tuple[int, int, float], int]] = {}

@@ -1,4 +1,4 @@
-"""A run's name, note and labels, which is the word here for trackhub's tags."""
+"""A run's name, note and labels. trackhub's tags are called labels here, to tell them from MLflow's."""
 
 from __future__ import annotations
 

@@ -25,7 +25,7 @@ _PACKAGES = {
 
 
 class Fault(TrackhubError):
-    """A fault that may pass, in words that say what to check."""
+    """A fault that may be temporary. Its message says what to check."""
 
 
 def not_shown(path: str) -> Fault:

@@ -32,7 +32,7 @@ def claimed(notes: Mapping[str, Any]) -> dict[tuple[Kind, str], str]:
 
 
 class Claims:
-    """Those of earlier attempts hold with or without the option, so that no series is split in two."""
+    """Which name has which plain key. An earlier attempt's claims always hold, so that no series is split."""
 
     def __init__(
         self, notes: Mapping[str, Any], note: Callable[[Mapping[str, Any]], None], *, are_wanted: bool

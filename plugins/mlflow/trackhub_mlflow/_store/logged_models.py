@@ -1,7 +1,7 @@
 """Logged models, which MLflow has had since 3.0.
 
-Only a folder with an `MLmodel` file becomes one, since MLflow can load nothing else. The entry has its own place
-for files, so they are stored there too.
+Only a folder with an `MLmodel` file becomes one, since MLflow can load nothing else. A logged model has its own
+artifact folder, so the files are stored there too.
 """
 
 from __future__ import annotations

@@ -52,7 +52,7 @@ def stored(files: Files) -> Iterator[Stored]:
 
 
 def table_digests(files: Files) -> dict[str, str]:
-    """Of the growing tables."""
+    """Return the digest of each growing table's file."""
     with tempfile.TemporaryDirectory() as scratch:
         return {
             name: digest(files.fetch(path, entry, Path(scratch, name)))

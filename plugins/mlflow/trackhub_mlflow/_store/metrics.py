@@ -1,4 +1,4 @@
-"""Series."""
+"""Sending a run's scalars to MLflow, each point once."""
 
 from __future__ import annotations
 
@@ -144,7 +144,7 @@ class Metrics:
         return self._held[key]
 
     def _use_held(self, point: Metric) -> bool:
-        """Return whether MLflow holds such a point. Each that it holds answers for one."""
+        """Return whether MLflow holds such a point. Each stored point matches only one that is sent."""
         held, identity = self._history(point.key), _identity(point)
         if held[identity] == 0:
             return False
@@ -220,7 +220,7 @@ class Metrics:
 
     def _set_aside(self, points: Sequence[Metric]) -> None:
         if not self._has_gaps:
-            # The row counts as sent, so this note has a delivery that starts over compare every point.
+            # The row counts as sent. This note makes a delivery that starts over compare every point.
             self._run.note(tags.NOTES, {tags.HAS_GAPS: "true"})
             self._has_gaps = True
         for point in points:

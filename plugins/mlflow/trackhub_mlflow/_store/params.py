@@ -14,7 +14,7 @@ from trackhub_mlflow._store.services import Limits
 
 FOLDER = "params"
 OVERFLOW = f"{FOLDER}/overflow"
-"""For those that MLflow has no room for. The files' names sort as they were logged."""
+"""The folder for params that MLflow has no room for. The files' names sort as they were logged."""
 
 
 class Params:
@@ -48,7 +48,7 @@ class Params:
         run.set_tags({changed_tag(key, limits): self._for_tag(texts[key], whole[key]) for key in tagged})
 
     def _for_tag(self, text: str, whole: str) -> str:
-        """A text is only ever shortened from the whole, by whose hash it is found again."""
+        """Always shorten the whole text, since the short form ends in the hash by which the whole is found."""
         if len(text) <= self._run.tag_length(len(text)):
             return text
         return self._run.fitted(whole)

@@ -29,7 +29,9 @@ def promote(settings: Settings, info: RunInfo, artifact: Artifact, model: str, a
     run = StoredRun(store, cast("TrackerRun", info), found)
     if (folder := Artifacts(run).folder_of(artifact)) is None:
         is_model = artifact.type == "model"
-        raise SetupError("MLflow lacks its files." if is_model else 'It was not logged with type="model".')
+        raise SetupError(
+            "MLflow lacks its files." if is_model else 'The file was not logged with type="model".'
+        )
     caveat = "" if run.files.entry(f"{folder}/MLmodel") else _NO_MLFLOW_MODEL
     number = Registry(run).promote(folder, artifact.metadata, model, alias)
     return f"models:/{model}/{number}" + (f" and models:/{model}@{alias}" if alias else "") + caveat

@@ -113,7 +113,7 @@ class _Reader:
         return self._in_full({"note": self._tags.get(names.NOTE, "")}, description.FOLDER)["note"]
 
     def texts(self) -> dict[str, Any]:
-        # Like a run without files, these are no reason to need the artifact store.
+        # These files are optional, so `verify` goes on if the artifact store cannot be reached.
         with contextlib.suppress(TrackhubError):
             return logs.read(self._files)
         return {}

@@ -78,7 +78,7 @@ class Summary:
         waiting.clear()
 
     def _show_number(self, point: Metric) -> None:
-        # Where a key has both, the tag is the newer.
+        # Where a key is both a metric and a tag, the tag is newer.
         if point.key in self._run.tags:
             self._run.delete_tag(point.key)
         self._note_written(point.key, point.timestamp)

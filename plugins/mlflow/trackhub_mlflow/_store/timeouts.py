@@ -12,7 +12,7 @@ _SECONDS = 25
 _SLOW_BYTES_PER_SECOND = 1_000_000
 _lock = threading.Lock()
 _allowances: list[int] = []
-"""The usual timeout, and that of each transfer under way. Empty unless the variable is ours to set."""
+"""The usual timeout, and that of each transfer under way. Empty if trackhub leaves MLflow's variable alone."""
 
 
 def shorten() -> None:

@@ -22,7 +22,7 @@ class Writers:
         self.store = Store(settings)
         self.run = StoredRun(self.store, info, self.store.find_or_create(info))
         self.run.convert_earlier_format()
-        # Rich values, the console and files each have a thread, which the last share with deferred work.
+        # Rich values, the console and files each have a thread. Deferred work runs in that of the files.
         for_media, for_console, self._for_files = (
             StoredRun(self.store, info, self.run.latest) for _ in range(3)
         )

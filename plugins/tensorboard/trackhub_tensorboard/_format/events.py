@@ -33,7 +33,7 @@ _OTHER_PLUGINS = {"mesh": "meshes", "custom_scalars": "dashboard layouts"}
 
 
 class Decoder:
-    """For the events of one writer. `rename` gives a tag its name in the run, and `place` is for messages."""
+    """Decodes the events of one writer. `rename` gives a tag its name in the run, and `place` is for messages."""
 
     def __init__(self, place: object, rename: Callable[[str], str] = str) -> None:
         self._place = place

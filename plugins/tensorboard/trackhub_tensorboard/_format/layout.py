@@ -75,7 +75,7 @@ class Contents(NamedTuple):
 def contents_of(
     home: Path, names: list[str], reader: Reader, inside: Callable[[Path], bool] = Path.exists
 ) -> Contents:
-    """The event files among and below `names` that belong to `home`. A sub-folder does as a whole, or not at all."""
+    """The event files among and below `names` that belong to `home`. A sub-folder is never split."""
     own = [name for name in names if is_event_file(name) and (home / name).is_file()]
     contents = Contents([EventFile(home / name, reader) for name in own], [], set(own))
     for name in names:

@@ -65,7 +65,7 @@ class Session:
         self.rewind: int | None = None
         """The step after which the training's earlier values are out of date."""
         self.is_open = bool(series)
-        """Whether either of the two can still change."""
+        """Whether the two fields above can still change."""
         self._lowest = min((each.first for each in series.values()), default=0)
         self._numbers: dict[Key, _Start] = {}
         self._starts: dict[Key, int] = {}
@@ -147,7 +147,7 @@ class Session:
 
         So it goes back only as far as it can without hiding a value that the session neither replaces nor has passed.
         """
-        # A look costs by the number of series, so the looks get rarer.
+        # Each check takes time for every series, so the checks get rarer.
         self._next_look = len(self._seen) * 9 // 8 + 1
         if self.starts_over:
             self.series = {}

@@ -19,7 +19,7 @@ class Training:
     sessions: list[tuple[list[EventFile], int | None]] = field(default_factory=list)
     """The files that were written together, each time with the step that they went back to."""
     without_values: list[EventFile] = field(default_factory=list)
-    """Such files can still have a graph, or damage to report."""
+    """Files without values can still have a graph, or damage to report."""
     trials: list[EventFile] = field(default_factory=list)
     series: dict[Key, Steps] = field(default_factory=dict)
 

@@ -20,7 +20,7 @@ Mark = tuple[float, int, str]
 
 
 def mark_of(event: Any) -> Mark:
-    """Events have no id, and this comes closest."""
+    """What identifies an event, since the format gives it no id."""
     return (
         event.wall_time,
         event.step,
@@ -43,7 +43,7 @@ class Batch:
         self.overview = Overview(ledger, run, is_late=self._attempts.is_late)
         self.reached = dict(reached)
         self.rewound: list[tuple[int, float]] = []
-        """Each is a step and a time. Events after that step and before that time are out of date."""
+        """Each rewind's step and time. Events after that step and before that time are out of date."""
         self._ledger = ledger
         self._run = run
         self._events: list[Any] = []

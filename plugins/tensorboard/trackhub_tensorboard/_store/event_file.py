@@ -31,7 +31,7 @@ def version_event(wall_time: float) -> Any:
 
 
 class EventFile:
-    """Its methods update the ledger, which the caller then saves."""
+    """Writes the event file. The methods update the ledger, which the caller then saves."""
 
     def __init__(self, folder: Path, ledger: Ledger) -> None:
         self._folder = folder

@@ -21,7 +21,7 @@ class Ledger(Struct):
     id: str
     name: str
     stamp: int
-    """With `generation`, it names the event file."""
+    """Together with `generation`, this names the event file."""
     generation: int = 0
     size: int = 0
     """Bytes of the event file beyond this were never acknowledged, and will come again."""
@@ -42,11 +42,11 @@ class Ledger(Struct):
     tags: dict[str, list[Any]] = {}
     """Per TensorBoard tag: the name as logged, the kind of value, and a step that no value exceeds."""
     rewinds: list[list[float]] = []
-    """The attempt's start, the time and the step of each."""
+    """For each rewind: when its attempt started, its time and its step."""
     attempts: list[dict[str, Any]] = []
-    """Oldest first. They are kept apart, so that one that is synced late overwrites nothing newer."""
+    """Oldest first. Attempts are kept apart, so that one that is synced late overwrites nothing newer."""
     inputs: list[list[Any]] = []
-    """The name, digest, type and URI of each."""
+    """The name, digest, type and URI of each input."""
     notes: int = 0
     announced: dict[str, str] = {}
     """A fingerprint of the hparams and of the status that were first written to the event file."""

@@ -26,7 +26,7 @@ RESERVED = ("_run/", "~summary/", "_hparams_/")
 # TensorBoard keeps a run's first hparams and first status, and reads files in the order of their names.
 # So later values go into a file whose name sorts first.
 _CORRECTIONS = "events.out.tfevents.0.trackhub-hparams"
-# Each showing of the console stays in the event file, so they get rarer as the attempt gets older.
+# Every copy of the console stays in the event file, so copies get rarer as the attempt gets older.
 _CONSOLE_PAUSE_SHARE, _LONGEST_CONSOLE_PAUSE_SECONDS = 0.1, 600
 _STATUSES = {
     "running": api_pb2.STATUS_RUNNING,

@@ -21,9 +21,9 @@ from trackhub_tensorboard._store.ledger import Ledger
 from trackhub_tensorboard._store.media import render
 
 _MAX_QUEUED_BYTES = 16_000_000
-# A value in memory, with its name and its share of a row.
+# The memory that a queued value takes, with its name and its share of a row.
 _BYTES_PER_QUEUED_VALUE = 200
-# Sorting costs by the length of the run, so it gets at most this share of the time.
+# Sorting takes longer as the run grows, so it gets at most this share of the time.
 _SORTING_SHARE = 0.02
 _SORTING_PAUSE_SECONDS = 10
 _SYNC_PAUSE_SECONDS = 0.5
