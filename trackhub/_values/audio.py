@@ -52,6 +52,8 @@ class Audio(Value):
     sound is turned down, not clipped. NaN is silence.
     """
 
+    __content_type__ = AudioContent
+
     def __init__(self, data: Any, *, sample_rate: int | None = None, caption: str | None = None) -> None:
         self._fill(_convert, data, sample_rate, caption)
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
-from msgspec import Struct
+import msgspec
 
 from trackhub._base.messages import encodable
 
 _V = TypeVar("_V", bound="Value")
 
 
-class Content(Struct, frozen=True, kw_only=True):
+class Content(msgspec.Struct, frozen=True, kw_only=True):
     """A value as the journal stores it. The fields of each subclass are part of the journal's format."""
 
 
@@ -23,6 +23,7 @@ class Value:
     the value, and reading one of its attributes raises `ValueError`.
     """
 
+    __content_type__: ClassVar[type[Content]]
     _content: Any = None
     _problem: str | None = None
 
@@ -46,6 +47,10 @@ class Value:
     def __from_content__(cls: type[_V], content: Content) -> _V:
         return cls._build(lambda: content)
 
+    @classmethod
+    def __from_data__(cls: type[_V], data: dict[str, Any]) -> _V:
+        return cls.__from_content__(msgspec.convert(data, cls.__content_type__, builtin_types=(bytes,)))
+
     def __content__(self) -> Any:
         return self._checked()
 
@@ -58,17 +63,13 @@ class Value:
         return ""
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds the content in the journal's format, which is permanent, and names no private class."""
-        from trackhub._values.codec import encode
-
-        return vars(self) if self._content is None else vars(self) | {"_content": encode(self)}
+        # Plain data with the journal's fields, so that a pickle names no private class.
+        return vars(self) | {"_content": msgspec.to_builtins(self._content, builtin_types=(bytes,))}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        from trackhub._values.codec import decode
-
         vars(self).update(state)
         if isinstance(self._content, dict):
-            self._content = decode(self._content).__content__()
+            self._content = self.__from_data__(self._content).__content__()
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Value):

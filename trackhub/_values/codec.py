@@ -6,25 +6,25 @@ from typing import Any
 
 import msgspec
 
-from trackhub._values.audio import Audio, AudioContent
-from trackhub._values.base import Content, Value
-from trackhub._values.confusion import ConfusionContent, ConfusionMatrix
-from trackhub._values.curve import Curve, CurveContent
-from trackhub._values.histogram import Histogram, HistogramContent
-from trackhub._values.image import Image, ImageContent
-from trackhub._values.table import Table, TableContent
-from trackhub._values.text import Text, TextContent
-from trackhub._values.video import Video, VideoContent
+from trackhub._values.audio import Audio
+from trackhub._values.base import Value
+from trackhub._values.confusion import ConfusionMatrix
+from trackhub._values.curve import Curve
+from trackhub._values.histogram import Histogram
+from trackhub._values.image import Image
+from trackhub._values.table import Table
+from trackhub._values.text import Text
+from trackhub._values.video import Video
 
-_KINDS: dict[str, tuple[type[Value], type[Content]]] = {
-    "image": (Image, ImageContent),
-    "histogram": (Histogram, HistogramContent),
-    "table": (Table, TableContent),
-    "confusion_matrix": (ConfusionMatrix, ConfusionContent),
-    "curve": (Curve, CurveContent),
-    "text": (Text, TextContent),
-    "audio": (Audio, AudioContent),
-    "video": (Video, VideoContent),
+_KINDS: dict[str, type[Value]] = {
+    "image": Image,
+    "histogram": Histogram,
+    "table": Table,
+    "confusion_matrix": ConfusionMatrix,
+    "curve": Curve,
+    "text": Text,
+    "audio": Audio,
+    "video": Video,
 }
 KIND_NAMES = frozenset(_KINDS)
 
@@ -32,8 +32,8 @@ KIND_NAMES = frozenset(_KINDS)
 def encode(value: Value) -> dict[str, Any]:
     """Return plain data that msgpack can hold, or raise `ValueError` for a value built from bad input."""
     content = value.__content__()
-    for kind, (_, content_type) in _KINDS.items():
-        if isinstance(content, content_type):
+    for kind, value_type in _KINDS.items():
+        if isinstance(content, value_type.__content_type__):
             data = {"kind": kind, **msgspec.structs.asdict(content)}
             # A table's `images` and `append` are stored only if used. Older journals lack both fields, and an import
             # must find the same table equal to the stored one.
@@ -50,8 +50,7 @@ def decode(data: Any) -> Value:
     kind = data.get("kind") if isinstance(data, dict) else None
     if not isinstance(kind, str) or kind not in _KINDS:
         raise ValueError(f"Unknown kind of value {kind!r:.40}. A newer trackhub may be able to read it.")
-    value_type, content_type = _KINDS[kind]
     try:
-        return value_type.__from_content__(msgspec.convert(data, content_type, builtin_types=(bytes,)))
+        return _KINDS[kind].__from_data__(data)
     except (msgspec.ValidationError, OverflowError) as error:
         raise ValueError(f"Malformed {kind}: {error}") from None

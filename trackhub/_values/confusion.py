@@ -43,6 +43,8 @@ class ConfusionMatrix(Value):
     With `normalize`, trackers show each count as a fraction of its row, that is, of its true class.
     """
 
+    __content_type__ = ConfusionContent
+
     def __init__(self, y_true: Any, y_pred: Any, *, labels: Labels = None, normalize: bool = False) -> None:
         self._fill(_convert, y_true, y_pred, labels, normalize)
 

@@ -40,6 +40,8 @@ class Curve(Value):
     points as scikit-learn, except that a curve with more than 2,000 thresholds is thinned.
     """
 
+    __content_type__ = CurveContent
+
     def __init__(self, x: Any, y: Any, *, x_label: str = "x", y_label: str = "y") -> None:
         self._fill(_convert, x, y, x_label, y_label)
 

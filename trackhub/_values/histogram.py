@@ -40,6 +40,8 @@ class Histogram(Value):
     `values` can also be an iterable of tensors, such as `model.parameters()`. Constant input gives one bin.
     """
 
+    __content_type__ = HistogramContent
+
     def __init__(self, values: Any, *, bins: int = 64) -> None:
         self._fill(_convert, values, bins)
 

@@ -49,6 +49,8 @@ class Image(Value):
     it is, which takes less room.
     """
 
+    __content_type__ = ImageContent
+
     def __init__(self, image: Any, *, caption: str | None = None) -> None:
         self._fill(_convert, image, caption)
 

@@ -60,6 +60,8 @@ class Table(Value):
     rich value can be a cell, and anything else becomes text.
     """
 
+    __content_type__ = TableContent
+
     def __init__(self, data: Any, *, columns: Iterable[Any] | None = None, append: bool = False) -> None:
         self._fill(_convert, data, columns, bool(append))
 

@@ -20,6 +20,8 @@ class TextContent(Content, frozen=True):
 class Text(Value):
     """Text that is shown as it is, never as Markdown or HTML."""
 
+    __content_type__ = TextContent
+
     def __init__(self, text: str) -> None:
         self._fill(_convert, text)
 

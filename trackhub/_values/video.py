@@ -59,6 +59,8 @@ class Video(Value):
     For a long or large clip, pass an MP4 file.
     """
 
+    __content_type__ = VideoContent
+
     def __init__(self, data: Any, *, fps: float | None = None, caption: str | None = None) -> None:
         self._fill(_convert, data, fps, caption)
 
