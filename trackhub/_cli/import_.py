@@ -77,7 +77,7 @@ def import_(
 
 def _find(search: Search, sources: list[str], bars: Progress) -> list[Finding]:
     from trackhub._cli._screen import counted
-    from trackhub._importing.joining import arranged
+    from trackhub._importing.joining import merged_and_sorted
 
     task, findings = bars.add_task("Searching", total=None), []
     for found in [search.find(source) for source in dict.fromkeys(sources)]:
@@ -85,7 +85,7 @@ def _find(search: Search, sources: list[str], bars: Progress) -> list[Finding]:
             findings.append(finding)
             bars.update(task, description=f"Searching: {counted(len(findings), 'run')}")
     bars.remove_task(task)
-    return arranged(findings)
+    return merged_and_sorted(findings)
 
 
 def _read(

@@ -1,4 +1,4 @@
-"""A found run's files as snapshots. Unlike a trainer's own, they come from a stranger, whose links are not followed."""
+"""Copying a found run's files as snapshots. The source is untrusted, so links that leave it are not followed."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _LINKS = "links that lead out of the source"
 def new_files(
     draft: Draft, root: Path | None, imported: set[tuple[str, str]], now: float, *, copy: bool
 ) -> Iterator[dict[str, Any]]:
-    """Yield the record of each file that is not held. With `copy`, its snapshot is in the scratch's `files/`."""
+    """Yield a record for each file that the journal lacks. With `copy`, also copy it to `files/` in the scratch."""
     for file in draft.files:
         name, content, token = text_of(file.name), file.content, os.urandom(8).hex()
         filename = file_name(text_of(content.name) if isinstance(content, Path) else name)

@@ -25,7 +25,7 @@ class Ambiguous(ValueError):
 
 
 def number(cell: str, mark: str | None) -> float | None:
-    """Return None for text. `mark` is the file's decimal mark; without it, `1,234` raises `Ambiguous`."""
+    """Return a cell's number, or None for text. Without the file's decimal `mark`, `1,234` raises `Ambiguous`."""
     if mark == "." and (plain := _PLAIN.fullmatch(cell)):
         return float(cell) if plain.lastindex or len(cell) > 18 else int(cell)
     readings = _readings(cell)
@@ -37,7 +37,7 @@ def number(cell: str, mark: str | None) -> float | None:
 
 
 def mark_shown_by(cell: str) -> str | None:
-    """The decimal mark, if this cell can be read with only one."""
+    """Return the decimal mark if this cell can be read with only one of the two, otherwise None."""
     if "," not in cell:
         if "." not in cell or _COULD_BE_THOUSANDS.fullmatch(cell):
             return None

@@ -17,7 +17,7 @@ _Row = Line | Damage | LeftOut
 def runs_in_export(
     path: Path, names: list[str], lines: Callable[[], Iterable[_Row]]
 ) -> dict[str, tuple[list[str], list[_Row]]]:
-    """Return each run's columns and lines, or nothing for another table. An export is sampled, so it is small."""
+    """Return each run's columns and lines, or {} if this is no export. Exports are sampled, so they fit in memory."""
     columns = {name: match for name in names if (match := _COLUMN.fullmatch(name))}
     others = [name for name in names if name not in columns]
     is_export = path.name.startswith("wandb_export") or any(each["bound"] for each in columns.values())
@@ -29,7 +29,7 @@ def runs_in_export(
             runs.setdefault(column["run"], ([axis], []))[0].append(column["series"])
     if not runs:
         return {}
-    # What belongs to no run is reported with the first.
+    # Damage and cells that belong to no run are reported with the first run.
     _, first_run = next(iter(runs.values()))
     for line in lines():
         if not isinstance(line, Line):

@@ -17,7 +17,7 @@ _LONGEST = 60
 
 
 def seconds(value: Any, *, day_first: bool = False) -> float | None:
-    """Unix seconds or milliseconds since 2001, or a date. Anything else, such as a duration, is a measure."""
+    """Read a date, or Unix seconds or milliseconds after 2001. Return None for anything else, such as a duration."""
     if isinstance(value, (int, float)):
         return float(value) if 1e9 < value < 1e10 else value / 1000 if 1e12 < value < 1e13 else None
     if not isinstance(value, str) or len(value) > _LONGEST:
@@ -30,7 +30,7 @@ def seconds(value: Any, *, day_first: bool = False) -> float | None:
 
 
 def is_day_first(column: Iterable[Any]) -> bool:
-    """Raises `Ambiguous` with a date such as 3/4/2026, if the column does not show which number is the day."""
+    """Whether a column's dates put the day first. Raises `Ambiguous` if all are as unclear as 3/4/2026."""
     orders, doubt = set(), None
     for value in column:
         if match := isinstance(value, str) and _DAY_AND_MONTH.match(value):

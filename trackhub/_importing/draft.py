@@ -1,4 +1,4 @@
-"""A found run, read once into scratch files. Nothing of it is in a journal until all of it has been read."""
+"""A found run, read once into scratch files. Nothing goes into a journal until the whole run has been read."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ _LOG = Kind.LOG
 
 
 class Stretch(msgspec.Struct):
-    """The values between two restarts, as frames. It becomes one attempt."""
+    """The values between two restarts, in a file of journal frames. Each stretch becomes one attempt."""
 
     path: Path
     restart: Restart | None
@@ -60,8 +60,8 @@ class Stretch(msgspec.Struct):
         return (entry[0] for entry in frames.read(self.path, 0, self.path.stat().st_size, lambda _: None))
 
 
-class _Complaints(WarnOnce):
-    """Takes what a live run would be warned of. Only a complaint about a value's type comes with a key."""
+class _WarningsToReport(WarnOnce):
+    """Turns the warnings that a live run would get into lines of the report. Only those about a type have a key."""
 
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
@@ -95,7 +95,7 @@ class Draft:
         self.scratch = scratch
         self._show = show
         self._names: set[str] = set()
-        self._split = Normaliser(_Complaints(self)).split
+        self._split = Normaliser(_WarningsToReport(self)).split
         self._file = self._begin(None)
         try:
             self._take_all(run.read())
@@ -103,7 +103,7 @@ class Draft:
             if run.note:
                 self._take(File(name="notes.md", content=mask_text(text_of(run.note)).encode()))
         except Exception as error:
-            # A full disk is no fault of the source's, and a run must not pass for whole after one.
+            # A full disk is not damage in the source. Raise it, so that a partial run is never taken for a whole one.
             if isinstance(error, _CannotWrite):
                 raise error.args[0] from None
             self.note_damage(explain(run.origin, error))
@@ -155,7 +155,7 @@ class Draft:
         if not 0 <= time < _YEAR_3000:
             self.left_out["impossible times"] += 1
             time = stretch.last_time or self.run.created or 0.0
-        # Floats under known names need no normalising, and most values are such.
+        # Most values are floats under known names, and those need no normalising.
         scalars: Any = values if type(values) is dict else dict(values)
         for name, value in scalars.items():
             if type(value) is not float or name not in self._names:
@@ -189,7 +189,7 @@ class Draft:
 
     def _take(self, item: Item) -> None:
         if isinstance(item, Params):
-            self.params = merge(self.params, plain_params(item.values, _Complaints(self)))
+            self.params = merge(self.params, plain_params(item.values, _WarningsToReport(self)))
         elif isinstance(item, Summary):
             summary, media = self._split(item.values, allow_text=True)
             self.summary |= plain(summary)

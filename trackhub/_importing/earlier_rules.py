@@ -1,4 +1,4 @@
-"""Recognising a run that was imported under earlier rules, which gave it another key, other names or other steps."""
+"""Recognising a run that an earlier trackhub imported, whose rules gave it another key, other names or other steps."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ RULES = "imported_rules"
 
 
 def imported_earlier(root: Path, draft: Draft) -> tuple[RunFolder, ImportedRun] | None:
-    """Find the journal that has the run's points. None leaves the decision to today's rules."""
+    """Return the journal in which an earlier release stored this run's points, or None to apply today's rules."""
     run, part = draft.run, text_of(draft.run.part)
     own = list(_journals(root, run.key))
     others = [each for key in set(run.former_keys) - {run.key} for each in _journals(root, key)]
@@ -43,7 +43,7 @@ def imported_earlier(root: Path, draft: Draft) -> tuple[RunFolder, ImportedRun] 
 
 
 def _agrees(imported: ImportedRun, draft: Draft) -> bool:
-    """Require a shared name, since a journal whose series were all renamed would agree with anything."""
+    """Whether the series agree. One name must be shared, or a journal of renamed series would match anything."""
     names = (name for record in draft.records() if record.kind is Kind.LOG for name in record.body)
     return any(name in imported.points for name in names) and imported.agrees_with(draft.records)
 
@@ -66,23 +66,23 @@ def _shared_points(folder: RunFolder, draft: Draft) -> Counter[str]:
     records = (each for sizes in folder.segments().values() for each in folder.records(sizes, lambda _: None))
     stored: Counter[int] = Counter()
     lengths: Counter[str] = Counter()
-    for name, mark in _marks(records, has_times, prefix=f"{draft.run.name} - "):
-        stored[mark] += 1
+    for name, digest in _point_hashes(records, has_times, prefix=f"{draft.run.name} - "):
+        stored[digest] += 1
         lengths[name] += 1
     shared: Counter[str] = Counter()
-    for name, mark in _marks(draft.records(), has_times):
-        if stored[mark]:
-            stored[mark] -= 1
+    for name, digest in _point_hashes(draft.records(), has_times):
+        if stored[digest]:
+            stored[digest] -= 1
             shared[name] += 1
         elif not has_times and shared[name] < lengths[name]:
             return Counter()  # Two trainings with one seed begin alike, so the whole series must agree.
     return shared
 
 
-def _marks(records: Iterable[Record], has_times: bool, prefix: str = "") -> Iterator[tuple[str, int]]:
-    """Yield each point's name, and a hash of what no rule changes. Values are text, since NaN equals nothing."""
+def _point_hashes(records: Iterable[Record], has_times: bool, prefix: str = "") -> Iterator[tuple[str, int]]:
+    """Yield each point's name, and a hash that is the same under all rules. Values are hashed as text, for NaN."""
     for record in records:
         for name, value in record.body.items() if record.kind is Kind.LOG else ():
-            # A W&B chart's export was one run, with series such as "red - loss".
+            # The first rules imported a W&B chart's export as one run, with series such as "red - loss".
             name = name.removeprefix(prefix)
             yield name, hash((record.time if has_times else name, repr(float(value))))

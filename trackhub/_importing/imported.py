@@ -1,4 +1,4 @@
-"""What a journal already holds of a found run. It is read from the journal itself, so a kill cannot put it wrong."""
+"""What a journal already holds of a found run. This is read from the journal, so it is right even after a kill."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ STAMP = "imported"
 """The key in an artifact's record by which its content is recognised."""
 
 OUTPUT = "imported_output"
-"""The key in an `END` record that says how many bytes of the console are held."""
+"""The key in an `END` record that says how many bytes of the console have been imported."""
 
 Tally = dict[str, tuple[int, int]]
 """For each series, how many points it has, and a hash of them."""
@@ -48,7 +48,7 @@ class ImportedRun:
         self.points = Counter({name: count for name, (count, _) in self._series.items()})
 
     def agrees_with(self, records: Callable[[], Iterable[Record]]) -> bool:
-        """Whether each series is the same in both, as far as both have it."""
+        """Whether the journal and `records` agree on each series, up to the length of the shorter one."""
         if not self._series:
             return True
         theirs, ours = _tally(records(), self.points), self._series
@@ -58,7 +58,7 @@ class ImportedRun:
         return all(theirs[name] == ours[name] for name in theirs)
 
     def contradicts(self, params: Mapping[str, Any]) -> bool:
-        """Whether a param that both have differs."""
+        """Whether any param has one value in the journal and another in `params`."""
         ours = flatten(self.so_far.params)
         return any(_differ(ours[key], value) for key, value in flatten(params).items() if key in ours)
 
@@ -88,27 +88,27 @@ class ImportedRun:
 
 
 def _differ(old: Any, new: Any) -> bool:
-    """A masked value could have been anything, and the first rules read the text `no` in any YAML file as False."""
+    """Compare two params. Masked values match anything, as does a word such as `no` that was once read as False."""
     was_misread = isinstance(old, int | float) and isinstance(new, str) and TEXT_IN_1_2.fullmatch(new)
     return str(old) != str(new) and MASK not in f"{old}{new}" and not was_misread
 
 
 def _tally(records: Iterable[Record], limits: Mapping[str, int] | None = None) -> Tally:
-    """Times are no part of the hash, since a file's own time changes when it is copied."""
+    """Count and hash each series' points. Times are left out, since a file's time changes when it is copied."""
     tally: Tally = {}
     for record in records:
         if record.kind is Kind.LOG:
             for name, value in record.body.items():
                 count, digest = tally.get(name, (0, 0))
                 if count < (sys.maxsize if limits is None else limits.get(name, 0)):
-                    # Each NaN has a hash of its own, and -1 has that of -2.
+                    # Hash NaN and -1 as text: in Python each NaN has a different hash, and -1 has the hash of -2.
                     same = value if value == value and value != -1 else str(float(value))
                     tally[name] = count + 1, hash((digest, record.step, same))
     return tally
 
 
 def changed(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
-    """The part of nested values that would make a difference."""
+    """Return the entries of the nested dict `new` that `old` lacks, or has with another value."""
     differences = {}
     for key, value in new.items():
         if isinstance(value, dict) and isinstance(old.get(key), dict):

@@ -79,7 +79,7 @@ class Importer:
         self._scratch = scratch
         self._dry_run = dry_run
         self._names: dict[str, str] = {}
-        """By id, the name of each run without times that has been taken."""
+        """The names of the runs imported so far, by id. They tell a rerun from a copy where there are no times."""
         self._earlier: dict[str, RunFolder] = {}
         """By key, the journal of each run that was imported under earlier rules. Its new parts go there too."""
 
@@ -91,7 +91,7 @@ class Importer:
         outcome = Outcome(name=text_of(run.name), format=run.format, origin=_origin(run), outcome="empty")
         outcome.notes += run.remarks
         try:
-            # A run that its format dates, such as the parent of a sweep, is a run even with nothing in it.
+            # Keep an empty run if its format records when it was created, as for the parent of a sweep.
             if not draft.is_empty or (run.created is not None and not draft.damage):
                 self._store(draft, finding.root, outcome)
         except SetupError as error:
@@ -121,7 +121,7 @@ class Importer:
                 keep_diff(folder, max(folder.segments()), addition.diff)
 
     def _journal_for(self, draft: Draft, outcome: Outcome) -> tuple[RunFolder, ImportedRun]:
-        """Formats without ids are known by how they begin, and two runs with one seed can begin alike."""
+        """Find the run's journal. Without ids, a key comes from a run's first values, which two runs can share."""
         run = draft.run
         if earlier := imported_earlier(self._settings.dir, draft):
             self._earlier[run.key] = earlier[0]
@@ -169,7 +169,7 @@ class Importer:
                 for key, fact in facts.items()
             },
         )
-        # A name can come from the path, which may have changed.
+        # Keep the earlier identity, since a name can come from the path, which may have changed.
         return msgspec.structs.replace(earlier or identity, started=created, environment=identity.environment)
 
     def _commit(self, folder: RunFolder, attempts: list[Path], output: Output, output_start: int) -> None:
@@ -184,13 +184,13 @@ class Importer:
             if attempt is attempts[-1] and output.size > output_start:
                 output.copy_to(folder, max(folder.segments(), default=0) + 1, output_start)
             last = folder.adopt_attempt(attempt)
-        # So that a plain `trackhub sync` brings the new part to the trackers that have the rest.
+        # Update the targets, so that a plain `trackhub sync` sends the new part to the trackers that have the rest.
         for target in saved_targets(folder, lambda _: None):
             msgspec.structs.replace(target, last_attempt=last).save(folder)
 
 
 class _Addition:
-    """What a draft has beyond its journal, as the segments of further attempts."""
+    """What a draft has that its journal lacks, written as the segments of further attempts."""
 
     def __init__(
         self, draft: Draft, imported: ImportedRun, identity: Identity, earlier: Identity | None
@@ -210,7 +210,7 @@ class _Addition:
         axes = changed(imported.so_far.axes, draft.axes)
         for number, stretch in enumerate(draft.stretches):
             is_last = stretch is draft.stretches[-1]
-            # A restart that shows only once later values are in the journal would put those out of date too.
+            # Skip a restart if the journal already has values from after it, since the rewind would hide those.
             restart = stretch.restart if number > imported.restarts and not +imported.points else None
             values, first_time = self._new_values(stretch)
             status = draft.status(stretch)
@@ -271,7 +271,7 @@ class _Addition:
         for input in dict.fromkeys(self._draft.inputs):
             if input not in self._imported.inputs:
                 yield Kind.INPUT, msgspec.to_builtins(input)
-        # Only once, so that a later import leaves what `trackhub edit` has written since.
+        # Write the note only once, so that a later import does not undo a `trackhub edit`.
         if self._draft.run.note and self._is_first:
             note = mask_text(text_of(self._draft.run.note))
             yield Kind.EDIT, msgspec.to_builtins(Edit(identity.name, identity.tags, note))
@@ -305,7 +305,7 @@ class _Addition:
 
 
 def _is_beyond(imported: Counter[str], name: str) -> bool:
-    """Count one of the name's values off those that are held."""
+    """Count off one of the values that the journal has for `name`. Return True once there are none left."""
     imported[name] -= 1
     return imported[name] < 0
 

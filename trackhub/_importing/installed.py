@@ -11,7 +11,7 @@ from trackhub._base.messages import describe, say
 
 
 def load_sources() -> pluggy.PluginManager:
-    """Each is registered under the name of its entry point, in the order of those names."""
+    """Load the installed sources. Each is registered under its entry point's name, in the order of those names."""
     manager = pluggy.PluginManager("trackhub")
     manager.add_hookspecs(sources)
     for name, entry in sorted({each.name: each for each in entry_points(group="trackhub.sources")}.items()):

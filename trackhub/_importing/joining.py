@@ -1,4 +1,4 @@
-"""Putting found runs in order, and making one of those that describe the same training."""
+"""Putting found runs in order, and merging those that describe the same training."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ _GROUP = re.compile(r"^(train/|(eval|test)/)")
 _ITEMS_TO_RECOGNISE = 200
 
 
-def arranged(findings: list[Finding]) -> list[Finding]:
-    """Parents come before their children, and the parts of a run by their age."""
+def merged_and_sorted(findings: list[Finding]) -> list[Finding]:
+    """Merge and sort the found runs: parents before their children, and the parts of a run from old to new."""
     findings = _joined(findings)
     first: dict[str, int] = {}
     for finding in findings:
@@ -39,7 +39,7 @@ def arranged(findings: list[Finding]) -> list[Finding]:
 
 
 def _joined(findings: list[Finding]) -> list[Finding]:
-    """A trainer's own log takes in what a logger wrote in its folder, or for Transformers in `runs/` there."""
+    """Merge each trainer's own log with what a logger wrote in its folder, or for Transformers in `runs/` there."""
     beside: dict[Path | str, list[FoundRun]] = defaultdict(list)
     below: dict[Path | str, list[FoundRun]] = defaultdict(list)
     histories: dict[Path | str, list[FoundRun]] = defaultdict(list)
@@ -62,7 +62,7 @@ def _joined(findings: list[Finding]) -> list[Finding]:
             (each for each in twins if id(each) not in taken), key=lambda each: each.created or 0
         ):
             taken |= set(map(id, twins))
-            # The logger's file is there before the trainer's own, so its key is the one that stays.
+            # Use the logger's key: its file appears first, so an import during training has already used that key.
             run = msgspec.structs.replace(
                 run,
                 key=twins[0].key,
@@ -76,7 +76,7 @@ def _joined(findings: list[Finding]) -> list[Finding]:
 
 
 def _logger_leads(log: FoundRun, twins: list[FoundRun]) -> Iterator[Item]:
-    """Lightning gives its loggers the same values, and starts its CSV file anew at a resume."""
+    """Read a Lightning run, preferring the logger's values, since Lightning restarts its CSV file at a resume."""
     names: set[str] = set()
     params: list[Item] = []
     for item in twins[0].read():
@@ -94,7 +94,7 @@ def _logger_leads(log: FoundRun, twins: list[FoundRun]) -> Iterator[Item]:
 
 
 def _trainer_leads(log: FoundRun, twins: list[FoundRun]) -> Iterator[Item]:
-    """The trainer's log has one exact value per step, and the logger adds the times and whatever else it has."""
+    """Read a run, preferring the trainer's log, whose values are exact. The logger adds times and other series."""
     own = list(log.read())
     names = {name for item in own for name in getattr(item, "values", ()) if not isinstance(item, Params)}
     rename = _as_in_trainer_state if log.format == TRANSFORMERS else str
@@ -129,8 +129,8 @@ def _as_in_trainer_state(name: str) -> str:
 
 
 def _logged_in(logs: list[FoundRun], other: FoundRun) -> FoundRun | None:
-    """Find the history that `other` follows for longest. An output folder also keeps the logs of earlier tries."""
-    with contextlib.suppress(Exception):  # Reading it again will report the fault.
+    """Return the log whose losses match `other`'s for longest. An output folder also keeps earlier tries' logs."""
+    with contextlib.suppress(Exception):  # The error is reported when the run itself is read.
         items = other.read() if len(logs) > 1 else islice(other.read(), _ITEMS_TO_RECOGNISE)
         theirs = _losses(items, _as_in_trainer_state)
 

@@ -12,7 +12,7 @@ def run_id(key: str, ordinal: int = 0) -> str:
 
 
 def folder_name(folder: Path) -> str:
-    """The name of the run in a folder. Where the folder's own says nothing, the one above it becomes part of it."""
+    """Return the name of the run in a folder. A vague name such as `logs` gets the parent folder's name in front."""
     above = folder.parent
     is_vague = _VAGUE.fullmatch(folder.name) and above != Path.cwd() and above.name != "lightning_logs"
     return f"{above.name}/{folder.name}" if is_vague else folder.name

@@ -14,7 +14,7 @@ _LONGEST_LINE = 10_000
 
 
 class Output:
-    """The console waits in a scratch file, since it can be large."""
+    """A found run's console output. It is kept in a scratch file, since it can be large."""
 
     def __init__(self, path: Path) -> None:
         self.size = 0
@@ -31,11 +31,11 @@ class Output:
         self._store("".join(f"{row}\n" for row in self._terminal.rows if row.strip()))
 
     def copy_to(self, folder: RunFolder, attempt: int, start: int) -> None:
-        """Make what follows `start` the console of an attempt that is about to be added."""
-        for leftover in folder.path.glob(f"journal/{attempt:04d}.console*"):  # Of an import that was killed.
+        """Copy the output from byte `start` on, as the console of an attempt that is about to be added."""
+        for leftover in folder.path.glob(f"journal/{attempt:04d}.console*"):  # Left by a killed import.
             leftover.unlink()
         folder.own_segment(attempt).parent.mkdir(parents=True, exist_ok=True)
-        # This console was in a tracker already.
+        # The console may be sent to trackers, since it came from one.
         writer = ConsoleWriter(folder, attempt, is_sent=True)
         with self._path.open("rb") as file:
             file.seek(start)

@@ -24,7 +24,7 @@ _URI = re.compile(r"[a-zA-Z][\w+.-]+:.*|databricks", re.DOTALL)
 _VAGUE_FILE = re.compile(
     r"(train(ing)?[-_.]?)?(|logs?|progress|metrics|history|results?|scalars)", re.IGNORECASE
 )
-# These are large, and what looks like a run in them is a library's sample, or trackhub's own.
+# These folders are large, and anything in them that looks like a run is a library's sample, or trackhub's own.
 _NOT_SEARCHED = {".git", ".trackhub", "node_modules", "site-packages", "__pycache__"}
 
 
@@ -41,7 +41,7 @@ class Search:
         self._step_column = step_column
         self._searched: set[Path] = set()
         self._files: set[Path] = set()
-        """Those given by name."""
+        """The files that the user named as arguments."""
         self._manager = load_sources()
         self._manager.register(TrainerLogs())
         self._sources = [source for _, source in self._manager.list_name_plugin()]
@@ -51,7 +51,7 @@ class Search:
         return [name for source in self._sources for name in getattr(source, "formats", ())]
 
     def find(self, argument: str) -> Iterator[Finding]:
-        """Raises `SetupError` at once for an argument that names nothing."""
+        """Find the runs in a folder, file or URI. Raises `SetupError` at once if `argument` is none of these."""
         path = Path(os.path.realpath(os.path.expanduser(argument)))
         if os.path.isdir(path):
             return self._walk(path)
@@ -72,7 +72,7 @@ class Search:
             yield from (Finding(self._named_apart(run, path), path.parent) for run in found)
 
     def _named_apart(self, run: FoundRun, path: Path) -> FoundRun:
-        """A table is called after its file, unless that says nothing or another of the arguments has that name."""
+        """Name a table after its file. Use the folder's name if the file's is vague, or shared by another argument."""
         if run.name != path.stem or path.parent == Path.cwd():
             return run
         folder = folder_name(path.parent)
@@ -108,7 +108,7 @@ class Search:
                     self.left_out["links that lead out of the source"] += 1
                 elif entry.is_file():
                     names.append(entry.name)
-                # What a link to a folder leads to is searched under its own name.
+                # Do not follow a link to a folder. That folder is searched under its own name.
                 elif entry.is_dir(follow_symlinks=False) and entry.name not in _NOT_SEARCHED:
                     names.append(entry.name)
                     subfolders.add(entry.name)
@@ -127,7 +127,7 @@ class Search:
     def _ask(
         self, hook: str, place: object, asked: list[object] | None = None, **arguments: Any
     ) -> Iterator[FoundRun]:
-        # One at a time, so that each sees what the others have left, and a fault in one costs no other.
+        # Ask one source at a time: each sees only the names that the others left, and its errors affect no other.
         methods = {each.plugin: each for each in getattr(self._manager.hook, hook).get_hookimpls()}
         for source in self._sources if asked is None else asked:
             if method := methods.get(source):

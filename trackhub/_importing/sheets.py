@@ -47,11 +47,11 @@ class Unreadable(TrackhubError):
 class Line(NamedTuple):
     number: int
     values: dict[str, float | str]
-    """Without the empty cells. Only a column that has no number at all has text."""
+    """The line's cells by column, without the empty ones. A cell is text only in a column that has no numbers."""
 
 
 def lines_of(path: Path) -> Iterator[str]:
-    """A byte that is not UTF-8 becomes a surrogate, so that it costs only its own cell."""
+    """Yield a file's lines. A byte that is not UTF-8 becomes a surrogate, so that only its own cell is lost."""
     with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
         while line := file.readline(_LONGEST_LINE + 1):
             if len(line) > _LONGEST_LINE:
@@ -97,7 +97,7 @@ class Sheet:
         self._survey: tuple[str | None, set[str]] | None = None
 
     def lines(self) -> Iterator[Line | Damage | LeftOut]:
-        mark, numeric = self._survey = self._survey or self._surveyed()
+        mark, numeric = self._survey = self._survey or self._scan_numbers()
         for row in self._rows():
             if isinstance(row, Damage):
                 yield row
@@ -119,8 +119,8 @@ class Sheet:
             if values:
                 yield Line(number, values)
 
-    def _surveyed(self) -> tuple[str | None, set[str]]:
-        """The decimal mark, and the columns that have numbers. One cell may not tell, so all are looked at."""
+    def _scan_numbers(self) -> tuple[str | None, set[str]]:
+        """Return the decimal mark and the numeric columns. All cells are read, since one cell may be ambiguous."""
         marks: set[str | None] = set()
         numeric, doubt = set(), None
         for row in self._rows():
@@ -137,7 +137,7 @@ class Sheet:
         marks.discard(None)
         if len(marks) == 1:
             return marks.pop(), numeric
-        # Programs write points, and only a spreadsheet that has decimal commas writes semicolons.
+        # If in doubt assume decimal points, as programs write. Semicolons, though, suggest decimal commas.
         if doubt and (marks or "," in doubt[1] or self._header.delimiter == ";"):
             raise Unreadable(
                 f"{doubt[1]!r} in line {doubt[0]} may have a decimal mark or a mark for thousands. "
@@ -182,7 +182,7 @@ class Sheet:
 
 
 def _in_usual_case(names: list[str]) -> list[str]:
-    """`STEP,LOSS` and `Step,Loss` are `step,loss` after a spreadsheet. In `Epoch,PSNR`, the case is the name's own."""
+    """Lower the case of names that a spreadsheet recased, as in `STEP,LOSS` or `Step,Loss`, but not of `PSNR` alone."""
     is_recased = any(name.lower() in _AXES for name in names) and any(
         all(name == recase(name) for name in names) for recase in (str.upper, str.title, str.capitalize)
     )
@@ -190,7 +190,7 @@ def _in_usual_case(names: list[str]) -> list[str]:
 
 
 def _headers(head: list[str], delimiter: str) -> Iterator[_Header]:
-    """Rows that could be the header. Best is one that names the step, then one that fits the numbers below."""
+    """Yield the rows that could be the header, ranked by having a step column, then by fitting the rows below."""
     reader = csv.reader(head, delimiter=delimiter, skipinitialspace=True)
     rows: list[tuple[int, list[str], bool]] = []
     try:

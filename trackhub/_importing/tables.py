@@ -1,4 +1,4 @@
-"""A table that the user has named, as a run. Its content tells its format, whatever its suffix."""
+"""Reading a table that the user has named as a run. Its format is detected from its content, not its suffix."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from trackhub.sources import Damage, FoundRun, Item, LeftOut, Values
 Lines = Iterable[Line | Damage | LeftOut]
 
 _TIMES = ("timestamp", "_timestamp", "wall_time", "wall time", "time", "datetime", "date")
-# At the start of any line, since JSON Lines may begin with a remark. In CSV, the quote would be doubled.
+# JSON is looked for on any line, since JSON Lines may begin with a remark. A CSV cell would double the quote.
 _JSON = re.compile(r'^[ \t]*(?:(?P<list>\[\s*(?:\{|(?P<point>\[)))|\{\s*"(?!"))', re.MULTILINE)
 _DOWNLOAD_NAME = re.compile(r"run[-_].*?-tag-(.+)")
 
@@ -43,14 +43,14 @@ def find(path: Path, step: str | None) -> Iterator[FoundRun]:
     table = _opened(path)
     if step and not column_called(table.names, step):
         raise Unreadable(f"it has no column {step!r}. {suggest(step, table.names)}")
-    # The first release knew only these step columns, and took a chart's export for one run.
+    # Also compute the key of the first release, which knew only these step columns and never split an export.
     former_axis = column_called(table.names, *([step] if step else ["step", "epoch"]))
     former_keys = [key_of("table", former_axis, first_values(table.lines()))]
     if not (runs := runs_in_export(path, table.names, table.lines)):
         yield msgspec.structs.replace(_run(table, step), former_keys=former_keys)
     for name, (columns, lines) in runs.items():
         part = _Table(path, "W&B chart", columns, partial(iter, lines))
-        run = _run(part, step or (columns[0] if _survey(part, columns[:1]) else None))
+        run = _run(part, step or (columns[0] if _counter_columns(part, columns[:1]) else None))
         yield msgspec.structs.replace(run, key=f"{run.key}:{name}", former_keys=former_keys, name=name)
 
 
@@ -95,11 +95,11 @@ def _run(table: _Table, step: str | None) -> FoundRun:
 
 
 def _clock(table: _Table, first: dict[str, Any]) -> tuple[str | None, bool, list[str]]:
-    """Return the column of the times, whether its dates begin with the day, and what the report must say."""
+    """Return the time column, whether its dates begin with the day, and any remarks for the report."""
     clock = column_called([name for name in first if dates.seconds(first[name])], *_TIMES)
     if clock and not isinstance(first[clock], str):
         return clock, False, []
-    # A number under `time` is a duration, and needs no remark.
+    # Remark only on a column that was meant as a date. A number under `time` is a duration.
     meant = [name for name in first if isinstance(first[name], str) or name.lower() in ("timestamp", "date")]
     if not (text := clock or column_called(meant, *_TIMES)):
         return clock, False, []
@@ -117,16 +117,16 @@ def _clock(table: _Table, first: dict[str, Any]) -> tuple[str | None, bool, list
 
 
 def _usual_axis(table: _Table) -> str | None:
-    """`iteration` may count the batches of each epoch, so a column that falls serves only where there is no `epoch`."""
+    """Pick a step column. One that falls, as `iteration` may at each epoch, is used only if there is no `epoch`."""
     usual = [name for each in STEP_COLUMNS if (name := column_called(table.names, each))]
     epoch = column_called(usual, "epoch")
-    counters = _survey(table, usual[: usual.index(epoch)] if epoch else usual)
+    counters = _counter_columns(table, usual[: usual.index(epoch)] if epoch else usual)
     rising = (name for name, counter in counters.items() if not counter.falls)
     return next(rising, epoch or next(iter(counters), None))
 
 
 def _row_numbers_remark(table: _Table) -> str:
-    counters = _survey(table, table.names)
+    counters = _counter_columns(table, table.names)
     likely = [name for name, each in counters.items() if not each.falls and not dates.seconds(each.last)]
     advice = (
         f"If {likely[0]!r} has the steps, give --step {likely[0]!r}." if likely else "Name one with --step."
@@ -141,7 +141,7 @@ class _Counter(NamedTuple):
     rows: int = 1
 
 
-def _survey(table: _Table, names: list[str]) -> dict[str, _Counter]:
+def _counter_columns(table: _Table, names: list[str]) -> dict[str, _Counter]:
     """Find those of the columns that count something: they have whole numbers, which change from row to row."""
     found: dict[str, _Counter | None] = dict.fromkeys(names)
     for row in table.rows() if names else ():
@@ -166,7 +166,7 @@ def first_values(lines: Lines) -> dict[str, Any]:
 
 
 def key_of(kind: str, *beginning: Any) -> str:
-    """A key from how a run begins. A spreadsheet may write 1.0 as 1, and round to 15 digits."""
+    """Make a key from a run's first values. They are rounded, since a spreadsheet may round them or write 1.0 as 1."""
     text = json.dumps(beginning, sort_keys=True, default=str)
     loose = json.loads(text, parse_int=_rounded, parse_float=_rounded)
     return f"{kind}:{hashlib.sha256(ascii(loose).encode()).hexdigest()}"

@@ -121,7 +121,7 @@ def _ultralytics(folder: Path, inside: Inside) -> FoundRun | None:
         for alias in ("best", "last"):
             if inside(weights := folder / "weights" / f"{alias}.pt"):
                 yield File(name=weights.name, content=weights, type="model", aliases=[alias])
-        # It draws the results when it ends, also after an early stop.
+        # Ultralytics draws results.png when it ends, also after an early stop, so a killed training has none.
         planned = next((each.values.get("epochs") for each in params if isinstance(each, Params)), None)
         if isinstance(planned, int) and last.step < planned and not inside(folder / "results.png"):
             yield End("killed")
@@ -131,7 +131,7 @@ def _ultralytics(folder: Path, inside: Inside) -> FoundRun | None:
 
 
 def _epochs(sheet: Sheet) -> Iterator[Item]:
-    """Epochs are counted from 1, as in today's files. `time` has the seconds since the start or the last resume."""
+    """Yield the rows, with epochs counted from 1. The column `time` has the seconds since the last start or resume."""
     clock = next((name for name in sheet.names if name.lower() == "time"), "")
 
     def timed() -> Iterator[tuple[Item, float]]:
@@ -184,7 +184,7 @@ def _transformers(folder: Path, names: list[str], inside: Inside) -> Iterator[Fo
 
 
 class _SavedState:
-    """What tells which training a trainer_state.json is from."""
+    """The parts of a trainer_state.json that show which training it is from."""
 
     def __init__(self, path: Path) -> None:
         state = _state(path)
@@ -192,7 +192,7 @@ class _SavedState:
         self.path, self.saved = path, path.stat().st_mtime
         self.first, self.length = history[:1], len(history)
         self.plan = [state.get(key) for key in _STATE_PARAMS]
-        # A training that is extended from its last checkpoint lacks the final figures of its first part.
+        # Compare only up to the final figures, which a training that was extended from its last checkpoint lacks.
         entries = takewhile(lambda entry: not (isinstance(entry, dict) and "train_runtime" in entry), history)
         self.trained = [hash(repr(entry)) for entry in entries]
 
@@ -200,7 +200,7 @@ class _SavedState:
         return longer.trained[: len(self.trained)] == self.trained
 
     def leads_to(self, longer: _SavedState) -> bool:
-        """A resume can change the plan too, but then the longer history is the later one."""
+        """Whether `longer` continues this training. If a resume changed the plan, `longer` must be the newer file."""
         return self.begins(longer) and (self.plan == longer.plan or self.saved <= longer.saved)
 
 
