@@ -1,4 +1,4 @@
-"""Which run an SDK's run or folder was last captured into. Other processes and later scripts look it up."""
+"""Remembering the run into which an SDK's run or folder was last captured, for other processes and later scripts."""
 
 from __future__ import annotations
 
@@ -31,9 +31,9 @@ class Bookmark:
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
-        """Keep other processes waiting, so that of those that begin at once only one starts a run."""
+        """Lock the bookmark, so that only one of several processes that begin at the same time starts a run."""
         with contextlib.ExitStack() as stack:
-            with contextlib.suppress(OSError):  # Starting the run will name the cause.
+            with contextlib.suppress(OSError):  # If the folder is not writable, starting the run reports it.
                 make_root(self._root)
                 self._path.parent.mkdir(exist_ok=True)
                 stack.enter_context(locked(self._path.with_suffix(".lock")))

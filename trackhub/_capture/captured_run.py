@@ -1,4 +1,4 @@
-"""One run of a captured script. The run opens at the first thing to store, when more of its name and tags is known."""
+"""One run of a captured script. It opens only when there is something to store, since its name and tags come late."""
 
 from __future__ import annotations
 
@@ -51,15 +51,15 @@ class CapturedRun:
         self.echoes = Echoes()
         self.has_several_sdks = False
         self.writer_of: dict[str, str | None] = {}
-        """By name, the key of the first mere writer that logged it within another SDK's run or a training."""
+        """For each series name, the key of the first plain writer that logged it in an SDK's run or a training."""
         self.host: Lease | None = None
         """The lease of the process that owns the run, while this process only adds to it."""
         self.claimed: set[str] = set()
-        """The names that an adapter logs."""
+        """The names that an adapter logs. The same names from the trainer's own loggers are dropped as copies."""
         self.deferred: list[Choice] = []
-        """Trackers that wait for the second step, in case the script turns out to write to them itself."""
+        """Trackers that are added only at the second step, in case the script turns out to write to them itself."""
         self.postponed: list[Callable[[], None]] | None = None
-        """While a framework starts its loggers in turn: their calls, which wait until all have named the run."""
+        """Calls that wait while a framework starts its loggers in turn, so that each logger can still name the run."""
         self._first_step: int | None = None
         self._unended, self._parent = unended, parent
         self._origins: list[Origin] = []
@@ -72,12 +72,12 @@ class CapturedRun:
         return any(each.is_framework for each in self._origins)
 
     @property
-    def is_led(self) -> bool:
-        """Whether an SDK's run or a training is under way in it."""
-        return any(each.origin.leads for each in self.streams)
+    def has_run_or_training(self) -> bool:
+        """Whether an SDK's run or a framework's training is open in this run."""
+        return any(each.origin.is_run_or_training for each in self.streams)
 
     @property
-    def is_left(self) -> bool:
+    def can_end(self) -> bool:
         """Whether the run can end.
 
         A run stays open once it has been resumed. Otherwise two models that train in turn would end each other's runs.
@@ -88,16 +88,16 @@ class CapturedRun:
         same_sdk = [each for each in self._origins if each.tracker == origin.tracker]
         if origin.is_run and any(each.is_run for each in same_sdk):
             return False
-        if not origin.leads and same_sdk:
-            return self.is_led  # Writers in different folders are different trainings.
+        if not origin.is_run_or_training and same_sdk:
+            return self.has_run_or_training  # Writers in different folders are different trainings.
         return bool(self.streams)
 
     def enter(self, stream: Member) -> None:
         origin = stream.origin
         self.streams.append(stream)
-        self._be_unended()
+        self._mark_unended()
         if any(each.key == origin.key and each.tracker == origin.tracker for each in self._origins):
-            if origin.leads or not any(each.leads for each in self._origins):
+            if origin.is_run_or_training or not any(each.is_run_or_training for each in self._origins):
                 self._ending = None  # The script tries again, so the earlier failure no longer counts.
             return
         is_first_run = origin.is_run and not any(each.is_run for each in self._origins)
@@ -107,7 +107,7 @@ class CapturedRun:
             self._note(origin, self.run)
             if is_first_run:
                 self.describe(origin.facts["name"], origin.facts["tags"], None)
-            if any(map(self.shared.would_double, self.relay.choices)):
+            if any(map(self.shared.would_duplicate, self.relay.choices)):
                 self.run.warn(f"The script began writing to {origin.tracker} late, so it has this run twice.")
 
     def leave(self, stream: Member, ending: Ending) -> None:
@@ -124,15 +124,15 @@ class CapturedRun:
             self.end()
         elif not self.has_adapter:
             self._ending = self._ending or ending
-            # Some scripts open a writer for each step, so a run that was taken up again stays open. That
-            # cannot be done in a child of multiprocessing, which its pool may kill without notice.
+            # Some scripts open a writer for each step, so a run that has been reopened once stays open. Not in a
+            # child of multiprocessing, though, since its pool may kill it without notice.
             if not self._has_ended or _is_multiprocessing_child():
                 self.end()
 
     def open(self, resume: Mapping[str, Any] | None = None) -> Run:
         with self.shared.lock:
             if not self.run:
-                self._be_unended()
+                self._mark_unended()
                 run = self._start(resume)
                 self.run, self.relay = run, controls(run).relay()
                 self.shared.waiter = self.relay.end_without_waiting(self.shared.waiter)
@@ -146,7 +146,7 @@ class CapturedRun:
             return self.run
 
     def placed(self) -> Relay:
-        """The open run, at its last step. That is where a summary, a file and the end belong."""
+        """Open the run and move it to its last step, which is where a summary, a file and the end belong."""
         self.open()
         assert self.relay
         if not self.has_adapter:
@@ -167,7 +167,7 @@ class CapturedRun:
             self.reach(step)
 
     def store_all(self, calls: list[Call]) -> None:
-        """Store what `echoes` has let through, and keep the numbers that wait there safe from a kill."""
+        """Store the calls that `echoes` has returned, and save the numbers that it holds back, in case of a kill."""
         for call in calls:
             self.store(*call)
         if changes := self.echoes.changes:
@@ -219,7 +219,7 @@ class CapturedRun:
         self.shared.tally.save()
 
     def _outlive_host(self) -> None:
-        """Stop adding to another process's attempt. Whatever comes later resumes the run."""
+        """Stop adding to another process's attempt. Anything that is logged later resumes the run."""
         with self.shared.lock:
             if self.host and self.run:
                 self.run.finish()
@@ -229,7 +229,7 @@ class CapturedRun:
     def _store_waiting(self) -> None:
         self.store_all(self.echoes.release())
 
-    def _be_unended(self) -> None:
+    def _mark_unended(self) -> None:
         if self not in self._unended:
             self._unended.append(self)
 
@@ -240,11 +240,11 @@ class CapturedRun:
         with self.shared.lock:
             deferred, self.deferred = self.deferred, []
             if self.relay:
-                self.relay.add_trackers([each for each in deferred if not self._is_double(each)])
+                self.relay.add_trackers([each for each in deferred if not self._is_duplicate(each)])
 
     def _start(self, resume: Mapping[str, Any] | None) -> Run:
         facts: dict[str, Any] = {}
-        # A run's name beats a training's, and that beats a folder's.
+        # The name of an SDK's run wins over a training's name, which wins over a folder's.
         for origin in sorted(self._origins, key=lambda each: (not each.is_run, not each.is_framework)):
             facts = {key: fact for key, fact in origin.facts.items() if fact not in (None, "")} | facts
         if self._parent and not self._ended_at:
@@ -257,7 +257,7 @@ class CapturedRun:
         try:
             settings = _settings.load(**given) if self._ended_at else _settings.load(**facts, **given)
             start = partial(self._start_own, settings, resume, own)
-            key = None if any(each.leads for each in self._origins) else self._origins[0].key
+            key = None if any(each.is_run_or_training for each in self._origins) else self._origins[0].key
             rank = detect_rank(lambda _: None) if settings.rank is None else settings.rank
             return (
                 self._share_folder(settings, key, start)
@@ -279,7 +279,7 @@ class CapturedRun:
         return start_from(settings, **found | own, keep=self._keeps)
 
     def _share_folder(self, settings: _settings.Settings, key: str, start: Callable[[], Run]) -> Run:
-        """Processes that write to one folder at one time are one run, which the first of them owns."""
+        """Processes that write to the same folder at the same time share one run, which the first of them owns."""
         bookmark = Bookmark(settings.dir, key)
         with bookmark.held():
             id = bookmark.read()
@@ -292,7 +292,7 @@ class CapturedRun:
             return run
 
     def _keeps(self, choice: Choice) -> bool:
-        if self._is_double(choice):
+        if self._is_duplicate(choice):
             return False
         # An inline tracker would be captured as if it were the script.
         if choice.inline or choice.plugin in self.shared.imported - self.shared.written.keys():
@@ -300,19 +300,19 @@ class CapturedRun:
             return False
         return True
 
-    def _is_double(self, choice: Choice) -> bool:
-        is_double = self.shared.would_double(choice)
-        if is_double and choice.named and choice.name not in self.shared.explained:
+    def _is_duplicate(self, choice: Choice) -> bool:
+        is_duplicate = self.shared.would_duplicate(choice)
+        if is_duplicate and choice.named and choice.name not in self.shared.explained:
             self.shared.explained.add(choice.name)
             say(
                 f"{choice.name} gets no second copy, since the script writes to it itself. For a copy in another "
                 f"place, give it options under [tool.trackhub.trackers.{choice.name}] in pyproject.toml."
             )
-        return is_double
+        return is_duplicate
 
     def _known_id(self, settings: _settings.Settings, *, has_state: bool) -> str | None:
-        # A mere writer's folder is no identity for another SDK's run, or for a trainer's.
-        origins = [each for each in self._origins if each.leads] or self._origins
+        # A plain writer's folder identifies the run only if there is no SDK's run or training in it.
+        origins = [each for each in self._origins if each.is_run_or_training] or self._origins
         for origin in origins:
             resumes = origin.resumes and (origin.key_is_unique or not has_state)
             if origin.key and resumes and (id := Bookmark(settings.dir, origin.key).read()):
@@ -321,7 +321,7 @@ class CapturedRun:
                 with contextlib.suppress(SetupError):
                     if settings.project in (None, RunFolder(settings.dir / id).newest()[1].project):
                         return id
-        # The same on every machine, so that a resumed job needs none of the earlier one's files.
+        # Derive the id from the SDK's own, so that a job resumed on another machine needs no bookmark.
         return next((run_id(each.key) for each in origins if each.key and each.key_is_unique), None)
 
     def _note(self, origin: Origin, run: Run) -> None:

@@ -36,28 +36,28 @@ class _Waiting(NamedTuple):
 
 
 class Echoes:
-    """A point is an echo if another SDK has sent its value at that step, or as the latest under that name.
+    """Drops echoes: points whose value another SDK has sent at the same step, or as the latest under that name.
 
-    The second case is for SDKs that count steps by themselves. Rich values go by their kind and step.
+    The second case is for SDKs that count steps by themselves. Rich values are compared by their type and step.
 
-    A number whose step the script did not give waits for its echo, which may have the script's own step. It waits
-    until its SDK begins the next row, and a name whose echo has once failed to come does not wait again.
+    A number whose step the script did not give is held back, since its echo may have the script's own step. It is
+    held until its SDK begins the next row. Once a name's echo has failed to come, that name is not held back again.
     """
 
     def __init__(self) -> None:
         self._calls: deque[tuple[str, Mapping[str, Any], int]] = deque(maxlen=_REMEMBERED)
-        """The latest calls while only one SDK is in use. They are looked at if a second one joins."""
+        """The latest calls while only one SDK is in use. They are compared only if a second SDK joins."""
         self._points: dict[str, deque[_Point]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
         self._by_step: dict[tuple[str, int], _Point] = {}
         self._waiting: dict[str, _Waiting] = {}
         self.changes: dict[str, HeldValue | None] = {}
-        """The numbers that have begun or ceased to wait, for the caller to pass on to `HeldValues`."""
+        """The numbers newly held back, with None for those released. The caller passes them to `HeldValues`."""
         self._unechoed: set[str] = set()
         self._row: set[tuple[str, str]] = set()
-        """Each sender and name since the oldest point began to wait."""
+        """The (sender, name) pairs seen since the oldest point began to wait. A repeat means a new row."""
 
     def remember(self, sender: str, values: Mapping[str, Any], step: int) -> None:
-        """Note a call of the only SDK so far. Of a rich value only the type stays, or its bytes could not be freed."""
+        """Note a call while only one SDK is in use. Only a rich value's type is kept, so its bytes can be freed."""
         for value in values.values():
             if type(value) is not float and type(value) is not int:
                 values = {name: _comparable(each) for name, each in values.items()}
@@ -67,7 +67,7 @@ class Echoes:
     def take(
         self, sender: str, values: Mapping[str, Any], step: int, time: float | None, step_was: StepWas
     ) -> list[Call]:
-        """Return what is to be stored now."""
+        """Take one SDK's call, and return the calls to store now, without echoes."""
         while self._calls:
             earlier, its_values, its_step = self._calls.popleft()
             for name, value in its_values.items():
@@ -88,14 +88,14 @@ class Echoes:
             elif step_was == "given" or waiting or name in self._unechoed or type(point.value) is not float:
                 new[name] = value
             else:
-                # The script may go on to change a tensor in place.
+                # Read the number now, since the script may change a tensor in place.
                 waiting = self._waiting[name] = _Waiting(point, number(value), time or clock.time(), trust)
                 self.changes[name] = waiting.value, step, waiting.time
         self._row = self._row | row if self._waiting else set()
         return [*due, (new, step, time)] if new else due
 
     def release(self) -> list[Call]:
-        """Return the points that wait, each at its own step."""
+        """Stop waiting for echoes, and return the held points, each at its own step."""
         waiting, self._waiting, self._row = self._waiting, {}, set()
         self._unechoed.update(waiting)
         self.changes |= dict.fromkeys(waiting)

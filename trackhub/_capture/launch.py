@@ -1,4 +1,4 @@
-"""Starting a command so that each Python below it is captured."""
+"""Starting a command so that every Python process that it starts is captured."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _PR_SET_PDEATHSIG = 1
 
 
 def launch(command: Sequence[str], variables: Mapping[str, str]) -> NoReturn:
-    """A Python takes this process's place, and speaks the last line itself. Any other program is waited for."""
+    """Run the command. A Python replaces this process and prints the last line itself; anything else is waited for."""
     notes = new_notes_folder()
     modules = [module for source in installed_sources() for module in source.modules]
     path = [str(Path(__file__).with_name("boot")), *filter(None, [os.environ.get("PYTHONPATH")])]
@@ -46,7 +46,7 @@ def launch(command: Sequence[str], variables: Mapping[str, str]) -> NoReturn:
         sys.exit(126)
     say_last_line(notes)
     if status < 0:
-        with contextlib.suppress(OSError):  # SIGKILL has no handler to take away.
+        with contextlib.suppress(OSError):  # SIGKILL has no handler to reset.
             signal.signal(-status, signal.SIG_DFL)
         os.kill(os.getpid(), -status)
     sys.exit(status)
@@ -65,7 +65,7 @@ def _wait_for(command: Sequence[str], environ: Mapping[str, str]) -> int:
     process = subprocess.Popen(command, env=environ, close_fds=False, preexec_fn=_die_with_parent)
 
     def pass_on(number: int, _: object) -> None:
-        # What is typed at a terminal has reached the command already.
+        # A signal that was typed at the terminal, such as Ctrl-C, has reached the command already.
         if number not in _FROM_THE_TERMINAL or not _has_the_terminal():
             process.send_signal(number)
 

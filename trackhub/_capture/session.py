@@ -38,8 +38,8 @@ _session: Session | None = None
 def capture(project: str | os.PathLike[str] | None = None, **start_arguments: Any) -> None:
     """For the rest of this process, record what is given to a tracker's SDK, and attach the frameworks' adapters.
 
-    It does what `trackhub run` does. The arguments are those of `start()`, and beat the script's own.
-    Calling it again ends the runs so far, and changes the arguments for those to come.
+    It does what `trackhub run` does. The arguments are those of `start()`, and override what the script tells its SDK.
+    Calling it again ends the runs so far, and sets the arguments for later runs.
     """
     global _session
     start.refuse_unknown(start_arguments)
@@ -57,14 +57,14 @@ def capture(project: str | os.PathLike[str] | None = None, **start_arguments: An
 
 
 def launched() -> Session:
-    """The session of a process below `trackhub run`."""
+    """Return this process's session, creating it if `trackhub run` launched the process and it has none yet."""
     global _session
     _session = _session or Session(notes_folder() or new_notes_folder())
     return _session
 
 
 def current() -> Session | None:
-    """None unless this process is being captured."""
+    """Return the session if this process is being captured, otherwise None."""
     return _session if _session and _session.shared.is_on else None
 
 
@@ -83,7 +83,7 @@ class Session:
         self._flushes: dict[Callable[[], object], str] = {}
         self._awaits_exit = False
         WorkerProcess.detaches = True
-        start.on_start.append(self.stand_aside)
+        start.on_start.append(self.stop_capturing)
         link.watch()
         os.register_at_fork(after_in_child=self._forget_parent)
 
@@ -92,8 +92,8 @@ class Session:
         self._by_key.clear()
         self.shared.arguments, self.shared.is_on = arguments, True
 
-    def stand_aside(self) -> None:
-        """The script logs through trackhub by itself."""
+    def stop_capturing(self) -> None:
+        """Stop capturing, since the script logs through trackhub itself."""
         if self.shared.is_on:
             self._end_all(None)
             self.shared.is_on = WorkerProcess.detaches = False
@@ -165,7 +165,7 @@ class Session:
 
     @property
     def is_in_run(self) -> bool:
-        return any(run.is_led for run in self._runs)
+        return any(run.has_run_or_training for run in self._runs)
 
     def wrap(self, owner: object, name: str, after: Callable[..., object]) -> None:
         shared, what = self.shared, getattr(getattr(owner, name), "__qualname__", name)
@@ -177,7 +177,7 @@ class Session:
                     if shared.is_on:
                         after(result, *bound, *args, **kwargs)
                 except Exception as error:
-                    self.excuse(f"A call of {what}", error)
+                    self.report_failure(f"A call of {what}", error)
                 return result
 
             return call
@@ -192,7 +192,7 @@ class Session:
         if not self._awaits_exit:  # Registering can search every module, and this may come at each step.
             self._end_with_script()
 
-    def excuse(self, what: str, error: BaseException) -> None:
+    def report_failure(self, what: str, error: BaseException) -> None:
         self.leave_out("calls that capture failed on")
         self.shared.warn(f"{what} is not captured ({describe(error)}).", key=what)
 
@@ -203,14 +203,14 @@ class Session:
     ) -> Stream:
         with self.shared.lock:
             run = self._by_key.get(origin.key or "") if origin.resumes else None
-            if not (origin.leads or parent):
-                run = next((each for each in reversed(self._runs) if each.is_led), run)
+            if not (origin.is_run_or_training or parent):
+                run = next((each for each in reversed(self._runs) if each.has_run_or_training), run)
             if not (run or parent):
                 run = next((each for each in reversed(self._runs) if each.admits(origin)), None)
             run = run or CapturedRun(self.shared, self._runs, parent)
             if not parent:
                 for other in list(self._runs):
-                    if other is not run and other.is_left:
+                    if other is not run and other.can_end:
                         other.end()
             if origin.key:
                 self._by_key[origin.key] = run
@@ -244,7 +244,7 @@ class Session:
                 self._runs[-1].end(ending)
 
     def _forget_parent(self) -> None:
-        """The streams that a fork inherits log on as guests, and new ones begin runs of this process."""
+        """Reset the session in a forked child. Inherited streams log on as guests, and new ones start new runs."""
         shared = self.shared
         shared.lock, shared.tally, shared.waiter = threading.RLock(), Tally(shared.tally.notes), None
         shared.ended.clear()
@@ -262,5 +262,5 @@ class _Guard:
 
     def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> bool:
         if is_fault := isinstance(error, Exception):
-            self._session.excuse(self._what, error)
+            self._session.report_failure(self._what, error)
         return is_fault

@@ -16,7 +16,7 @@ from trackhub.sources import Capture
 
 class Source(NamedTuple):
     tracker: str
-    """The tracker that its modules write to."""
+    """The name of the tracker that these modules write to."""
     modules: tuple[str, ...]
     on_import: Callable[[ModuleType, Capture], object]
 

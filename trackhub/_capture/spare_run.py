@@ -1,4 +1,4 @@
-"""A journal for what a source holds back until it knows which run it belongs to. It outlasts only a killed script."""
+"""A temporary journal for values whose run is not known yet. It is deleted later, unless the script is killed."""
 
 from __future__ import annotations
 

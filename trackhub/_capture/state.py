@@ -1,4 +1,4 @@
-"""What a captured script's streams say of themselves, and what its runs have in common."""
+"""Where a captured stream comes from, and the state that all runs of a captured process share."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ PointsElsewhere = Callable[[Mapping[str, Any]], bool]
 
 
 class Origin(msgspec.Struct, kw_only=True):
-    """What a stream says of itself."""
+    """What a stream's source knows about it: its SDK, what identifies it, and the run's name and tags."""
 
     tracker: str
     key: str | None = None
@@ -34,8 +34,8 @@ class Origin(msgspec.Struct, kw_only=True):
     """For a framework: the run's state in the checkpoint that it has loaded."""
 
     @property
-    def leads(self) -> bool:
-        """False for a mere writer, which becomes part of whatever run or training is under way."""
+    def is_run_or_training(self) -> bool:
+        """True for an SDK's run or a training. False for a plain writer, which joins whichever of those is open."""
         return self.is_run or self.is_framework
 
 
@@ -48,14 +48,14 @@ class Shared:
         self.warn = WarnOnce()
         self.is_on = True
         self.is_muted = False
-        """A framework's own logger is being told what the adapter logs too."""
+        """True while a framework's own logger runs, whose values the adapter logs too."""
         self.arguments: Mapping[str, Any] = {}
         self.imported: set[str] = set()
         """The trackers whose SDK the script has imported."""
         self.written: dict[str, list[PointsElsewhere | None]] = {}
-        """The trackers that the script writes to."""
+        """The trackers that the script writes to, with checks of whether a tracker's options name another place."""
         self.explained: set[str] = set()
-        """The trackers of which the user has been told that they get no second copy."""
+        """The trackers for which the user has already been told that they get no second copy."""
         self.owned: set[str] = set()
         """The ids of the runs that this process has started."""
         self.ended: dict[str, Relay] = {}
@@ -63,10 +63,10 @@ class Shared:
         """Waits at exit for the runs that have ended, so that a script's `finish()` takes no longer than before."""
 
     def is_given(self, setting: str) -> bool:
-        """Whether a flag or an argument of `capture()` beats what the script says."""
+        """Whether the user set this with a flag or an argument of `capture()`, which overrides the script."""
         return setting in self.arguments or bool(os.environ.get(f"TRACKHUB_{setting.upper()}", "").strip())
 
-    def would_double(self, choice: Choice) -> bool:
+    def would_duplicate(self, choice: Choice) -> bool:
         return any(
             not (choice.named and choice.options and elsewhere and elsewhere(choice.options))
             for elsewhere in self.written.get(choice.plugin, ())

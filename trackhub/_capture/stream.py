@@ -37,7 +37,7 @@ class Stream:
         self._shared = captured.shared
         if self._shared.is_on:
             captured.enter(self)
-        self._is_part = not origin.leads and captured.is_led
+        self._is_part = not origin.is_run_or_training and captured.has_run_or_training
 
     @property
     def last_step(self) -> int:
@@ -91,7 +91,7 @@ class Stream:
             captured.placed().add_input(item)
             self.count("input", 1)
         elif isinstance(item, Restart):
-            # A mere writer cannot speak for what an adapter, another SDK or another process has logged.
+            # A plain writer must not rewind what an adapter, another SDK or another process has logged.
             if not (captured.has_adapter or captured.host) and (
                 self.origin.is_run or not captured.has_several_sdks
             ):
@@ -125,7 +125,7 @@ class Stream:
                 self.captured.leave(self, ending)
 
     def _named_apart(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Within one run, a name that another writer has used begins with this writer's label, as for folds."""
+        """Prefix each name that another writer in this run has used with this writer's label, as for folds."""
         key, writer_of = self.origin.key, self.captured.writer_of
         return {
             name if writer_of.setdefault(name, key) == key else f"{self._label}/{name}": value

@@ -11,14 +11,14 @@ _OWN_LOGGING = "own"
 
 
 class Tally:
-    """One process's counts. It leaves them in the folder `notes`, since another process may speak the last line."""
+    """One process's counts. They are saved in the folder `notes`, since another process may print the last line."""
 
     def __init__(self, notes: str) -> None:
         self.notes = notes
         self.runs: set[str] = set()
         self.sources: set[str] = set()
         self.unawaited: set[str] = set()
-        """The folders of the runs that have ended, until this process has waited for their trackers."""
+        """The folders of the runs that have ended, but whose trackers this process has not yet waited for."""
         self.captured: dict[str, int] = {}
         self.left_out: dict[str, int] = {}
         self._path = os.path.join(notes, os.urandom(8).hex())
@@ -34,24 +34,24 @@ class Tally:
         self.save()
 
     def save(self) -> None:
-        # Not JSON, whose import would slow the end of a script that logs nothing.
+        # Use marshal, since importing json would slow the exit of a script that logs nothing.
         with contextlib.suppress(OSError):
             os.makedirs(self.notes, 0o700, exist_ok=True)
-            # A pool kills its workers just as they save for the last time.
+            # Write and then rename, since a pool may kill its workers in the middle of their last save.
             with open(f"{self._path}.draft", "wb") as file:
                 marshal.dump((self.runs, self.unawaited, self.sources, self.captured, self.left_out), file)
             os.replace(file.name, self._path)
 
 
 def new_notes_folder() -> str:
-    """Only its name, so that a command that is killed before it logs leaves nothing behind."""
+    """Return a path without creating it, so that a command that is killed before it logs leaves nothing behind."""
     import tempfile
 
     return os.path.join(tempfile.gettempdir(), f"trackhub-{os.urandom(12).hex()}")
 
 
 def say_last_line(notes: str) -> None:
-    """Add up the notes, and remove them."""
+    """Add up the counts of all processes, remove their files, and print the total."""
     total = Tally(notes)
     with contextlib.suppress(OSError):
         for name in sorted(os.listdir(notes)):
@@ -78,7 +78,7 @@ def say_last_line(notes: str) -> None:
 
 
 def _deliver(folders: list[str]) -> None:
-    """Wait for the trackers of runs whose process was killed after them, as the workers of a pool are."""
+    """Sync the runs whose process was killed before their trackers were done, as happens to a pool's workers."""
     import subprocess
 
     environ = {name: value for name, value in os.environ.items() if name != "TRACKHUB_CAPTURE"}

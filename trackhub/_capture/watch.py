@@ -23,7 +23,7 @@ def watch_imports(modules: Iterable[str], imported: Callable[[str], None]) -> No
 
 
 def plan(modules: Iterable[str], notes: str) -> str:
-    """The variable's value: the process that speaks the last line, what to watch for, and where the others report."""
+    """Return `VARIABLE`'s value: the pid that prints the last line, the modules to watch, and the notes folder."""
     return f"{os.getpid()}:{','.join(modules)}:{notes}"
 
 
@@ -36,7 +36,7 @@ def begin(plan: str) -> None:
     wrapped: list[str] = []
 
     def logs_itself() -> bool:
-        """Whether the script, and not capture, has reached for `trackhub.start()` or an adapter."""
+        """Whether the script itself, and not capture, has imported `trackhub.start()` or an adapter."""
         return _START in sys.modules and not (wrapped or SESSION in sys.modules)
 
     def imported(name: str) -> None:

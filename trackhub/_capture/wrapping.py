@@ -12,7 +12,7 @@ from typing import Any, SupportsIndex
 import wrapt
 
 
-# wrapt's own wrappers refuse to be copied or pickled, and a script may keep a method in an object that is.
+# wrapt's own wrappers cannot be copied or pickled, but a script may copy or pickle an object that holds a method.
 class _BoundWrapper(wrapt.BoundFunctionWrapper):  # type: ignore[type-arg]
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         owner = getattr(self.__wrapped__, "__self__", None)
@@ -28,7 +28,7 @@ class _BoundWrapper(wrapt.BoundFunctionWrapper):  # type: ignore[type-arg]
 class _Wrapper(wrapt.FunctionWrapper):  # type: ignore[type-arg]
     __bound_function_wrapper__ = _BoundWrapper
     _self_path: str
-    """The name under which another process finds it."""
+    """The dotted name by which another process finds the function when it is unpickled."""
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         return pkgutil.resolve_name, (self._self_path,)
@@ -38,7 +38,7 @@ class _Wrapper(wrapt.FunctionWrapper):  # type: ignore[type-arg]
 
 
 def wrap(owner: object, name: str, decorate: Callable[..., Callable[..., Any]]) -> None:
-    """Put `decorate(function)` in a function's place, or `decorate(function, instance)` where it is bound."""
+    """Replace a function with `decorate(function)`, or with `decorate(function, instance)` where it is bound."""
     if isinstance(owner, type) and isinstance(method := vars(owner).get(name), FunctionType):
         # Scripts log through ordinary methods. wrapt would build an object at each of those calls, which takes
         # about as long as writing the value to the journal.

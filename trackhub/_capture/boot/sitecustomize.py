@@ -1,6 +1,6 @@
 """Python runs this as it starts, since `trackhub run` puts this folder on PYTHONPATH.
 
-Any Python below the command gets it, however old, and whether or not it has trackhub.
+Every Python that the command starts runs it, so it must work on old versions, and where trackhub is not installed.
 """
 
 import atexit
@@ -8,7 +8,7 @@ import os
 import sys
 
 
-def _hand_over():  # type: () -> None
+def _run_hidden_sitecustomize():  # type: () -> None
     """Run the `sitecustomize` that this one hides."""
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
@@ -34,7 +34,7 @@ def _begin(plan):  # type: (str) -> None
 
 
 try:
-    _hand_over()
+    _run_hidden_sitecustomize()
 finally:
     if os.environ.get("TRACKHUB_CAPTURE"):
         _begin(os.environ["TRACKHUB_CAPTURE"])

@@ -1,4 +1,4 @@
-"""Giving a training its adapter, and leaving its own loggers and folders as they are."""
+"""Attaching trackhub's adapter to a framework's training, without changing its own loggers and folders."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ MODULES = {
     "transformers.trainer": "transformers",
     "ultralytics.engine.model": "ultralytics",
 }
-"""For each module to wait for, the one in this package that wraps it."""
+"""Maps each framework's module to the module of this package that wraps it once it is imported."""
 
 
 def attach(module: ModuleType, capture: Capture) -> None:

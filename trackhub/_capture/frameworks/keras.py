@@ -16,7 +16,7 @@ _ATTRIBUTE = "_trackhub_callback"
 
 def wrap(keras: ModuleType, capture: Capture) -> None:
     if int(keras.__version__.partition(".")[0]) < 3:
-        return  # What its TensorBoard callback writes is still captured.
+        return  # Older Keras has no adapter, but what its TensorBoard callback writes is still captured.
     for name in ("fit", "evaluate"):
         setattr(keras.Model, name, _with_callback(getattr(keras.Model, name), capture))
 
@@ -48,13 +48,13 @@ def _with_callback(method: Callable[..., Any], capture: Capture) -> Callable[...
 
 
 def _callback_for(model: Any, own: Any, is_fit: bool) -> Any:
-    # A `CallbackList` is that of a fit, which has the callback already.
+    # If `own` is a `CallbackList`, this is a fit's validation, and the list has the callback already.
     if not session.current() or hasattr(own, "callbacks") or not (is_fit or _ATTRIBUTE in vars(model)):
         return None
     from trackhub._capture.frameworks.keras_callback import AttachedCallback, TrackhubCallback
 
     if any(isinstance(each, TrackhubCallback) for each in (own if isinstance(own, (list, tuple)) else [own])):
-        session.launched().stand_aside()
+        session.launched().stop_capturing()
         return None
     callback = vars(model)[_ATTRIBUTE] = vars(model).get(_ATTRIBUTE) or AttachedCallback()
     if is_fit:

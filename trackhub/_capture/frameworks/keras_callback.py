@@ -1,4 +1,4 @@
-"""The attached callback. It cannot be defined before Keras has been imported to its end."""
+"""The attached callback. It has its own module, since it cannot be defined until Keras is fully imported."""
 
 from __future__ import annotations
 

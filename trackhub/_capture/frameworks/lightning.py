@@ -48,6 +48,6 @@ def _attach(_: None, trainer: Any, /, *args: Any, **kwargs: Any) -> None:
     from trackhub._capture.frameworks.lightning_logger import AttachedLogger, TrackhubLogger
 
     if any(isinstance(each, TrackhubLogger) for each in trainer.loggers):
-        session.launched().stand_aside()
+        session.launched().stop_capturing()
     elif not trainer.barebones:
         vars(trainer)[_ATTRIBUTE] = AttachedLogger()

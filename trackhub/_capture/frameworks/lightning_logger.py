@@ -1,4 +1,4 @@
-"""The attached logger. It cannot be defined before Lightning has been imported to its end."""
+"""The attached logger. It has its own module, since it cannot be defined until Lightning is fully imported."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class AttachedLogger(TrackhubLogger):
     def finalize(self, status: str) -> None:
         super().finalize(status)
         if not self._hooks:
-            self._shared.close()  # Also where nothing was logged, as in `predict()`.
+            self._shared.close()  # Close even if nothing was logged, as in `predict()`.
 
     def _attach(self, trainer: Any) -> Any:
         self._shared.announce(lambda: self._late.saved, rank=trainer.global_rank)

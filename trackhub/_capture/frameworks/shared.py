@@ -15,7 +15,7 @@ from trackhub.integrations._shared.tracking import State, Tracking
 
 
 class SharedTracking(Tracking):
-    """The adapter treats the run as the user's, and capture ends it. It holds no stream when it is pickled."""
+    """A `Tracking` whose run is opened and ended by capture. The adapter treats that run as the user's."""
 
     def __init__(self, framework: str) -> None:
         super().__init__(None, {})
@@ -29,7 +29,7 @@ class SharedTracking(Tracking):
         return bool(self._stream and self.run and self.run is self._stream.captured.run)
 
     def announce(self, saved_state: Callable[[], State | None] = lambda: None, **facts: Any) -> Stream:
-        """Say that the trainer is at work, so that its own loggers join this run, even if they open it."""
+        """Open a stream for the training, so that the trainer's own loggers join its run, even if they log first."""
         if not self._stream:
             origin = Origin(tracker=self._framework, key=self._key, resumes=True, is_framework=True)
             origin.saved_state = lambda: saved_state() or self._closed_at
@@ -48,7 +48,7 @@ class SharedTracking(Tracking):
         return run
 
     def claim(self, names: Iterable[str]) -> None:
-        """The adapter logs these series, so their points from the trainer's own loggers are copies."""
+        """Note that the adapter logs these series, so that copies from the trainer's own loggers are dropped."""
         self.announce().captured.claimed.update(names)
 
     def reach(self, step: int) -> None:
@@ -56,7 +56,7 @@ class SharedTracking(Tracking):
             self._stream.captured.reach(step)
 
     def release(self) -> None:
-        """Say that the trainer's own loggers have all shown themselves."""
+        """Add the deferred trackers, now that the trainer's own loggers have all started."""
         if self._stream and self._stream.captured.deferred:
             self._stream.captured.release()
 

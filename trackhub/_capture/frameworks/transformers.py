@@ -37,15 +37,15 @@ def wrap(module: ModuleType, capture: Capture) -> None:
 def _attach(_: None, trainer: Any, /, *args: Any, **kwargs: Any) -> None:
     callbacks = trainer.callback_handler.callbacks
     if any(isinstance(each, TrackhubCallback) for each in callbacks):
-        session.launched().stand_aside()
+        session.launched().stop_capturing()
     else:
-        # The first sets the flags that all others read.
+        # Stay behind the Trainer's first callback, which sets the flags that all others read.
         callbacks.insert(1, attached := AttachedCallback())
-        callbacks.append(LateBeginning(attached))
+        callbacks.append(BeginAfterIntegrations(attached))
 
 
 def _as_in_own_tracker(key: str) -> str:
-    """The Trainer's callbacks for W&B, TensorBoard and trackio put all that is no evaluation below `train/`."""
+    """Name a key as the W&B, TensorBoard and trackio callbacks do: all but evaluations go below `train/`."""
     is_placed = name_of(key).startswith(("train/", "eval/", "test/")) or key in (
         "epoch",
         "num_input_tokens_seen",
@@ -91,8 +91,8 @@ class AttachedCallback(TrackhubCallback):
             self._shared.close(error)
 
 
-class LateBeginning(TrainerCallback):  # type: ignore[misc]
-    """Comes after them, so that the run opens with the project and the name that they have."""
+class BeginAfterIntegrations(TrainerCallback):  # type: ignore[misc]
+    """Begins the training after the Trainer's own integrations, so that the run gets their project and name."""
 
     def __init__(self, attached: AttachedCallback) -> None:
         self._attached = attached

@@ -1,4 +1,4 @@
-"""The attached callback. It cannot be defined before Ultralytics has been imported to its end."""
+"""The attached callback. It has its own module, since it cannot be defined until Ultralytics is fully imported."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def attach_once(model: Any) -> None:
     if not present:
         AttachedCallback(model)
     elif not isinstance(present, AttachedCallback):
-        session.launched().stand_aside()
+        session.launched().stop_capturing()
 
 
 class AttachedCallback(TrackhubCallback):
@@ -27,7 +27,7 @@ class AttachedCallback(TrackhubCallback):
     def _on_pretrain_routine_start(self, trainer: Any) -> None:
         with session.launched().guard("An Ultralytics training"):
             self._shared.announce(lambda: _resume.saved_position(trainer)[0])
-            # The lists change in place, since Ultralytics is going through one of them.
+            # Change the lists in place, since Ultralytics is iterating over one of them.
             for hooks in trainer.callbacks.values():
                 hooks[:] = [Muted(each) if _internals.is_built_in_logger(each) else each for each in hooks]
 
@@ -37,7 +37,7 @@ class AttachedCallback(TrackhubCallback):
 
 
 class Muted:
-    """One of Ultralytics' own callbacks. It works as before, but the adapter already logs all that it does."""
+    """Wraps one of Ultralytics' own loggers. It runs as before, but is not captured, as the adapter logs the same."""
 
     def __init__(self, hook: Callable[[Any], object]) -> None:
         self._hook = hook

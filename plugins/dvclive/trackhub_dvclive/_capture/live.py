@@ -33,7 +33,7 @@ _CALLS = (
 
 
 class Recordings:
-    """The recording of each `Live`. It is no attribute of the `Live`, since scripts pickle those."""
+    """Maps each `Live` to its recording. The recording is not stored on the `Live`, since scripts pickle those."""
 
     def __init__(self, capture: Capture) -> None:
         self._capture = capture
@@ -50,7 +50,7 @@ class Recordings:
         def after(_: object, live: Live, /, *args: Any, **kwargs: Any) -> None:
             try:
                 recording = self._of[live]
-            except KeyError:  # It is a copy, or older than `trackhub.capture()`.
+            except KeyError:  # This `Live` is a copy, or was made before `trackhub.capture()`.
                 recording = self._of[live] = self._in_folder.get(absolute(live.dir)) or self._begin(live)
             if recording:
                 method(recording, live, *args, **kwargs)
@@ -75,7 +75,7 @@ class Recordings:
 
 
 class Recording:
-    """One `Live`. Its methods take the arguments of the SDK's, in every supported release."""
+    """Records one `Live`. Each method accepts the arguments of the SDK's method, in every supported release."""
 
     def __init__(self, capture: Capture, live: Live, folder: Path, name: str | None, resumes: bool) -> None:
         def points_elsewhere(options: Mapping[str, Any]) -> bool:
@@ -84,13 +84,13 @@ class Recording:
         self._live = weakref.ref(live)
         self._is_open = True
         self._series: set[str] = set()
-        # What `live.summary` holds unless the script has changed it.
+        # The values that `live.summary` is known to hold. Any that differs was set by the script.
         self._known = dict(leaves(live.summary)) if resumes else {}
         self._stream = capture.open(
             tracker="dvclive",
             folder=folder,
             resumes=resumes,
-            # The name that DVC makes up for each experiment is in no file, so an import could not find it.
+            # Do not use the name that DVC generates for an experiment: no file has it, so an import would differ.
             name=name or os.environ.get("DVC_EXP_NAME") or run_name(folder),
             name_is_made_up=not name,
             points_elsewhere=points_elsewhere,
@@ -168,7 +168,7 @@ class Recording:
         entry = {"type": type, "desc": desc, "labels": labels, "meta": meta}
         entry = {key: value for key, value in entry.items() if value}
         content = absolute(path)
-        # The SDK lists a file that has any details, under its stem.
+        # The SDK lists a file in dvc.yaml if it has any details, and names it after its stem.
         name = name or (content.stem if entry else content.name)
         self._stream.add(File(name=name, content=content, step=live.step, **artifact_details(entry)))
 
@@ -188,13 +188,13 @@ class Recording:
             self._stream.close()
 
     def _add_summary(self, live: Live, *, is_last: bool) -> None:
-        """A value that the script has put in place of a series' counts only if no later point replaces it."""
+        """Record what the script changed in `live.summary`. A series' name waits for the end: points overwrite it."""
         changed = {
             name: value
             for name, value in leaves(live.summary)
             if name != "step"
             and (is_last or name not in self._series)
-            # As text, since the SDK keeps NaN as a string.
+            # Compare as text, since the SDK keeps NaN as a string.
             and (name not in self._known or str(self._known[name]) != str(value))
         }
         if changed:

@@ -30,12 +30,12 @@ _LEFT_OUT = {
 
 
 class Recorder:
-    """Each public method is called after MLflow's of that name, with its result, its `self` and its arguments."""
+    """Each public method runs after MLflow's method of that name, and gets its result, its `self` and its arguments."""
 
     def __init__(self, capture: Capture) -> None:
         self._capture = capture
         self._runs: dict[str, CapturedRun | None] = {}
-        """None for a run that trackhub itself is writing, or that another process records."""
+        """The runs by MLflow's id. None stands for a run that trackhub writes, or that another process records."""
         self._opening = threading.RLock()
 
     def install(self) -> None:
@@ -48,7 +48,7 @@ class Recorder:
             self._wrap(place, functools.partial(self._leave_out, kind))
 
     def _wrap(self, place: str, after: Callable[..., object]) -> None:
-        """Releases differ in what they have."""
+        """Wrap the method `module:Class.method`, if this release of MLflow has it."""
         module, _, rest = place.partition(":")
         owner, _, name = rest.partition(".")
         if hasattr(found := getattr(sys.modules.get(module), owner, None), name):
@@ -67,7 +67,7 @@ class Recorder:
                 return self._runs[id]
             if ID in tags:
                 return self._runs.setdefault(id, None)
-            # A parent that the script has not touched is no part of it.
+            # The parent counts only if this script has used it too.
             parent = self._runs.get(tags.get(PARENT))
             stream = self._capture.open(
                 tracker="mlflow",
@@ -132,7 +132,7 @@ class Recorder:
         if run := self._run(client, run_id):
             run.stream.add(decoder.params({key: str(value)}))
 
-    # A script that only tidies up old runs does not make them its own, so these open none.
+    # These methods open no run, so that a script that only tidies up old runs records nothing.
 
     def set_tag(self, _: Any, client: Any, run_id: str, key: str, value: Any, *__: Any, **___: Any) -> None:
         if run := self._runs.get(run_id):
@@ -213,7 +213,7 @@ class Recorder:
 
     def get_metric_history(self, history: Any, client: Any, run_id: str, key: str) -> None:
         if run := self._runs.get(run_id):
-            run.note_held(history)
+            run.note_history(history)
 
 
 def _points_elsewhere(uri: str, options: Mapping[str, Any]) -> bool:

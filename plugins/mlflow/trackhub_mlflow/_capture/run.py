@@ -23,13 +23,13 @@ _LONGEST_TEXT = 100_000
 
 class CapturedRun:
     def __init__(self, stream: Stream, run: Any, list_artifacts: Callable[[str], Any] | None) -> None:
-        """`list_artifacts` is the client's, for a run that an earlier script may have logged files to."""
+        """`list_artifacts` is the client's method. It is given if an earlier script may have logged files here."""
         self.stream = stream
         self._list_artifacts = list_artifacts
         self._tags: dict[str, str] = dict(run.data.tags)
         self._step = 0
         self._model_steps: set[int] = set()
-        self._held: set[tuple[str, int, int, str]] = set()
+        self._repeats: set[tuple[str, int, int, str]] = set()
         self._folders: dict[str, set[Path]] = {}
         self._cells: tempfile.TemporaryDirectory[str] | None = None
         if run.data.params:
@@ -49,11 +49,13 @@ class CapturedRun:
         self.stream.log(numbers, step, milliseconds / 1000 if milliseconds else None)
 
     def log_points(self, points: Sequence[Any]) -> None:
-        # MLflow's thread for system metrics can come between a model's reading and its sending.
+        # Filter only a model's own batch: MLflow's system metrics thread can log between the read and the resend.
         if not points or getattr(points[0], "model_id", None):
-            # A point comes once for each model that it is linked to.
-            points = list({mark: each for each in points if (mark := _mark(each)) not in self._held}.values())
-            self._held, self._model_steps = set(), set()
+            # MLflow sends a point once for each model that it is linked to.
+            points = list(
+                {key: each for each in points if (key := _identity(each)) not in self._repeats}.values()
+            )
+            self._repeats, self._model_steps = set(), set()
         at, row = (0, 0), dict[str, Any]()
         for point in points:
             place = point.step, point.timestamp
@@ -65,12 +67,12 @@ class CapturedRun:
             self.log(row, *at)
 
     def expect_repeats(self, steps: set[int]) -> None:
-        """`log_model()` reads the run's points at the model's step, and sends them again to link them to it."""
+        """Note a model's steps. `log_model()` reads the run's points there, and resends them to link them to it."""
         self._model_steps = steps
 
-    def note_held(self, history: Iterable[Any]) -> None:
+    def note_history(self, history: Iterable[Any]) -> None:
         if steps := self._model_steps:
-            self._held.update(_mark(each) for each in history if each.step in steps)
+            self._repeats.update(_identity(each) for each in history if each.step in steps)
 
     def set_tags(self, changes: Mapping[str, str | None]) -> None:
         before = self._tags
@@ -82,13 +84,13 @@ class CapturedRun:
             self.stream.describe(name=name or None, tags=tags, note=note)
 
     def end(self, status: str) -> None:
-        # MLflow's exit hook calls every run finished. trackhub ends it with the script's own status.
+        # Ignore MLflow's exit hook, which calls every run finished. trackhub uses the script's own status.
         main = threading.main_thread()
         is_exit_hook = threading.current_thread() is main and not main.is_alive()
         if status == "FINISHED" and not is_exit_hook:
             self.stream.close()
         elif status == "FAILED":
-            # MLflow also says this for Ctrl-C and for sys.exit(0).
+            # MLflow also reports FAILED for Ctrl-C and sys.exit(0), so let the current exception decide.
             self.stream.close(None if sys.exc_info()[1] else "failed")
         elif status == "KILLED":
             self.stream.close("killed")
@@ -127,7 +129,7 @@ class CapturedRun:
             self._show(each, _joined(name, each.name))
 
     def _add_folder(self, path: Path, name: str) -> None:
-        """MLflow merges a folder into the one that it has, so the older goes only if the newer has all its files."""
+        """Log a folder. MLflow merges folders, so it replaces the older version only if it has all of its files."""
         files = {each.relative_to(path) for each in path.rglob("*")}
         replaces = False
         try:
@@ -135,7 +137,7 @@ class CapturedRun:
                 self._folders[name] = {each.relative_to(name) for each in self._stored_files(name)}
             if replaces := files >= self._folders[name]:
                 self._folders[name] = files
-        finally:  # Without the store's answer, both versions stay.
+        finally:  # If the store cannot be listed, both versions stay.
             self.stream.add(File(name=name, content=path, replaces=replaces))
 
     def _stored_files(self, folder: str) -> Iterator[Path]:
@@ -148,14 +150,14 @@ class CapturedRun:
             self.stream.log({stem: Text(text)}, self._step)
 
     def _show(self, path: Path, name: str) -> None:
-        """A picture, a clip or a table is also a rich value, since most trackers would not show the file."""
+        """Also log a picture, clip or table as a rich value, since most trackers would not show the file."""
         if path.suffix.lower() in decoder.SHOWN:
             self.add(decoder.shown(name, lambda: content(path), self._step, time.time()))
         elif path.suffix == ".json" and _is_table(path):
             self.add(decoder.table(name, content(path), self._read_cell, self._step, time.time()))
 
     def _keep_cell(self, path: Path, name: str) -> None:
-        """A table's images are sent ahead of it, and it names them again whenever it grows."""
+        """Keep a copy of a table's image. MLflow sends it once, before the table, which is resent as it grows."""
         if path.suffix == ".png":
             self._cells = self._cells or tempfile.TemporaryDirectory(prefix="trackhub-")
             shutil.copyfile(path, Path(self._cells.name, path.name))
@@ -166,13 +168,13 @@ class CapturedRun:
         return content(Path(self._cells.name, posixpath.basename(name)))
 
 
-def _mark(point: Any) -> tuple[str, int, int, str]:
-    # As text, since NaN equals nothing.
+def _identity(point: Any) -> tuple[str, int, int, str]:
+    # The value is compared as text, since NaN != NaN.
     return point.key, point.step, point.timestamp, str(point.value)
 
 
 def _is_table(path: Path) -> bool:
-    """pandas writes what `log_table()` is given, in a form that `log_dict()` does not."""
+    """Whether `log_table()` wrote this file. It uses pandas, whose compact JSON differs from `log_dict()`'s."""
     with path.open("rb") as file:
         return file.read(12) == b'{"columns":[' and path.stat().st_size <= decoder.MOST_BYTES
 
@@ -183,7 +185,7 @@ def _joined(*parts: str | None) -> str:
 
 
 def _number(value: Any) -> Any:
-    """MLflow takes an array of one element, and a string, for the number in it."""
+    """Return the number in a string or a one-element array, both of which MLflow accepts as a metric."""
     if isinstance(value, str):
         return float(value)
     return value.item() if hasattr(value, "item") else value

@@ -29,10 +29,10 @@ class Writer:
         self.file: Path | None = None
         self.place = place_of(self.folder)
         self.decode = Decoder(self.folder).decode
-        self.home: Home | None = None
+        self.home: CapturedFolder | None = None
         self.has_joined = False
         self.early: list[tuple[Any, bool]] = []
-        """The events until its place is known, each with whether the script gave a step."""
+        """The events that came before the writer's run was known, each with whether the script gave a step."""
 
 
 class _Trial(NamedTuple):
@@ -43,11 +43,13 @@ class _Trial(NamedTuple):
 _Entry = tuple[Item | _Trial, bool]
 
 
-class Home:
+class CapturedFolder:
+    """The writers of one run's folder. Their events wait until it is clear whether they resume or replace a run."""
+
     def __init__(
         self, capture: Capture, path: Path, reader: Reader, own: set[Path | None], clock: Iterator[int]
     ) -> None:
-        """`own` has the files of the writers that are open, which are no part of the folder's past."""
+        """`own` has the files of the script's open writers, which must not be read as an earlier training."""
         self.path = path
         self._capture = capture
         self._clock = clock
@@ -70,14 +72,14 @@ class Home:
         self._is_part = self._is_settled = False
         self._waiting: list[_Entry] = []
         self._spare: SpareRun | None = None
-        """Has a copy of the items that wait, in case the script is killed."""
+        """A temporary run with a copy of the waiting items, in case the script is killed."""
         self._sent: list[_Entry] = []
-        """What the session has sent while a rewind or a new run could still come, after which it is sent again."""
+        """What was sent while a rewind or a new run was still possible. If either happens, this is sent again."""
         self._scalars: dict[tuple[Writer, str], tuple[str, Steps]] = {}
-        """The name and steps of each tag that needs no more than its number read."""
+        """The series name and steps of each plain scalar tag, for the fast path in `take()`."""
 
     def exists(self) -> bool:
-        """A folder that the script has deleted in the meantime is that of a new run."""
+        """Whether the folder is still the same. If the script has deleted it, what follows is a new run."""
         return all(path.exists() for path in self._first_file)
 
     def join(self, writer: Writer) -> None:
@@ -91,7 +93,7 @@ class Home:
                 self.end_session()
             self._session, self._began = Session(self._session.series), next(self._clock)
             self._folders, self._scalars, self._is_settled = set(), {}, False
-            # Within another SDK's run or a trainer's, that one says which run this is.
+            # If another SDK's run or a training is under way, the writer joins that run, whatever its folder holds.
             self._is_part = self._capture.is_in_run
             if self._is_part:
                 self._close_stream()
@@ -101,7 +103,7 @@ class Home:
         values = event.summary.value
         is_scalar = len(values) == 1 and (value := values[0]).HasField("simple_value")
         if is_scalar and has_step and self._stream and (known := self._scalars.get((writer, value.tag))):
-            # This is add_scalar(), for which each microsecond counts.
+            # The fast path for add_scalar(), where each microsecond counts.
             known[1].add(step := event.step)
             return self._stream.log({known[0]: value.simple_value}, step, event.wall_time)
         self._session.see(writer.folder, event)
@@ -183,5 +185,5 @@ class Home:
 
 
 def points_elsewhere(home: Path, options: Any) -> bool:
-    """A server on a folder above the script's own would show the run twice."""
+    """Whether the tracker's `dir` is given and does not contain the script's folder, or a server would show both."""
     return "dir" in options and not home.is_relative_to(os.path.abspath(os.path.expanduser(options["dir"])))

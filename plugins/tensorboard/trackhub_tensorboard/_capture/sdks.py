@@ -44,7 +44,7 @@ class Sdks:
             self._wrap_summary_writer(module.SummaryWriter)
 
     def _wrap_file_writer(self, cls: type, event_class: Any, *, takes_step: bool) -> None:
-        """Every value passes `add_event`, also from scripts that go around `add_scalar`."""
+        """Wrap `add_event`, through which every value passes, even in scripts that bypass `add_scalar`."""
 
         def opened(_: None, own: Any, /, *args: Any, **kwargs: Any) -> Writer:
             from trackhub_tensorboard._capture.home import Writer
@@ -76,7 +76,7 @@ class Sdks:
         self._capture.wrap(cls, "add_embedding", lambda *_, **__: self._capture.leave_out("embeddings"))
 
     def _follow_tensorflow(self, module: ModuleType) -> None:
-        """The classes are wrapped, since `tf.summary` may already hold the function that makes them."""
+        """Wrap the writer classes, not the function that makes them, which `tf.summary` may have imported already."""
 
         def opened(_: None, own: Any, /, *args: Any, **kwargs: Any) -> None:
             self._follower.follow(own, (kwargs.get("init_op_fn") or args[1]).keywords)

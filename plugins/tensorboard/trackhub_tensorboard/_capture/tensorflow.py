@@ -29,7 +29,7 @@ class _Followed:
     suffix: str
     earlier: set[Path]
     path: Path | None = None
-    """None until the file is there. In a graph, that takes a session."""
+    """None until the file exists. In graph mode, it is created only when a session runs."""
     offset: int = 0
     was_dropped: bool = False
 
@@ -51,11 +51,11 @@ class Follower:
         if logdir is None or "://" in _text(logdir):
             self._writers.capture.leave_out("TensorFlow writers whose folder is remote or computed")
             return
-        # In a graph, the writer's object can be dropped while its operations go on.
+        # In graph mode, the writer's object can be dropped while its operations keep writing.
         owner = weakref.ref(own) if tf.executing_eagerly() else lambda: True
-        # It counts as open until its file has been read to the end.
+        # The `Writer` counts as open until its file has been read to the end.
         writer = Writer(_text(logdir), lambda: True, tf.compat.v1.Event)
-        # In a container, an earlier process can have had the same id. This writer's file has no value yet.
+        # Skip files that have values already. In a container, an earlier process can have had the same pid.
         earlier = {path for path in event_files(writer.folder) if EventFile(path, writer.reader).first}
         followed = _Followed(writer, owner, _text(suffix or ""), earlier)
         with self._writers.lock:
@@ -69,11 +69,13 @@ class Follower:
     def read(self, *, in_background: bool = False) -> None:
         with self._writers.lock:
             for each in self._followed:
-                self._claim(each)  # All first, so that none is taken for the file of an earlier training.
+                self._claim(
+                    each
+                )  # Claim all files before reading, so that none is taken for an earlier training's.
             for each in list(self._followed):
                 own = each.owner()
                 if own is None and in_background and not each.was_dropped:
-                    # The script's thread may be in the middle of its last flush.
+                    # Wait one more round, since the script's thread may be in the middle of the writer's last flush.
                     each.was_dropped = True
                     return
                 is_done = own is None or _sdk.is_closed(own)

@@ -1,4 +1,4 @@
-"""A script's live writers, and the run's folder that each belongs to."""
+"""A script's open writers, and the run folder that each belongs to."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from trackhub.sources import Capture, LeftOut
-from trackhub_tensorboard._capture.home import Home, Writer, points_elsewhere
+from trackhub_tensorboard._capture.home import CapturedFolder, Writer, points_elsewhere
 from trackhub_tensorboard._format.events import Decoder
 from trackhub_tensorboard._format.file import EventFile
 from trackhub_tensorboard._format.layout import is_trial, place_of
@@ -22,7 +22,7 @@ class Writers:
     def __init__(self, capture: Capture) -> None:
         self.capture = capture
         self.catch_up: Callable[[bool], None] = lambda flush: None
-        """Takes the events that TensorFlow has written, and if asked those in its buffers."""
+        """Reads the events that TensorFlow has written. With `flush`, it first flushes TensorFlow's buffers."""
         self._clock = itertools.count()
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
@@ -30,7 +30,7 @@ class Writers:
     def _reset(self) -> None:
         self.lock = threading.RLock()
         self._open: list[Writer] = []
-        self._homes: dict[Path, Home] = {}
+        self._homes: dict[Path, CapturedFolder] = {}
 
     def opened(self, writer: Writer) -> None:
         with self.lock:
@@ -64,7 +64,7 @@ class Writers:
             self._place(writer, is_whole=False)
 
     def _place(self, writer: Writer, *, is_whole: bool) -> None:
-        """A writer's first tags tell whether the SDK has opened it for `add_scalars()` or `add_hparams()`."""
+        """Assign a writer to its run. Its first tags show if the SDK opened it for `add_scalars` or `add_hparams`."""
         events = [event for event, _ in writer.early]
         tag = next((value.tag for event in events for value in event.summary.value), None)
         if tag is None:
@@ -76,7 +76,7 @@ class Writers:
             return
         place = place_of(writer.folder, tag, is_trial=is_trial(events))
         if place.is_trial and not is_whole:
-            return  # It may yet turn out to have curves, as a writer of the script's that began with hparams.
+            return  # Wait: it may be the script's own writer, which began with hparams and logs curves next.
         # In a loop, the next trial's writer is made before the last one is dropped.
         self._close_dropped(but=writer)
         writer.place, writer.decode = place, Decoder(writer.folder, place.rename).decode
@@ -85,7 +85,9 @@ class Writers:
             if home:
                 home.close()
             own = {each.file for each in self._open}
-            home = self._homes[place.home] = Home(self.capture, place.home, writer.reader, own, self._clock)
+            home = self._homes[place.home] = CapturedFolder(
+                self.capture, place.home, writer.reader, own, self._clock
+            )
         for each in self._open:
             if each is writer or (
                 not each.home and each.place.home == home.path and each.folder in writer.folder.parents
