@@ -5,14 +5,12 @@ import multiprocessing
 from pathlib import Path
 
 import pytest
-import tensorboard_store
 from all_stores import STORES, only_run
 from cli_support import cli
 from probe import Seen
 
 import trackhub
 from trackhub.integrations._shared.tracking import Tracking
-from trackhub.testing import Recorder
 
 
 def train(run, losses, keep=1):
@@ -151,21 +149,3 @@ def test_an_adapter_that_scores_a_checkpoint_and_then_trains_rewinds():
     tracking.begin(step=1).step({"loss": 9})
     tracking.close()
     assert trackhub.read(run.id).series("loss") == [(1, 5), (2, 9)]
-
-
-def test_a_job_that_returns_to_its_first_machine_takes_back_what_it_logged_on_the_second():
-    def train_on(machine, state, losses):
-        trackers = {"tensorboard": {"inline": True}}
-        run = trackhub.start(dir=machine, resume=state, trackers=trackers, plugins=[recorder := Recorder()])
-        for loss in losses:
-            run.step({"loss": loss})
-        saved = run.state_dict()
-        run.finish("killed")
-        return saved, recorder.hooks
-
-    state, _ = train_on("first", None, [5, 4])
-    train_on("second", state, [9, 9, 9])
-    _, hooks = train_on("first", state, [3])
-    (stored,) = tensorboard_store.stored_runs(Path.cwd())
-    assert stored.series["loss"] == [(1, 5), (2, 4), (3, 3)]
-    assert "on_rewind" not in hooks

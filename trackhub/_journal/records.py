@@ -30,7 +30,6 @@ class Kind(str, enum.Enum):
     INPUT = "input"
     TRAINS = "trains"
     REWIND = "rewind"
-    RESUME = "resume"
     POSITION = "position"
     COUNTS = "counts"
     CHILD = "child"

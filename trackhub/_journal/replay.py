@@ -163,7 +163,7 @@ class Replay:
         elif kind is Kind.AXES:
             self._run.follow(record)
             self._call("on_axes", axes=self._run.axes)
-        elif kind is Kind.REWIND or kind is Kind.RESUME:
+        elif kind is Kind.REWIND:
             self._rewind(record)
         elif kind is Kind.MEDIA:
             if self._receiver.has("on_media"):

@@ -36,8 +36,6 @@ class Pending(msgspec.Struct):
     rewind: Rewind | None = None
     stop_reason: bool = False
     """The summary has the reason for which an earlier attempt stopped."""
-    resumed_at: int | None = None
-    """The step of the state, if the job may have gone past it on a machine whose journal is not here."""
 
 
 class TrainingStart:
@@ -83,27 +81,12 @@ class TrainingStart:
         pending, self.pending, self.is_awaited = self.pending, Pending(), False
         if pending.rewind:
             self._take_back(pending.rewind)
-        elif pending.resumed_at is not None:
-            self._rewind_trackers_to(pending.resumed_at)
         if pending.stop_reason:
             # Most trackers cannot delete from a summary.
             self._recorder.write(Kind.SUMMARY, {"stop_reason": "none"})
 
     def _lead_guests_to(self, step: int, epoch: int | None) -> None:
         self._recorder.write_without_callbacks(Record(Kind.POSITION, time.time(), step, epoch, {}))
-
-    def _rewind_trackers_to(self, step: int) -> None:
-        recorder, record = self._recorder, Record(Kind.RESUME, time.time(), step, None, {})
-        if not (folder := recorder.folder_written_to()):
-            return
-        with contextlib.suppress(OSError):
-            own = folder.records(folder.segments().get(recorder.attempt, {}), lambda _: None)
-            if any(each.step > step for each in own):
-                return  # The trackers would drop values that the journal keeps.
-        if recorder.is_owner:
-            recorder.write_without_callbacks(record)
-        else:
-            recorder.append(record.kind, record.body, step, record.time)
 
     def _take_back(self, rewind: Rewind) -> None:
         recorder, step = self._recorder, rewind.step

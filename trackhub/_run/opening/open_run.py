@@ -83,8 +83,6 @@ class Opening:
             history.inherit(state, same_run=not request.forks)
             if self._is_new_fork:
                 history.furthest = state.position
-            elif request.is_continuation:
-                history.pending.resumed_at = None
         recorder.clock = history.clock
         # An adapter that reopens its own run, as for an evaluation, is still the job that trained it.
         recorder.failure_counts = request.is_continuation

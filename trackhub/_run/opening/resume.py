@@ -188,9 +188,6 @@ class History(msgspec.Struct, kw_only=True):
             self.furthest = sys.maxsize  # The trackers may hold anything from the attempts on other machines.
             self.checkpoints.resumed_scores = state.latest
             self.checkpoints.resumed_step = state.clock.position
-        elif self.status != "finished" or self.so_far.summary.get("stop_reason", "none") != "none":
-            # An interrupted job may have gone on elsewhere, and then come back to this state.
-            self.pending.resumed_at = state.position
 
     def _follow(self, record: Record) -> None:
         kind, body = record.kind, record.body
