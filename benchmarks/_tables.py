@@ -56,11 +56,12 @@ def measure(report: Report) -> None:
     case.finish()
     report.table(("An append of 8 rows, in µs", "The 10th", "The 1,000th"), [["The trainer", early, late]])
     report.at_most("The 1,000th append, times the 10th", late / early, 1.25)
-    rows = []
+    seconds = {}
     for tracker in TRACKERS:
         case = Case(delivery_turn, tracker)
-        rows.append([tracker, *case.turn()])
+        seconds[tracker] = case.turn()
         case.finish()
+    rows = [[tracker, *each] for tracker, each in seconds.items()]
     report.table(("Delivery, in CPU seconds", f"{FEW} appends", f"{MANY} appends"), rows)
-    for tracker, few, many in rows:
+    for tracker, (few, many) in seconds.items():
         report.at_most(f"Delivering four times the rows to {tracker}, times the CPU", many / few, 6)
