@@ -25,6 +25,7 @@ from trackhub._contract.data import Input, Status
 from trackhub._run.opening.which_run import starts_over
 
 __all__ = [
+    "Alert",
     "Axes",
     "Capture",
     "Console",
@@ -96,6 +97,14 @@ class File(Struct, frozen=True, kw_only=True):
     """True if the SDK keeps only the newest file of this name. Capture then does the same, in the slot "newest"."""
 
 
+class Alert(Struct, frozen=True):
+    """A message, as for `run.alert()`. Without a step or a time, and always in capture, it gets the run's latest."""
+
+    text: str
+    step: int | None = None
+    time: float | None = None
+
+
 class Restart(Struct, frozen=True):
     """Training went back: all values so far at steps after `step`, which can be -1, are out of date."""
 
@@ -137,7 +146,19 @@ class Damage(Struct, frozen=True):
 
 
 Item = (
-    Values | Params | Summary | Axes | File | Input | Restart | End | Console | Provenance | LeftOut | Damage
+    Values
+    | Params
+    | Summary
+    | Axes
+    | File
+    | Input
+    | Alert
+    | Restart
+    | End
+    | Console
+    | Provenance
+    | LeftOut
+    | Damage
 )
 
 
@@ -148,6 +169,8 @@ class FoundRun(Struct, frozen=True, kw_only=True):
     """Determines the run's id. Begin it with the source's name, and keep it the same when the run moves or grows."""
     former_keys: Sequence[str] = ()
     """The keys that earlier releases of the source gave this run, so that its values are not imported twice."""
+    key_before_upgrade: str | None = None
+    """The run's key before its tool upgraded the files. A run that was imported under this key keeps it."""
     part: str = ""
     """Tells apart the pieces of one key, such as a resumed run's folders. They are joined in order of `created`."""
     read: Callable[[], Iterable[Item]]

@@ -15,6 +15,7 @@ from trackhub._contract.data import Input, Status
 from trackhub._importing.names import file_name
 from trackhub._journal.status import status_after
 from trackhub.sources import (
+    Alert,
     Axes,
     Damage,
     End,
@@ -90,6 +91,10 @@ class Stream:
         elif isinstance(item, Input):
             captured.placed().add_input(item)
             self.count("input", 1)
+        elif isinstance(item, Alert):
+            captured.placed()
+            captured.open().alert(item.text)
+            self.count("alert", 1)
         elif isinstance(item, Restart):
             # A plain writer must not rewind what an adapter, another SDK or another process has logged.
             if not (captured.has_adapter or captured.host) and (

@@ -21,11 +21,12 @@ from trackhub._importing.search import explain
 from trackhub._journal import frames
 from trackhub._journal.frames import framed
 from trackhub._journal.inputs import plain_input
-from trackhub._journal.records import Kind, Record
+from trackhub._journal.records import Kind, Record, alert_text
 from trackhub._values import codec
 from trackhub._values.params import plain, plain_params, text_of
 from trackhub._values.scalars import Normaliser, whole_number
 from trackhub.sources import (
+    Alert,
     Axes,
     Console,
     Damage,
@@ -86,6 +87,7 @@ class Draft:
         self.axes: dict[str, str] = {}
         self.files: list[File] = []
         self.inputs: list[Input] = []
+        self.alerts: list[Alert] = []
         self.output = Output(scratch / "output")
         self.provenance: Provenance | None = None
         self.left_out: Counter[str] = Counter()
@@ -208,6 +210,9 @@ class Draft:
             self.files.append(item)
         elif isinstance(item, Input):
             self.inputs.append(plain_input(item.name, item.type, item.uri, item.digest))
+        elif isinstance(item, Alert):
+            step, time = whole_number(item.step), item.time if is_time(item.time) else None
+            self.alerts.append(Alert(alert_text(text_of(item.text)), step, time))
         elif isinstance(item, Restart):
             self._file.close()
             time = item.time if is_time(item.time) else self.stretches[-1].last_time

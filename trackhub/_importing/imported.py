@@ -31,6 +31,7 @@ class ImportedRun:
     def __init__(self, folder: RunFolder, part: str) -> None:
         self.so_far = RunSoFar()
         self.media: Counter[str] = Counter()
+        self.alerts: Counter[str] = Counter()
         self.files: set[tuple[str, str]] = set()
         self.inputs: set[Input | None] = set()
         self.restarts = self.output = 0
@@ -77,6 +78,8 @@ class ImportedRun:
                 self.files.add((body["name"], body.get(STAMP, "")))
             elif kind is Kind.INPUT:
                 self.inputs.add(record.parsed(Input))
+            elif kind is Kind.ALERT:
+                self.alerts[body["text"]] += 1
             elif kind is Kind.REWIND:
                 self.restarts += 1
             elif kind is Kind.END:

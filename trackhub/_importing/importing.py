@@ -128,8 +128,14 @@ class Importer:
             return earlier
         if run.part and run.key in self._earlier:
             return self._earlier[run.key], ImportedRun(self._earlier[run.key], text_of(run.part))
+        key = run.key
+        if (
+            run.key_before_upgrade
+            and RunFolder(self._settings.dir / run_id(run.key_before_upgrade)).segments()
+        ):
+            key = run.key_before_upgrade
         for ordinal in itertools.count():
-            folder = RunFolder(self._settings.dir / run_id(run.key, ordinal))
+            folder = RunFolder(self._settings.dir / run_id(key, ordinal))
             # Without times, the same values under another name are a rerun with the same seed, and not a copy.
             if not run.has_times and self._names.get(folder.path.name, run.name) != run.name:
                 continue
@@ -140,7 +146,7 @@ class Importer:
                 break
         self._names[folder.path.name] = run.name
         if ordinal and not folder.segments():
-            outcome.notes.append(f"It begins like {run_id(run.key)}, but is a run of its own.")
+            outcome.notes.append(f"It begins like {run_id(key)}, but is a run of its own.")
         return folder, imported
 
     def _identity(self, run: FoundRun, id: str, first_time: float, earlier: Identity | None) -> Identity:
@@ -228,6 +234,10 @@ class _Addition:
                 for file in new_files(draft, root, imported.files, ended, copy=copy):
                     tail.append((Kind.ARTIFACT, file["time"], file["step"], None, file))
                     self.added["files"] += 1
+                for text, step, time in map(msgspec.structs.astuple, draft.alerts):
+                    if _is_beyond(imported.alerts, text):
+                        step = draft.last_step if step is None else step
+                        tail.append((Kind.ALERT, float(time or ended), step, None, {"text": text}))
                 tail += [(kind, ended, draft.last_step, None, body) for kind, body in self._facts()]
                 if draft.output.size > imported.output:
                     end[OUTPUT] = draft.output.size

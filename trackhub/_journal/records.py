@@ -7,10 +7,12 @@ from typing import Any, TypeVar, get_args
 
 import msgspec
 
+from trackhub._base.secrets import mask_text
 from trackhub._contract.data import Status
 from trackhub._contract.info import Identity
 
 _T = TypeVar("_T")
+_LONGEST_ALERT = 2000
 
 
 class Kind(str, enum.Enum):
@@ -103,3 +105,9 @@ class Record(msgspec.Struct, array_like=True):
             return msgspec.convert(self.body, shape)
         except msgspec.ValidationError:
             return None
+
+
+def alert_text(text: str) -> str:
+    """The text as an `ALERT` record has it."""
+    text = mask_text(text)
+    return text if len(text) <= _LONGEST_ALERT else f"{text[: _LONGEST_ALERT - 3]}..."

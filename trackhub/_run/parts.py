@@ -11,11 +11,10 @@ from typing import Any
 import msgspec
 
 from trackhub._base.messages import WarnOnce
-from trackhub._base.secrets import mask_text
 from trackhub._contract.data import Status
 from trackhub._contract.info import Identity
 from trackhub._delivery.state import DeliveryState
-from trackhub._journal.records import Kind
+from trackhub._journal.records import Kind, alert_text
 from trackhub._journal.replay import RunSoFar
 from trackhub._run.context.run_context import RunContext
 from trackhub._run.ending.stop import Stop
@@ -33,7 +32,6 @@ from trackhub._values.scalars import whole_number
 from trackhub._workers.process import Context
 from trackhub._workers.trackers import Trackers
 
-_LONGEST_ALERT = 2000
 _STATE_WAITS_SECONDS = 1.0
 """How long `state_dict()` waits for other ranks' values. It is short, since they may be at a barrier until the save."""
 
@@ -97,9 +95,7 @@ class Parts:
         self._saved_identity: tuple[Identity | None, Any] = None, None
 
     def alert(self, text: str) -> None:
-        text = mask_text(text)
-        if len(text) > _LONGEST_ALERT:
-            text = f"{text[: _LONGEST_ALERT - 3]}..."
+        text = alert_text(text)
         if self.setup.rank:
             self.warn(f"Only rank 0 records an alert. Rank {self.setup.rank} says: {text}", key="alert")
         self.recorder.emit(Kind.ALERT, {"text": text})
