@@ -1,6 +1,7 @@
 """Scripts that were written for trackio, captured by `trackhub run`, and their databases imported."""
 
 import contextlib
+import json
 import math
 import os
 import shutil
@@ -36,7 +37,7 @@ run.log({
     "page": wandb.Html("<p>Hello</p>"),
 })
 wandb.log_system({"fan": 7})
-wandb.alert("Hot")
+wandb.alert("Hot", "The fan has stopped.")
 pathlib.Path("model/sub").mkdir(parents=True)
 pathlib.Path("model/sub/weights.pt").write_bytes(b"weights")
 run.log_artifact("model", type="model", aliases=["good"])
@@ -110,10 +111,15 @@ def test_rich_values_and_artifacts_carry_over(runs):
     assert clip.path.read_bytes().startswith(b"GIF")
 
 
+def test_an_alert_carries_over_once(runs, folder):
+    report(folder)
+    alerts = json.loads(cli("show", runs[0].id, "--json").out)[0]["alerts"]
+    assert [(each["text"], each["step"]) for each in alerts] == [("Hot\nThe fan has stopped.", 11)]
+
+
 def test_what_is_left_out_is_named(tour, folder):
     assert "HTML pages and figures (1)" in last_line(tour[1])
-    assert "alerts (1)" in last_line(tour[1])
-    assert report(folder)["left_out"] == {"HTML pages and figures": 1, "alerts": 1}
+    assert report(folder)["left_out"] == {"HTML pages and figures": 1}
 
 
 def test_capture_sends_no_second_copy_to_the_scripts_own_database(folder):
@@ -135,17 +141,31 @@ def test_a_captured_run_is_not_imported_beside_itself(tour, folder):
     assert str(list(map(all_series, journals()))) == str(before)
 
 
-def test_a_database_from_before_run_ids_is_not_imported_again_once_it_has_them():
+def test_a_database_from_before_run_ids_is_upgraded_for_a_new_run_and_not_imported_again():
     change(
         "old.db",
-        """CREATE TABLE metrics (id INTEGER PRIMARY KEY, timestamp TEXT, run_name TEXT, step INTEGER, metrics TEXT);
-        INSERT INTO metrics VALUES (1, '2025-08-01T10:00:00', 'early', 3, '{"loss": 0.5}');""",
+        """CREATE TABLE metrics (id INTEGER PRIMARY KEY, timestamp, run_name, step, metrics, log_id);
+        INSERT INTO metrics VALUES (1, '2025-08-01T10:00:00', 'early', 3, '{"loss": 0.5}', NULL);
+        INSERT INTO metrics VALUES (2, '2026-02-01T10:00:00', 'with row ids', 4, '{"loss": 0.25}', 'a1');""",
     )
-    [run] = imported("old.db")
-    assert (run.name, all_series(run), times(run, "loss")) == ("early", {"loss": [(3, 0.5)]}, [1754042400])
-    change("old.db", f"ALTER TABLE metrics ADD COLUMN run_id TEXT DEFAULT '{'a' * 32}'")
-    report("old.db")
-    assert [each.id for each in trackhub.runs()] == [run.id]
+    early, later = imported("old.db")
+    assert (early.name, all_series(early), times(early, "loss")) == (
+        "early",
+        {"loss": [(3, 0.5)]},
+        [1754042400],
+    )
+    with trackhub.start(
+        "old", id="new", trackers={"trackio": {"dir": ".", "inline": True}}, strict=True
+    ) as run:
+        run.step({"loss": 1})
+    assert cli("verify", "new")[0] == 0
+    assert [each["outcome"] for each in report("old.db")["runs"]] == ["unchanged"] * 2
+    assert {each.id for each in trackhub.runs()} == {early.id, later.id, "new"}
+
+
+def test_a_later_layout_is_named_in_the_report(folder):
+    change(folder / "digits.db", "PRAGMA user_version = 3")
+    assert "of a later trackio" in str(report(folder))
 
 
 def test_a_view_is_never_run():

@@ -8,6 +8,7 @@ import os
 import shutil
 import sqlite3
 import threading
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from importing import report
 from scripts import descendants, eventually, python, running
 
 import trackhub
+from trackhub.plugin import digest
 from trackhub.testing import TrackerConformance
 
 # In a process of its own, since trackio fixes its folder when it is imported.
@@ -29,11 +31,21 @@ def about(run):
     logs = server.get_logs("digits", run.name, run_id=run.id)
     files = [each["file_path"] for row in logs for each in row.values() if isinstance(each, dict) and "caption" in each]
     sizes = [(MEDIA_DIR / each).stat().st_size for each in files]
-    return {"name": run.name, "config": run.config, "alerts": run.alerts(), "logs": logs, "sizes": sizes}
+    about = {"name": run.name, "config": run.config, "alerts": run.alerts(), "logs": logs, "sizes": sizes}
+    if hasattr(server, "get_console_output"):
+        about["console"] = server.get_console_output("digits", run_id=run.id)["text"]
+    return about | {"artifacts": server.get_run_artifacts("digits", run.name, run_id=run.id)["output"]}
 
 exec(sys.argv[1])
 print(json.dumps({run.id: about(run) for run in trackio.Api().runs("digits")}))
 """
+DOWNLOADS = [
+    "net--files--best",
+    "net--files--last:last",
+    "export--files",
+    "export--files:v1",
+    "copy.pt--files",
+]
 
 
 def read(folder, first=""):
@@ -49,6 +61,12 @@ def start(folder, project="digits", **arguments):
     return trackhub.start(
         project, trackers={"trackio": {"dir": folder, "inline": True}}, strict=True, **arguments
     )
+
+
+def written(name, text):
+    (path := Path(name)).parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+    return path
 
 
 @pytest.fixture(scope="module")
@@ -80,13 +98,41 @@ def home(tmp_path_factory):
         with start("store", resume=state) as run:
             run.step({"loss": 2})
         with contextlib.suppress(ValueError), start("store", id="empty"):
-            raise ValueError
+            raise ValueError("No data")
+        with start("store", id="files", console=True, send_console=True) as run:
+            print("Loading")
+            for loss in (3, 1, 2):
+                run.step({"loss": loss})
+                run.log_checkpoint(
+                    written("net.pt", f"weights {loss}"), metric="loss", mode="min", name="net"
+                )
+                run.flush()
+            for text, aliases in [("A", ["first try", "v1"]), ("B", []), ("A", [])]:
+                run.log_artifact(written("export/sub/é.txt", text).parents[1], aliases=aliases)
+            # The same bytes as a checkpoint that the next run replaces.
+            run.log_artifact(written("copy.pt", "shared"))
+        cli("edit", "files", "--name", "Renamed")
+        with start("store", id="rewound") as run:
+            run.step({"loss": 1})
+            state = run.state_dict()
+            for text in ("shared", "taken back"):
+                run.step({"loss": 1})
+                run.log_checkpoint(written("net.pt", text), score=len(text), mode="max", name="net")
+                run.flush()
+        with start("store", resume=state) as run:
+            run.step({"loss": 2})
     return home
 
 
 @pytest.fixture(scope="module")
 def stored(home):
-    return read(home / "store")
+    """trackio also downloads some artifacts. That takes a run of its own, so it gets a copy of the folder."""
+    return read(
+        shutil.copytree(home / "store", home / "copy"),
+        "user = trackio.init('digits', auto_log_cpu=False)\n"
+        f"for name in {DOWNLOADS}: user.use_artifact(name).download({str(home)!r} + '/downloads/' + name)\n"
+        "user.finish()",
+    )
 
 
 @pytest.fixture
@@ -160,21 +206,73 @@ def test_a_run_that_fails_before_its_first_point_is_listed(stored):
     assert stored["empty"]["config"]["trackhub/status"] == "failed"
 
 
+def test_the_traceback_is_an_alert(stored):
+    [alert] = stored["empty"]["alerts"]
+    assert (alert["level"], alert["title"]) == ("error", "ValueError: No data")
+    assert alert["text"].startswith("Traceback")
+
+
+def test_trackio_shows_the_console_of_a_renamed_run(stored):
+    assert stored["files"]["name"] == "Renamed"
+    # The oldest supported trackio has no console.
+    assert ("Loading\n" in stored["files"].get("console", "")) == (version("trackio") != "0.43.0")
+
+
+def test_trackio_downloads_checkpoints_and_artifacts(home, stored):
+    files = {
+        each.relative_to(home / "downloads").as_posix(): each.read_text(encoding="utf-8")
+        for each in (home / "downloads").rglob("*")
+        if each.is_file()
+    }
+    assert files == {
+        "net--files--best/net.pt": "weights 1",
+        "net--files--last:last/net.pt": "weights 2",
+        "export--files/sub/é.txt": "A",
+        "export--files:v1/sub/é.txt": "B",
+        "copy.pt--files/copy.pt": "shared",
+    }
+
+
+def test_a_run_has_one_version_for_each_slot_and_each_content(stored):
+    assert sorted((each["name"], each["type"]) for each in stored["files"]["artifacts"]) == [
+        ("copy.pt--files", "file"),
+        *[("export--files", "file")] * 2,
+        ("net--files--best", "model"),
+        ("net--files--last", "model"),
+    ]
+
+
+def test_replaced_and_rewound_checkpoints_take_no_room(home, stored):
+    assert stored["rewound"]["artifacts"] == []
+    kept = sorted(each.read_bytes() for each in home.glob("store/artifacts/digits/blobs/sha256/*/*"))
+    assert kept == [b"A", b"B", b"shared", b"weights 1", b"weights 2"]
+
+
+def test_verify_notices_a_damaged_file_and_another_sync_mends_it(folder):
+    with start(folder, id="damaged") as run:
+        run.log_artifact(notes := written("notes.txt", "only here"))
+    next(folder.rglob(digest(notes))).write_bytes(b"other")
+    assert cli("verify", "damaged")[0] == 1
+    assert cli("sync", "damaged", "--again", "--to", "trackio")[0] == 0
+    assert cli("verify", "damaged")[0] == 0
+
+
 def test_verify_reads_the_runs_back(home):
-    outcome = cli("verify", "tour", "resumed", "empty", "--dir", str(home / ".trackhub"))
-    assert (outcome[0], outcome.out.count("matches")) == (0, 3), outcome
+    outcome = cli("verify", "tour", "resumed", "empty", "files", "rewound", "--dir", str(home / ".trackhub"))
+    assert (outcome[0], outcome.out.count("matches")) == (0, 5), outcome
 
 
 def test_trackhubs_own_runs_are_not_imported(folder):
     with start(folder):
         pass
-    assert json.loads(cli("import", str(folder), "--json").out)["left_out"] == {"runs that trackhub wrote": 4}
+    assert json.loads(cli("import", str(folder), "--json").out)["left_out"] == {"runs that trackhub wrote": 6}
 
 
 def test_what_the_user_does_in_trackio_is_respected(folder):
     for id in ("renamed", "deleted"):
         with start(folder, id=id) as run:
             run.step({"loss": 1})
+            run.log_artifact(written("notes.txt", id))
     read(
         folder,
         "runs = {run.id: run for run in trackio.Api().runs('digits')}\n"
@@ -189,6 +287,7 @@ def test_what_the_user_does_in_trackio_is_respected(folder):
     stored = read(folder)
     assert (stored["renamed"]["name"], series(stored["renamed"], "loss")) == ("Best", [(1, 1), (2, 2)])
     assert series(stored["deleted"], "loss") == [(1, 1)]
+    assert len(stored["deleted"]["artifacts"]) == 1
     assert [run["name"] for run in report(folder)["runs"]] == ["own"]
 
 

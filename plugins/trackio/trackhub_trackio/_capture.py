@@ -12,10 +12,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from trackhub.sources import Capture, LeftOut, Params, Stream
+from trackhub.sources import Alert, Capture, LeftOut, Params, Stream
 from trackhub_trackio import _format, _sdk
-
-_NOT_CAPTURED = {"alert": "alerts", "use_artifact": "uses of artifacts"}
 
 
 @dataclass
@@ -28,7 +26,7 @@ class _Recording:
     """trackio's monitors start inside the run's constructor, before the stream is open."""
 
 
-class Recorder:
+class TrackioCapture:
     def __init__(self, trackio: ModuleType, capture: Capture) -> None:
         self._trackio, self._capture = trackio, capture
         self._folder = _format.Folder(Path(trackio.TRACKIO_DIR).resolve())
@@ -39,10 +37,9 @@ class Recorder:
     def attach(self) -> None:
         capture, cls = self._capture, self._trackio.Run
         capture.wrap(cls, "__init__", self._created)
-        for name in ("log", "log_system", "log_artifact", "finish"):
+        for name in ("log", "log_system", "log_artifact", "alert", "finish"):
             capture.wrap(cls, name, getattr(self, f"_{name}"))
-        for name, kind in _NOT_CAPTURED.items():
-            capture.wrap(cls, name, lambda *_, _kind=kind, **__: capture.leave_out(_kind))
+        capture.wrap(cls, "use_artifact", lambda *_, **__: capture.leave_out("uses of artifacts"))
         capture.wrap(self._trackio, "save", lambda *_, **__: capture.leave_out("files saved to a project"))
 
     def _created(self, _: None, run: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -115,6 +112,11 @@ class Recorder:
         aliases = [alias for alias in artifact.aliases if alias != "latest"]
         for item in self._folder.artifact(run.project, artifact.manifest, aliases=aliases, **details):
             self._stream(run).add(item)
+
+    def _alert(
+        self, _: None, run: Any, /, title: str, text: str | None = None, *args: Any, **kwargs: Any
+    ) -> None:
+        self._stream(run).add(Alert(_format.alert_text(title, text)))
 
     def _finish(self, _: None, run: Any, /) -> None:
         self._add_params(run)

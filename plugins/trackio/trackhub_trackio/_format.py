@@ -6,6 +6,7 @@ Each project is an SQLite file. A row of its table `metrics` has one call's valu
 from __future__ import annotations
 
 import json
+import math
 import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -18,6 +19,8 @@ from trackhub.plugin import copy
 from trackhub.sources import Damage, File, LeftOut, is_inside
 from trackhub_trackio._destination import project_name
 
+LAYOUT = 2
+"""The layout of trackio's databases that this package knows."""
 OWN_MARK = "trackhub/id"
 """The key in the config of each run that trackhub wrote."""
 MEDIA = {"trackio.image": Image, "trackio.audio": Audio, "trackio.video": Video}
@@ -43,6 +46,39 @@ def number(value: Any) -> Any:
 def seconds(timestamp: str) -> float:
     time = datetime.fromisoformat(timestamp.replace("Z", "+00:00"))
     return (time if time.tzinfo else time.replace(tzinfo=timezone.utc)).timestamp()
+
+
+def timestamp(time: float) -> str:
+    return datetime.fromtimestamp(time, timezone.utc).isoformat(timespec="microseconds")
+
+
+def storable(value: Any) -> Any:
+    """The reverse of `number()`, at any depth."""
+    if isinstance(value, Mapping):
+        return {key: storable(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(storable, value))
+    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def layout(db: sqlite3.Connection) -> int:
+    """trackio's `SCHEMA_VERSION` when it last upgraded this database, or 0 from before it had one."""
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
+
+
+def blob(project: str, digest: str) -> str:
+    """Where an artifact's file lies in trackio's folder."""
+    return f"artifacts/{project_name(project)}/blobs/sha256/{digest[:2]}/{digest}"
+
+
+def member(artifact: Path, name: str) -> Path:
+    if Path(name).is_absolute() or ".." in Path(name).parts:
+        raise ValueError(f"its file {name!r} lies outside of it")
+    return artifact / name
+
+
+def alert_text(title: str, text: str | None) -> str:
+    return f"{title}\n{text}" if text else str(title)
 
 
 def params(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -92,15 +128,12 @@ class Folder:
         return values
 
     def artifact(self, project: str, manifest: list[Any], **details: Any) -> Iterator[File | LeftOut]:
-        blobs = f"artifacts/{project_name(project)}/blobs/sha256"
         digests = {each["path"]: each["digest"] for each in manifest if "ref" not in each}
 
         def write(target: Path) -> None:
             for name, digest in digests.items():
-                if Path(name).is_absolute() or ".." in Path(name).parts:
-                    raise ValueError(f"its file {name!r} lies outside of it")
                 is_alone = len(digests) == 1 and "/" not in name
-                copy(self.file(f"{blobs}/{digest[:2]}/{digest}"), target if is_alone else target / name)
+                copy(self.file(blob(project, digest)), target if is_alone else member(target, name))
 
         if len(digests) < len(manifest):
             yield LeftOut("references to outside files", len(manifest) - len(digests))

@@ -13,7 +13,17 @@ from pathlib import Path
 from types import ModuleType
 
 from trackhub import hookimpl
-from trackhub.sources import Capture, Damage, FoundRun, Item, LeftOut, Params, Values, open_database_copy
+from trackhub.sources import (
+    Alert,
+    Capture,
+    Damage,
+    FoundRun,
+    Item,
+    LeftOut,
+    Params,
+    Values,
+    open_database_copy,
+)
 from trackhub_trackio import _format
 
 _ARTIFACTS = """
@@ -24,6 +34,7 @@ _ARTIFACTS = """
     JOIN artifacts ON artifacts.id = versions.artifact_id
     WHERE links.run_id = ? AND direction = 'output' ORDER BY links.id
 """
+_LATER_LAYOUT = "Its database is of a later trackio than this trackhub knows, so parts of it may be missing."
 
 
 class TrackioSource:
@@ -32,9 +43,9 @@ class TrackioSource:
 
     @hookimpl
     def on_import(self, module: ModuleType, capture: Capture) -> None:
-        from trackhub_trackio._capture import Recorder
+        from trackhub_trackio._capture import TrackioCapture
 
-        Recorder(module, capture).attach()
+        TrackioCapture(module, capture).attach()
 
     @hookimpl
     def find_in_folder(
@@ -75,8 +86,10 @@ def _runs(db: sqlite3.Connection, path: Path) -> Iterator[FoundRun | LeftOut]:
         has_own_id = re.fullmatch("[0-9a-f]{32}", id) and next(_format.select(db, "metrics", id)).get(
             "log_id"
         )
+        by_name = f"trackio:{path.stem}/{name}/{first}"
         yield FoundRun(
-            key=f"trackio:{id}" if has_own_id else f"trackio:{path.stem}/{name}/{first}",
+            key=f"trackio:{id}" if has_own_id else by_name,
+            key_before_upgrade=by_name,
             read=partial(_read, db, path, id),
             format="trackio",
             origin=path,
@@ -85,6 +98,7 @@ def _runs(db: sqlite3.Connection, path: Path) -> Iterator[FoundRun | LeftOut]:
             group=config.get("_Group"),
             created=_format.seconds(config.get("_Created") or first),
             environment={"command": config["_Command"]} if "_Command" in config else {},
+            remarks=[_LATER_LAYOUT] if _format.layout(db) > _format.LAYOUT else [],
         )
 
 
@@ -105,9 +119,12 @@ def _read(db: sqlite3.Connection, path: Path, id: str) -> Iterator[Item]:
             else:
                 yield from (Values(step, time, each) for step, each in _format.system_values(stored, samples))
             yield from notes
-    for table in ("alerts", "traces"):
-        if count := sum(1 for _ in _format.select(db, table, id)):
-            yield LeftOut(table, count)
+    for row in _format.select(db, "alerts", id):
+        yield Alert(
+            _format.alert_text(row["title"], row["text"]), row["step"], _format.seconds(row["timestamp"])
+        )
+    if count := sum(1 for _ in _format.select(db, "traces", id)):
+        yield LeftOut("traces", count)
     if any(_format.select(db, "run_artifact_links", id)):
         for name, type, manifest, metadata, created, aliases in db.execute(_ARTIFACTS, (id,)).fetchall():
             yield from folder.artifact(

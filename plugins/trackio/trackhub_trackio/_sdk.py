@@ -10,11 +10,13 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
+from trackhub_trackio._format import LAYOUT, layout
+
 _MAKE_TABLES = (
     "import sys; from trackio.sqlite_storage import SQLiteStorage; SQLiteStorage.init_db(sys.argv[1])"
 )
-# trackio makes this index after all the tables that the store writes to.
-_HAS_TABLES = "SELECT run_id FROM metrics INDEXED BY idx_metrics_log_id WHERE log_id = ''"
+# trackio has added tables and columns without a new number for its layout. This column is the newest in use here.
+_HAS_TABLES = "SELECT run_project FROM run_artifact_links LIMIT 0"
 
 
 def make_tables(database: Path) -> None:
@@ -25,8 +27,9 @@ def make_tables(database: Path) -> None:
     """
     uri = f"{database.as_uri()}?mode=rw"
     with suppress(sqlite3.OperationalError), closing(sqlite3.connect(uri, uri=True)) as db:
-        db.execute(_HAS_TABLES)
-        return
+        # A later layout is left alone, and the store refuses it.
+        if layout(db) > LAYOUT or (layout(db) == LAYOUT and db.execute(_HAS_TABLES)):
+            return
     environment = {
         name: value
         for name, value in os.environ.items()

@@ -1,0 +1,1 @@
+"""Storing a run in trackio's folder."""
