@@ -285,3 +285,18 @@ def test_a_used_artifact_is_an_input():
     captured(source, env=environment(WANDB_MODE="disabled"), differs=DISABLED)
     (used,) = only_journal().inputs
     assert (used.name, used.type, used.uri) == ("base:v3", "model", "wandb:team/vision/base:v3")
+
+
+@pytest.mark.slow
+def test_an_artifact_that_is_used_online_is_captured_and_imported(stub):
+    script = """
+    import wandb
+    with wandb.init(project="demo", name="first") as run:
+        base = run.log_artifact("train.py", name="base", type="model").wait()
+    with wandb.init(project="demo", name="second") as run:
+        run.use_artifact(base)
+    """
+    captured(script, env=environment())
+    cli("import", "wandb", "--dir", "imported")
+    for _, second in (journals(), journals("imported")):
+        assert [(each.name, each.type) for each in second.inputs] == [("base:v0", "model")]

@@ -54,10 +54,13 @@ def test_slow_files_hold_up_no_point_param_or_status(stub):
     def hold_uploads(operation):
         if operation == "upload":
             release.wait()
+        elif operation == "CreateRunFiles" and finishing.is_alive():
+            release.wait(4)  # The SDK then needs over ten seconds to finish, which must not restart it.
 
-    stub.fault = hold_uploads
     run = trackhub.start("demo", trackers=["wandb"], timeout=120)
+    run.wait(120)  # Files go one at a time, and the overview's would hold up the two below.
     finishing = threading.Thread(target=run.finish)
+    stub.fault = hold_uploads
     try:
         run.log_artifact(file("model.pt", "weights"), type="model")
         run.log({"table": trackhub.Table({"x": [1]})})
@@ -74,6 +77,7 @@ def test_slow_files_hold_up_no_point_param_or_status(stub):
     assert contents(stub, "model.pt") == [(b"weights", set())]
     assert hosted.summary["table"]["path"] in hosted.files
     assert (stub.operations.count("CreateArtifact"), hosted.state) == (2, "finished"), stub.operations
+    assert stub.operations.count("RunResumeStatus") == 1
 
 
 @pytest.mark.parametrize(

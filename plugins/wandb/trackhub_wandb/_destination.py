@@ -34,11 +34,11 @@ _run_id_owners: dict[str, str] = {}
 open_runs: dict[str, Any] = {}
 """The SDK's runs that trackhub has open in this process, by id. Before wandb 0.19.10, `wandb.run` can be one."""
 capture_probes: list[Callable[[list[bool]], None]] = []
-"""Each adds to the list if the script's own W&B runs are being captured. Those are then not trackhub's to write."""
+"""A probe appends to the list while the script's own W&B runs are being captured. trackhub must not join those."""
 
 
 class Target(Struct, frozen=True, kw_only=True):
-    """Everything that decides where a run goes. It is stored, so new fields need defaults."""
+    """Everything that decides where a run goes. A target is stored, so new fields need defaults."""
 
     mode: str
     folder: str

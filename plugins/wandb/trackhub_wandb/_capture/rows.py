@@ -41,7 +41,7 @@ class Rows:
         self._axes: dict[str, str] = {}
         self._seen: set[str] = set()  # the series that have had a value since the first definition
         self._row: dict[str, Any] = {}  # the numbers of the open row
-        self._row_axes: set[str] = set()  # the declared axes of those
+        self._row_axes: set[str] = set()  # the declared axes of the open row's series
         self._unawaited: set[str] = set()  # the axes that no value waits for
         self._repeated: dict[str, Any] = {}  # what W&B adds for an axis to a row that lacks it
         self._waiting: list[tuple[str, dict[str, Any], float]] = []
@@ -94,7 +94,7 @@ class Rows:
                 self.step, self._step_was = step + 1, "counted"
 
     def forget(self, names: Iterable[str]) -> None:
-        """The script has set these in the summary."""
+        """The script has set these names in the summary, and its values must stay."""
         for name in names:
             self._waited.pop(name, None)
 
@@ -169,7 +169,7 @@ class Rows:
         self, axis: str | None, values: dict[str, Any], row: dict[str, Any], own: int, time: float | None
     ) -> None:
         by_step: dict[int, dict[str, Any]] = {}
-        if axis or self._steps.plain.issuperset(values):  # They have one step.
+        if axis or self._steps.plain.issuperset(values):  # All the values have the same step.
             by_step[self._steps.step(next(iter(values)), row, own)] = values
         else:
             for name, value in values.items():

@@ -59,7 +59,7 @@ class Wrappers:
         run_class = _sdk.run_class(wandb)
         self._capture.wrap(run_class, _sdk.LOG, self._logged)
         own = {_sdk.SET_SUMMARY: Recording.summary_record, _sdk.PREPARE_ARTIFACT: Recording.artifact}
-        for name, after in self._followers(own, _LEFT_OUT).items():
+        for name, after in self._callbacks(own, _LEFT_OUT).items():
             # If a private name has gone, the script can still make the call, so the loss needs a warning.
             if hasattr(run_class, name) or name not in _LEFT_OUT:
                 with self._capture.guard(f"W&B's {name}()"):
@@ -77,11 +77,11 @@ class Wrappers:
             self._opened(wandb.run, id=wandb.run.id)
 
     def _wrap(self, owner: object, name: str, after: Callable[..., object]) -> None:
-        """What one release of the SDK lacks, a script cannot call either."""
+        """Skip a name that this release of the SDK lacks, since a script cannot call it either."""
         if hasattr(owner, name):
             self._capture.wrap(owner, name, after)
 
-    def _followers(self, own: Mapping[str, Any], left_out: tuple[str, ...]) -> dict[str, Callable[..., None]]:
+    def _callbacks(self, own: Mapping[str, Any], left_out: tuple[str, ...]) -> dict[str, Callable[..., None]]:
         """By the name of a run's method, what to call after it."""
         methods: dict[str, Any] = {"define_metric": Recording.define, "save": Recording.save, **own}
         return {
@@ -94,11 +94,11 @@ class Wrappers:
     def _wrap_disabled(self, run: Any) -> None:
         """A disabled run has empty methods of its own, in a subclass or on the object, so wrap the object."""
         own = {"log_artifact": Recording.artifact, "log_model": Recording.model}
-        followers = self._followers(own, _LEFT_OUT + _LEFT_OUT_WHEN_DISABLED)
-        followers.update(log=self._logged, finish=self._finished)
-        for name, after in followers.items():
+        callbacks = self._callbacks(own, _LEFT_OUT + _LEFT_OUT_WHEN_DISABLED)
+        callbacks.update(log=self._logged, finish=self._finished)
+        for name, after in callbacks.items():
             if method := getattr(run, name, None):
-                holder = SimpleNamespace(call=self._unheard(method))
+                holder = SimpleNamespace(call=self._marked_as_sdks(method))
                 self._capture.wrap(holder, "call", after)
                 setattr(run, name, wrapped := functools.partial(holder.call, run))
                 if getattr(self._wandb, name, None) == method:
@@ -111,7 +111,7 @@ class Wrappers:
             for name in ("__setitem__", "__setattr__"):
                 self._wrap(type(run.summary), name, self._summarised_one)
 
-    def _unheard(self, method: Callable[..., Any]) -> Callable[..., Any]:
+    def _marked_as_sdks(self, method: Callable[..., Any]) -> Callable[..., Any]:
         """A disabled `log()` copies its row into the summary, which must not be taken for the script's own doing."""
 
         def call(_run: object, /, *args: Any, **kwargs: Any) -> Any:
@@ -153,7 +153,7 @@ class Wrappers:
     ) -> None:
         if not (recording := self._recordings.get(id(run))):
             self._pass_over(run)
-        elif run.disabled:  # It looks nothing up.
+        elif run.disabled:  # A disabled run looks nothing up.
             name = str(getattr(artifact_or_name, "name", artifact_or_name))
             recording.use(used_artifact(name, type or getattr(artifact_or_name, "type", None)))
         else:
@@ -210,7 +210,7 @@ class Wrappers:
                     recording.summary(dict(*args, **kwargs))
 
     def _summarised_one(self, _: object, summary: Any, key: str, value: Any) -> None:
-        if type(value) is not type(summary):  # To read a dict in it also sets it, as this class.
+        if type(value) is not type(summary):  # Reading a nested dict also sets it, as a summary.
             self._summarised(None, summary, {key: value})
 
     def _finished(

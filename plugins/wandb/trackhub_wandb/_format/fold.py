@@ -30,7 +30,7 @@ class RunContents:
     axes: dict[str, str] = field(default_factory=dict)
     """The `step_metric` of each name or pattern that was given to `define_metric()`."""
     artifacts: list[Any] = field(default_factory=list)
-    """Their records."""
+    """The artifacts' records."""
     output: list[str] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
     """A message for each value that is left out."""

@@ -50,7 +50,7 @@ def is_plain_path(name: str) -> bool:
 
 
 def media_file_name(name: str) -> str:
-    # It also goes into a table's artifact name, "run-<id>-<name>", of 128 characters at most.
+    # The name also goes into a table's artifact name, "run-<id>-<name>", of 128 characters at most.
     return safe_name(name, repair_file, max_bytes=56)
 
 

@@ -54,13 +54,13 @@ class Steps:
         self._undeclared: dict[str, tuple[str | None, int, int]] = {}  # column, last step, last `_step`
         self._fractional_axes: set[str] = set()
         self._fallen_columns: set[str] = set()
-        self._strays: set[str] = set()  # the series that have left their column
-        self._known_strays: set[str] = set()
+        self._left_column: set[str] = set()  # series
+        self._left_column_later: set[str] = set()  # series, as known from an earlier reading
 
     def with_hindsight(self) -> Steps:
         """For reading the same rows again: an axis that failed a series halfway is not used for it at all."""
         again = Steps()
-        again._fractional_axes, again._known_strays = self._fractional_axes, self._strays
+        again._fractional_axes, again._left_column_later = self._fractional_axes, self._left_column
         return again
 
     def define(self, pattern: str, axis: str, *, start: int | None = 0) -> None:
@@ -101,7 +101,7 @@ class Steps:
         if axis := self.declared_axis(name):
             return own if (step := self.latest[axis]) is None else step
         step = self._undeclared_step(name, row, own)
-        return own if name in self._known_strays else step
+        return own if name in self._left_column_later else step
 
     def _undeclared_step(self, name: str, row: Mapping[str, Any], own: int) -> int:
         """A column that nobody declared counts a series' steps only while it rises."""
@@ -115,7 +115,7 @@ class Steps:
         if step is None or step <= last:
             if column and step is not None:
                 self._fallen_columns.add(column)
-            self._strays.add(name)
+            self._left_column.add(name)
             # The series must not go back when it leaves the column.
             column, step = None, max(own, last + 1)
         self._undeclared[name] = column, step, own

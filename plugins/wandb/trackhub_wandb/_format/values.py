@@ -43,7 +43,7 @@ def value_of(item: Any) -> Any:
         try:
             return msgspec.json.decode(text)
         except ValueError:
-            return json.loads(text)  # It is several times slower, but reads NaN and Infinity.
+            return json.loads(text)  # `json` is several times slower, but reads NaN and Infinity.
     fields = {field.name: value for field, value in item.ListFields()}
     if "json" in fields:
         return json.loads(fields["json"])

@@ -78,7 +78,7 @@ class Decoder:
             yield used_artifact(record.use_artifact.name, record.use_artifact.type)
         elif kind := _LEFT_OUT.get(record.WhichOneof("record_type")):
             yield LeftOut(kind)
-        # These are taken out of the fold as they come, so that a long run needs no more memory than a short one.
+        # The lists are emptied as they fill, so that a long run needs no more memory than a short one.
         while contents.output:
             yield Console(contents.output.pop(0))
         while contents.artifacts:

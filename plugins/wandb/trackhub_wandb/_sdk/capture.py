@@ -10,7 +10,7 @@ from typing import Any
 # Methods of `Run` that capture wraps, since the public ones miss calls.
 LOG = "_log"  # `watch()` does not go through `log()`.
 FINISH = "_finish"  # `with run:` does not go through `finish()`.
-SET_SUMMARY = "_summary_update_callback"  # The summary object has many ways in, and does not know its run.
+SET_SUMMARY = "_summary_update_callback"  # A summary has many setters, and does not know its run.
 # Every way of logging an artifact comes here, and afterwards the SDK may delete its copies of the files.
 PREPARE_ARTIFACT = "_prepare_artifact"
 

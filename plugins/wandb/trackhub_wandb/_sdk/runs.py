@@ -31,7 +31,7 @@ REPORTS_LOST_STREAM = "stop_on_fatal_error" in _KNOWN
 """After a refusal, wandb-core sends no more rows. Older releases tell that only to the terminal."""
 
 _QUIET: dict[str, Any] = {
-    # These would describe the worker, and not the trainer.
+    # What these settings record would describe the worker, and not the trainer.
     "console": "off",
     "save_code": False,
     "disable_code": True,
@@ -80,12 +80,12 @@ def process() -> Any:
 @functools.cache
 def _leave_the_trainers_core() -> None:
     if in_worker():
-        os.environ.pop("WANDB_SERVICE", None)  # That wandb-core would die with the trainer.
+        os.environ.pop("WANDB_SERVICE", None)  # The trainer's wandb-core would die with the trainer.
         os.environ["WANDB_SILENT"] = "true"
 
 
 def settings_for(target: Target, **more: Any) -> dict[str, Any]:
-    """Return those that this release knows. The SDK retries as often as it always does, but sooner."""
+    """Return the settings that this release knows. The SDK retries as often as it always does, but sooner."""
     wanted = _QUIET | {
         "base_url": target.base_url,
         "api_key": api_key(target.base_url) if target.mode == "online" else None,
@@ -126,7 +126,7 @@ def open_run(run: RunInfo, target: Target, labels: Labels, on_stop: Callable[[],
     if "x_sync_dir_suffix" not in _KNOWN and any(
         folder.glob(f"*run-{time.strftime('%Y%m%d_%H%M%S')}-{wandb_id}")
     ):
-        time.sleep(1)  # Such a release would use that folder again.
+        time.sleep(1)  # Older releases name a folder by the second, and would reuse this one.
     try:
         with _not_redirected(target):
             native = wandb.init(
@@ -146,7 +146,7 @@ def open_run(run: RunInfo, target: Target, labels: Labels, on_stop: Callable[[],
             )
     except Exception as error:
         if "is in use" not in str(error):
-            _clear_up(wandb_id)
+            _free_id(wandb_id)
         if "and deleted" in str(error):
             raise RunRefused(f"W&B refuses the run {wandb_id}: {error}") from None
         if online and (isinstance(error, AuthenticationError) or is_denial(str(error))):
@@ -170,20 +170,20 @@ def _not_redirected(target: Target) -> Iterator[None]:
         yield
 
 
-def _clear_up(wandb_id: str) -> None:
+def _free_id(wandb_id: str) -> None:
     """After a failure the id stays "in use", and the SDK never restarts a wandb-core that has died."""
     with contextlib.suppress(Exception, SystemExit):
-        if in_worker() and not any(map(_answers, list(open_runs.values()))):
+        if in_worker() and not any(map(_is_core_alive, list(open_runs.values()))):
             wandb.teardown()
         else:
             # `inform_finish`: the public remedy above would end every other run of the process.
             process().assert_service().inform_finish(wandb_id)
 
 
-def _answers(native: Any) -> bool:
+def _is_core_alive(native: Any) -> bool:
     try:
         native.status()
-    except UsageError:  # It is being finished.
+    except UsageError:  # The run is being finished.
         return True
     except Exception:
         return False
@@ -191,7 +191,7 @@ def _answers(native: Any) -> bool:
 
 
 def finish(native: Any, status: Status | None) -> bool:
-    """Wait until the SDK has sent everything or has given up. Return whether it is known not to have given up.
+    """Wait until the SDK has sent everything or has given up. Return True if it is known to have succeeded.
 
     The SDK cannot end without a status, so a run whose delivery is interrupted is killed until it is opened again.
     """
@@ -203,14 +203,14 @@ def finish(native: Any, status: Status | None) -> bool:
     except Exception as error:
         open_runs.pop(wandb_id, None)
         if not isinstance(error, TimeoutError):
-            _clear_up(wandb_id)
+            _free_id(wandb_id)
         raise
     open_runs.pop(wandb_id, None)
     return stopped == [False]
 
 
 def _note_whether_stopped(native: Any, answers: list[bool]) -> None:
-    """`finish()` returns normally after a refusal, and calls no `stop_fn`. Without this, the server is asked."""
+    """`finish()` returns normally after a refusal, and calls no `stop_fn`. Without these names, the server is asked."""
     with contextlib.suppress(ImportError, AttributeError):
         from wandb.sdk.wandb_run import TeardownHook, TeardownStage
 

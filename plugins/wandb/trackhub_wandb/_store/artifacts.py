@@ -24,7 +24,7 @@ def native_artifact(
     path: Path,
     type_of: Callable[[str], str | None] = lambda name: None,
 ) -> Any:
-    """Build it from the files at `path`. `type_of` tells the type that a name already has in the project."""
+    """`path` has the files. `type_of` tells the type that a name already has in the project."""
     metadata = dict(artifact.metadata)
     if len(metadata) >= _MAX_METADATA_KEYS:
         metadata = {"metadata": metadata}
@@ -45,7 +45,7 @@ def native_artifact(
     try:
         native = wandb.Artifact(name, kind, metadata=metadata)
         add = native.add_dir if path.is_dir() else native.add_file
-        # Either default would make a copy in the home folder.
+        # The defaults of `policy` and `skip_cache` would each make a copy in the home folder.
         add(str(path), policy="immutable", skip_cache=True)
     except (TypeError, ValueError) as error:
         raise RecordRejected(f"W&B cannot take the artifact {name!r}: {error}") from error

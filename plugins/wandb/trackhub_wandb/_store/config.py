@@ -23,11 +23,11 @@ class Config:
         self._own: dict[str, Any] = dict(held.config.get(OWN) or {})
         facts = {"id": run.id, "parent": run.parent and run.parent.id, "environment": dict(run.environment)}
         if held.ledger.started != run.started and not (attempts.is_late or run.edit_only):
-            self._own.pop("error", None)  # That of an earlier attempt stays in the Logs tab.
+            self._own.pop("error", None)  # An earlier attempt's traceback stays in the Logs tab.
         self._own = facts | self._own if attempts.is_late or run.edit_only else self._own | facts
         self._opening = os.urandom(4).hex()
         self.number = 0
-        """Counts the changes."""
+        """How many changes this opening has sent."""
 
     def number_in(self, held: StoredRun) -> int:
         """Return how many of this opening's changes the store shows."""

@@ -24,7 +24,7 @@ from trackhub_wandb._format.names import LEDGER, RECEIPT
 class Mark(NamedTuple):
     position: int
     step: int
-    """The highest so far."""
+    """The highest step so far."""
     time: float
     """When that step was reached."""
 
@@ -59,7 +59,7 @@ class Ledger:
     console: dict[str, int] = field(default_factory=dict)
     """How many bytes of each attempt's output the Logs tab has, by the attempt's start."""
     errors: list[float] = field(default_factory=list)
-    """The starts of the attempts whose traceback it has."""
+    """The starts of the attempts whose traceback the Logs tab has."""
 
     @classmethod
     def decode(cls, text: str | None) -> Ledger:
@@ -79,7 +79,7 @@ class Receipt(NamedTuple):
 
     @classmethod
     def decode(cls, text: str | None) -> Receipt:
-        with contextlib.suppress(msgspec.DecodeError):  # The release that had only a token in it.
+        with contextlib.suppress(msgspec.DecodeError):  # Release 0.1.0 stored only a token.
             return msgspec.json.decode(text or "[]", type=cls)
         return cls()
 

@@ -19,7 +19,7 @@ from trackhub.plugin import Media, RecordRejected, RunInfo, require_room
 from trackhub_wandb._format.names import media_file_name
 from trackhub_wandb._sdk import artifacts
 
-# What W&B plays, by the suffix that it expects. It offers other videos for download.
+# W&B plays a video only under the suffix that it expects.
 _VIDEO_SUFFIXES = {"ogv": "ogg"}
 _PAGE = (
     '<base target="_blank"><link rel="stylesheet" type="text/css" href="https://app.wandb.ai/normalize.css" />'
@@ -28,7 +28,7 @@ _PAGE = (
 
 
 class Packed(NamedTuple):
-    """Every delivery makes the same, so the file can be sent by another process than the row."""
+    """A rich value in W&B's form. Every delivery makes the same, so file and row can come from two processes."""
 
     cell: dict[str, Any]
     data: bytes | None = None
@@ -138,7 +138,7 @@ class _Packer:
 
     def _add(self, artifact: Any, name: str, path: Path, data: bytes) -> Path:
         write_file(path, data)
-        # Either default would make a copy in the home folder.
+        # The defaults of `policy` and `skip_cache` would each make a copy in the home folder.
         artifact.add_file(str(path), name, policy="immutable", skip_cache=True)
         return path
 

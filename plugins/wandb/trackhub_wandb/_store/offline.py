@@ -27,7 +27,7 @@ _BOOKMARK_EVERY_BYTES = 4_000_000
 
 @dataclass
 class _Bookmark:
-    """What the run files hold, up to `offsets`. Saved now and then, it spares rereading a long run."""
+    """What the run files hold, up to `offsets`. A saved bookmark spares rereading a long run."""
 
     contents: RunContents = field(default_factory=RunContents)
     offsets: dict[str, int] = field(default_factory=dict)  # by folder name, oldest first
@@ -66,14 +66,14 @@ class OfflineStore:
         self._id = wandb_id
         self._bookmark = folder / "trackhub" / f"{wandb_id}.json"
         self.drafts = folder / "trackhub" / f"{wandb_id}.drafts"
-        """For copies that are still being made."""
+        """The folder of the copies that are still being made."""
         self.files: list[Path] = []
         """The run files from before this opening."""
         self._is_locked = False
         self._seen = _Bookmark()
         self._unsaved_bytes = 0
         self._following: Path | None = None
-        # By their keys. Only the summary is wanted, so a row that a like one follows need not be decoded.
+        # By their keys. Only the summary is wanted, so only the newest row with the same keys is decoded.
         self._newest_rows: dict[frozenset[str], Any] = {}
 
     def lock(self, cleanup: contextlib.ExitStack) -> None:
@@ -94,7 +94,7 @@ class OfflineStore:
         """Read the folders so far, with the lock held. `repair` clears up after a kill."""
         files = run_files(self._folder, self._id)
         while repair and files and not start_time(files[0]):
-            shutil.rmtree(files.pop(0).parent)  # It was killed while opening, and would stop `wandb sync`.
+            shutil.rmtree(files.pop(0).parent)  # A folder without a run would stop `wandb sync`.
         self.files, seen = files, self._bookmarked(files)
         if repair and files and files[-1].parent.name not in seen.ended:
             _cut_back(files[-1], seen.offsets.get(files[-1].parent.name, 0))
@@ -110,7 +110,8 @@ class OfflineStore:
 
     def check_clock(self) -> None:
         """`wandb sync` takes folders in the order of their start, and the last one decides the run's status."""
-        if self.files and (start := start_time(self._following or self.files[-1])) > time.time():
+        last = self._following or next(reversed(self.files), None)
+        if last and (start := start_time(last)) > time.time():
             raise ConnectionError(
                 f"This machine's clock is behind the start of the run's last W&B folder, {time.ctime(start)}. "
                 "Correct the clock or wait, since `wandb sync` would take the folders in the wrong order."
@@ -144,7 +145,7 @@ class OfflineStore:
         )
 
     def versions(self, series: str) -> list[Version]:
-        """Return those that the last look found, and whose copies are still there."""
+        """Return the versions that the last look found, and whose copies are still there."""
         return [
             Version(at["own"], at["aliases"], path=path)
             for key, at in self._seen.versions.get(series, {}).items()
@@ -152,7 +153,7 @@ class OfflineStore:
         ]
 
     def read_versions(self) -> list[Version]:
-        """Return all, without changing anything."""
+        """Return all versions, without changing anything."""
         self.load(repair=False)
         return [version for series in self._seen.versions for version in self.versions(series)]
 
@@ -215,7 +216,7 @@ class OfflineStore:
 
 
 def _only_follows_a_row(items: Sequence[Any]) -> bool:
-    """The SDK writes two such records for each row."""
+    """Tell whether a summary record only repeats a row. The SDK writes two of those for each row."""
     return bool(items) and (items[-1].key == "_runtime" or items[-1].latest_from_history)
 
 
@@ -230,7 +231,7 @@ def _cut_back(file: Path, end: int) -> None:
         kind = record.WhichOneof("record_type")
         if kind == "exit":
             return
-        # What follows the last of these will be delivered again, such as a table's files without its row.
+        # What follows the last row, receipt or version comes again, such as a table's files without its row.
         is_receipt = kind == "summary" and any(item.key == RECEIPT for item in record.summary.update)
         is_version = kind == "artifact" and own_in(record.artifact.metadata)
         if kind in ("run", "history") or is_receipt or is_version:

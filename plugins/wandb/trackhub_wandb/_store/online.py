@@ -18,7 +18,7 @@ from trackhub_wandb._store.ledger import Labels, Receipt, StoredRun, decode_mark
 from trackhub_wandb._store.server import Server
 from trackhub_wandb._store.versions import Version, own_in
 
-# What the SDK asks when it resumes. So every server answers it, and both agree on where the history ends.
+# The SDK asks this when it resumes. So every server answers it, and both agree on where the history ends.
 _RUN = """query RunResumeStatus($project: String, $entity: String, $name: String!) {
   model(name: $project, entityName: $entity) {
     entity { name }

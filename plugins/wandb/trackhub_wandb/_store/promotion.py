@@ -16,7 +16,7 @@ def promote(run: RunInfo, target: Target, artifact: Artifact, model: str, alias:
     store, key = OnlineStore(target, patient=True), key_of(run, artifact)
     held = store.versions(run) if store.look().exists else []
     if not (version := next((each for each in held if each.own["key"] == key), None)):
-        raise SetupError("W&B lacks its files.")
+        raise SetupError("W&B does not have the model's files.")
     link = {
         "artifactID": version.id,
         "artifactPortfolioName": model,

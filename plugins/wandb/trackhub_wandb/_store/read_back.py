@@ -78,7 +78,7 @@ def _online(run: RunInfo, target: Target) -> ReadBack | None:
         tables=unless_refused(lambda: _online_tables(run, store)),
         inputs=unless_refused(store.inputs),
         limits=_LIMITS,
-        **_account(run, target, held, *texts),
+        **_details(run, target, held, *texts),
     )
 
 
@@ -115,7 +115,7 @@ def _offline(run: RunInfo, target: Target) -> ReadBack | None:
         tables={path.name: digest(path) for file in files for path in file.parent.glob("files/tables/*.csv")},
         inputs=[(each["name"], each.get("digest")) for each in held.config.get(OWN, {}).get("inputs", ())],
         limits=_LIMITS if is_uploaded else _LIMITS | {"outbox"},
-        **_account(run, target, held, contents.console, requirements),
+        **_details(run, target, held, contents.console, requirements),
     )
 
 
@@ -124,10 +124,10 @@ def _status(shown: Any, held: StoredRun) -> Any:
     return "running" if shown == "killed" and held.ledger.status is None else shown
 
 
-def _account(
+def _details(
     run: RunInfo, target: Target, held: StoredRun, console: str | None, requirements: str | None
 ) -> dict[str, Any]:
-    """Return what tells about the run. In a joined run, all but `ours` is the user's."""
+    """Return the error, axes, labels, console and packages. In a joined run, only the first two are trackhub's."""
     own, labels = held.config.get(OWN) or {}, held.labels
     ours = {"error": own.get("error") or "", "axes": json.loads(own.get("axes") or "{}")}
     if target.joined:

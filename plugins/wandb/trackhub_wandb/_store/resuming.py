@@ -21,7 +21,7 @@ def check_resumable(run: RunInfo, target: Target, store: OnlineStore, held: Stor
 
 def sdk_view(native: Any, *, whole_summary: bool = False) -> StoredRun:
     """What the SDK's run knows: the server's answer to its resume, and what it has been given since."""
-    # Each value is a trip to wandb-core.
+    # Only the needed keys are read, since each is a request to wandb-core.
     keys = native.summary.keys() if whole_summary else (OWN, LEDGER, RECEIPT)
     summary = {key: native.summary.get(key) for key in keys}
     return StoredRun(

@@ -28,7 +28,7 @@ class QueryRefused(ConnectionError):
 
 
 class Server:
-    """Each request has the credentials of its moment, and is tried once."""
+    """Each request reads the credentials anew, and is tried once."""
 
     def __init__(self, base_url: str) -> None:
         self.base_url = base_url

@@ -52,7 +52,7 @@ class Session:
         self.online = target.mode == "online"
         self.phase = Phase.IDLE
         self.lock = threading.RLock() if runs.RUNS_SIDE_BY_SIDE else _turn_lock
-        """For each use of the SDK's run or the store, since artifacts come from another thread."""
+        """Hold it for each use of the SDK's run or the store, since artifacts come from another thread."""
         self.store: OnlineStore | OfflineStore = (
             OnlineStore(target, patient=False)
             if self.online
@@ -67,11 +67,11 @@ class Session:
         self._looked_at = self._pushed_at = 0.0
 
     def open(self) -> Any:
-        """Return the SDK's run. It is opened again for what comes after the end, such as a file that failed."""
+        """Return the SDK's run. The run is opened again for what comes after the end, such as a file that failed."""
         if self.phase is Phase.CLOSED:
             raise ConnectionError("The W&B run has been closed.")
         if self.phase is not Phase.OPEN:
-            self._settle()
+            self._wait_until_idle()
             held = self._join() if self.joined else self._resume() if self.online else self._begin_folder()
             self._begin(held)
         return self.native
@@ -159,7 +159,7 @@ class Session:
 
     @property
     def labels(self) -> Labels:
-        """Inline, the user can change them through the SDK's run too."""
+        """Inline, the user can change the labels through the SDK's run too."""
         return Labels(self.native.name, list(self.native.tags or ()), self.native.notes)
 
     def label(self, labels: Labels) -> None:
@@ -183,9 +183,8 @@ class Session:
             if self.phase is Phase.FINISHING:
                 self._await_sdk(0.2)
             if self.phase is Phase.FINISHING and (held := self._look_when_due()):
-                self.receipts.compare(
-                    held
-                )  # For the progress, and since the SDK goes on trying a deleted run.
+                # The look shows progress, and notices a deleted run, which the SDK would retry for ever.
+                self.receipts.compare(held)
             if self.phase is Phase.CHECKING:
                 self._check_end()
             if self.phase is not Phase.OPEN:
@@ -231,7 +230,7 @@ class Session:
     def _watch_server(self) -> None:
         """A late or missing answer only delays the acknowledgement. The SDK does its own retrying."""
         if in_worker():
-            self.native.status()  # It raises if wandb-core has died.
+            self.native.status()  # This call raises if wandb-core has died.
         if not (held := self._look_when_due()):
             return
         self.receipts.compare(held)
@@ -297,7 +296,7 @@ class Session:
             self.receipts.send()
             self._finish_sdk(self.receipts.ledger.status)
         if self.phase is not Phase.CLOSED:
-            self._settle()
+            self._wait_until_idle()
 
     def close(self) -> None:
         # Whatever does not arrive now was never acknowledged, so it comes again.
@@ -337,7 +336,7 @@ class Session:
             self.phase = Phase.IDLE if self._finished.result() else Phase.CHECKING
             self._looked_at, self.receipts.waiting_since = 0.0, time.monotonic()
 
-    def _settle(self) -> None:
+    def _wait_until_idle(self) -> None:
         deadline = time.monotonic() + limits.PATIENCE
         while self.phase is not Phase.IDLE:
             if time.monotonic() > deadline:
@@ -362,7 +361,7 @@ class Session:
             self.phase = Phase.IDLE if self._server_has_the_end(self.store) else Phase.CHECKING
 
     def _server_has_the_end(self, store: OnlineStore) -> bool:
-        """For an SDK that has reported a stop, or that cannot report one."""
+        """Ask the server, since the SDK has reported a stop or is too old to report one."""
         try:
             note_existence(self.run, self.target, held := store.look())
         except ConnectionError:

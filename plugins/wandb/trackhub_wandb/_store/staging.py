@@ -14,7 +14,7 @@ from trackhub_wandb._store.offline import STAGING, OfflineStore
 from trackhub_wandb._store.session import Session
 from trackhub_wandb._store.versions import Version, describe, series_of, to_store
 
-# By series, for each of the SDK's runs. Its file shows a version only later, and a user's run outlives the session.
+# The versions given to each SDK run, by series. The run file lags, and a user's run outlives a session.
 _given: weakref.WeakKeyDictionary[Any, dict[str, list[Version]]] = weakref.WeakKeyDictionary()
 
 

@@ -40,7 +40,7 @@ _MARK_EVERY_SECONDS = 15
 
 
 class Uploads:
-    """Each call may have a thread of its own."""
+    """Its methods can be called from several threads at once."""
 
     def __init__(self, run: TrackerRun, target: Target, entity: str | None, session: Session) -> None:
         self.goes_apart = artifacts.can_upload_apart()
@@ -81,7 +81,7 @@ class Uploads:
             self._run.state["merged"] = self._run.state.get("merged", {}) | notes
 
     def input(self, input: Input) -> None:
-        """Put it into the run's lineage. W&B keeps one version of the same reference, and one use of it."""
+        """Put the input into the run's lineage. W&B keeps one version of the same reference, and one use of it."""
         self._send_artifact(native_input(input), [], is_input=True)
 
     def _slots(self, own: Mapping[str, Any]) -> list[list[Version]]:
@@ -91,7 +91,7 @@ class Uploads:
         return [each for each in self._versions().values() if each and each[0].own["name"] == own["name"]]
 
     def _versions(self) -> dict[str, list[Version]]:
-        """Asked once. Without an answer a version may be sent again, and W&B merges it with its twin."""
+        """The server is asked once. Without an answer a version may be sent again, and W&B merges it with its twin."""
         if self._series is None:
             self._series = {}
             for version in self._ask_if_possible(lambda: self._store.versions(self._run)) or ():
@@ -120,10 +120,12 @@ class Uploads:
             return str(logged.wait().id)
         id, error = artifacts.upload_apart(self._target, built, aliases, is_input=is_input)
         if runs.is_denial(error):
-            raise AccessDenied(f"W&B refuses it, so check that your key may write artifacts: {error}")
+            raise AccessDenied(
+                f"W&B refuses the artifact, so check that your key may write artifacts: {error}"
+            )
         if error:
             self._types.pop(built.name, None)
-            raise ConnectionError(f"W&B does not take it: {error}")
+            raise ConnectionError(f"W&B does not take the artifact: {error}")
         return id
 
     def expect(self, path: str) -> None:
@@ -140,7 +142,7 @@ class Uploads:
             self.file(packed.cell["path"], packed.data)
 
     def file(self, path: str, data: bytes) -> None:
-        """Store it among the run's files, in place of any file of that name."""
+        """Store the data among the run's files, in place of any file of that name."""
         server = self._store.server
         if path not in self._addresses:
             with self._lock:
@@ -166,7 +168,7 @@ class Uploads:
                 self._unmarked, self._mark_at = [], time.monotonic() + _MARK_EVERY_SECONDS
 
     def mark(self, paths: Sequence[str]) -> None:
-        """Newer servers list a file only after this."""
+        """Newer servers list a file only once it is marked as uploaded."""
         if (
             self._server_wants_marks is None
             and (answer := self._ask_if_possible(self._store.features)) is not None

@@ -14,12 +14,12 @@ from trackhub_wandb._format.names import OWN, alias_name
 
 class Version(NamedTuple):
     own: Mapping[str, Any]
-    """What `describe` made."""
+    """trackhub's own metadata, as `describe()` made it."""
     aliases: Iterable[str]
     id: str = ""
-    """On the server."""
+    """The id on the server."""
     path: Path | None = None
-    """In an offline run's folder."""
+    """The copy in an offline run's folder."""
 
     @property
     def order(self) -> tuple[float, ...]:

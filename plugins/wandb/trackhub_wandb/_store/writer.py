@@ -41,7 +41,7 @@ class Writer:
         self._run = session.run
         self._names = NameMap(self._run, repair_key, max_bytes=1000)
         self._unchanged: set[str] = set()  # the series whose names W&B takes as they are
-        self._fed: dict[str, int] = {}  # the newest position that this instance was given, by lane
+        self._newest_given: dict[str, int] = {}  # a position for each lane
         self._axes = AxisValues(self._run.state)
         self._known_axes: set[str] = set()  # those that have had a value
         self._drawn_against: dict[str, str | None] = {}  # by series, as last declared
@@ -82,9 +82,9 @@ class Writer:
                 self._redeclare()
             if not (self._unchanged.issuperset(values) and session.defined.issuperset(values)):
                 values = {self._series(name): value for name, value in values.items()}
-            self._fed[row.id.source] = row.id.position
+            self._newest_given[row.id.source] = row.id.position
             if not session.receipts.holds(row):
-                # The SDK would repeat them too, but then `verify` could not tell them from logged points.
+                # The SDK could repeat the axes itself, but then `verify` could not tell them from logged points.
                 filled = {self._names(axis): axes[axis] for axis in axes if axis not in row.values}
                 self._log(row, {**values, **filled, FILLED: json.dumps([*filled])} if filled else values)
 
@@ -100,9 +100,9 @@ class Writer:
 
     @_writes
     def media(self, media: Media) -> str | None:
-        """Log its row, and return the name of its file. Online, the files are then sent apart from the row."""
+        """Log the value's row, and return the name of its file. Online, the files are then sent apart from the row."""
         session, native, store = self.session, self.session.native, self.session.store
-        self._fed[media.id.source] = media.id.position
+        self._newest_given[media.id.source] = media.id.position
         held = session.receipts.holds(media)
         with tempfile.TemporaryDirectory() as scratch:
             tables = Path(scratch) if session.online or held else Path(native.settings.sync_dir, TABLES)
@@ -140,7 +140,11 @@ class Writer:
         session = self.session
         if any(
             mark.step > step
-            and (session.is_first_opening or self._fed.get(lane, -1) >= mark.position or mark.time <= when)
+            and (
+                session.is_first_opening
+                or self._newest_given.get(lane, -1) >= mark.position
+                or mark.time <= when
+            )
             for lane, mark in session.receipts.rows.items()
         ):
             session.label(_labels.rewound(session.labels, step))
