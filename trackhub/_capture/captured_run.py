@@ -14,8 +14,8 @@ import msgspec
 from trackhub._base.errors import SetupError
 from trackhub._base.leases import Lease
 from trackhub._base.messages import say
-from trackhub._capture.bookmarks import Bookmark
 from trackhub._capture.echoes import Call, Echoes
+from trackhub._capture.last_run_id import LastRunId
 from trackhub._capture.state import Origin, Shared
 from trackhub._contract.data import Status
 from trackhub._importing.names import run_id
@@ -280,15 +280,15 @@ class CapturedRun:
 
     def _share_folder(self, settings: _settings.Settings, key: str, start: Callable[[], Run]) -> Run:
         """Processes that write to the same folder at the same time share one run, which the first of them owns."""
-        bookmark = Bookmark(settings.dir, key)
-        with bookmark.held():
-            id = bookmark.read()
+        last_id = LastRunId(settings.dir, key)
+        with last_id.held():
+            id = last_id.read()
             if id and id not in self.shared.owned and (folder := RunFolder(settings.dir / id)).is_live():
                 self.host = folder.owner_lease(folder.newest()[0])
                 return guest_of(folder)
             run = start()
             self.shared.owned.add(run.id)
-            bookmark.write(run.id)
+            last_id.write(run.id)
             return run
 
     def _keeps(self, choice: Choice) -> bool:
@@ -315,13 +315,13 @@ class CapturedRun:
         origins = [each for each in self._origins if each.is_run_or_training] or self._origins
         for origin in origins:
             resumes = origin.resumes and (origin.key_is_unique or not has_state)
-            if origin.key and resumes and (id := Bookmark(settings.dir, origin.key).read()):
+            if origin.key and resumes and (id := LastRunId(settings.dir, origin.key).read()):
                 return id
-            if origin.former_key and (id := Bookmark(settings.dir, origin.former_key).read()):
+            if origin.former_key and (id := LastRunId(settings.dir, origin.former_key).read()):
                 with contextlib.suppress(SetupError):
                     if settings.project in (None, RunFolder(settings.dir / id).newest()[1].project):
                         return id
-        # Derive the id from the SDK's own, so that a job resumed on another machine needs no bookmark.
+        # Derive the id from the SDK's own, so that a job resumed on another machine needs no file of this one.
         return next((run_id(each.key) for each in origins if each.key and each.key_is_unique), None)
 
     def _note(self, origin: Origin, run: Run) -> None:
@@ -330,7 +330,7 @@ class CapturedRun:
         tally.sources.add(origin.tracker)
         tally.save()
         if origin.key and not origin.is_framework:
-            Bookmark(run.dir.parent, origin.key).write(run.id)
+            LastRunId(run.dir.parent, origin.key).write(run.id)
 
 
 def _is_multiprocessing_child() -> bool:

@@ -31,7 +31,7 @@ from trackhub._setup.checking import check_plugins
 from trackhub._workers.process import WorkerProcess
 from trackhub.sources import Stream as AnyStream
 
-_session: Session | None = None
+_session: CaptureSession | None = None
 
 
 @public("trackhub")
@@ -50,20 +50,20 @@ def capture(project: str | os.PathLike[str] | None = None, **start_arguments: An
     if not found.disabled:
         check_plugins(found, found.trackers or ())
     if not _session:
-        _session = Session(notes := new_notes_folder())
+        _session = CaptureSession(notes := new_notes_folder())
         atexit.register(_say_last_line, notes, os.getpid())
     _session.begin(arguments)
     watch_imports([name for source in installed_sources() for name in source.modules], _session.wrap_module)
 
 
-def launched() -> Session:
+def launched() -> CaptureSession:
     """Return this process's session, creating it if `trackhub run` launched the process and it has none yet."""
     global _session
-    _session = _session or Session(notes_folder() or new_notes_folder())
+    _session = _session or CaptureSession(notes_folder() or new_notes_folder())
     return _session
 
 
-def current() -> Session | None:
+def current() -> CaptureSession | None:
     """Return the session if this process is being captured, otherwise None."""
     return _session if _session and _session.shared.is_on else None
 
@@ -73,7 +73,7 @@ def _say_last_line(notes: str, speaker: int) -> None:
         say_last_line(notes)
 
 
-class Session:
+class CaptureSession:
     def __init__(self, notes: str) -> None:
         self.shared = Shared(Tally(notes), self._end_with_script)
         self._wrapped: set[str] = set()
@@ -254,7 +254,7 @@ class Session:
 
 
 class _Guard:
-    def __init__(self, session: Session, what: str) -> None:
+    def __init__(self, session: CaptureSession, what: str) -> None:
         self._session, self._what = session, what
 
     def __enter__(self) -> None:

@@ -28,7 +28,7 @@ from trackhub_tensorboard._store.folders import run_folder
 from trackhub_tensorboard._store.tables import store_table
 
 if TYPE_CHECKING:
-    from trackhub_tensorboard._store.writer import Writer
+    from trackhub_tensorboard._store.writer import RunWriter
 
 
 class TensorBoardTracker:
@@ -40,7 +40,7 @@ class TensorBoardTracker:
 
     def __init__(self, *, dir: str | os.PathLike[str] = "runs") -> None:
         self._dir = dir
-        self._opened: Writer | None = None
+        self._opened: RunWriter | None = None
 
     @property
     def native(self) -> Any:
@@ -48,7 +48,7 @@ class TensorBoardTracker:
         return self._opened.native() if self._opened else None
 
     @property
-    def _writer(self) -> Writer:
+    def _writer(self) -> RunWriter:
         assert self._opened is not None
         return self._opened
 
@@ -58,10 +58,10 @@ class TensorBoardTracker:
 
     @hookimpl
     def on_open(self, run: TrackerRun) -> str:
-        from trackhub_tensorboard._store.writer import Writer
+        from trackhub_tensorboard._store.writer import RunWriter
 
         self._root = Path(self._dir).absolute()
-        self._opened = Writer(self._root, run)
+        self._opened = RunWriter(self._root, run)
         self._opened.commit()
         # A run's label is its path from this folder, and the page cuts labels after some 15 characters.
         return f"tensorboard --logdir {shlex.quote(str(self._opened.folder.parent))}"

@@ -21,7 +21,7 @@ from trackhub._run.logging.recorder import Recorder
 from trackhub._run.logging.shared_rankings import SharedRankings
 
 
-class Rewind(msgspec.Struct, frozen=True):
+class PendingRewind(msgspec.Struct, frozen=True):
     clock: Clock
     step: int
     token: str = msgspec.field(default_factory=lambda: os.urandom(4).hex())
@@ -33,7 +33,7 @@ class Pending(msgspec.Struct):
 
     status: bool = False
     """The run still has the status of an earlier attempt."""
-    rewind: Rewind | None = None
+    rewind: PendingRewind | None = None
     stop_reason: bool = False
     """The summary has the reason for which an earlier attempt stopped."""
 
@@ -54,7 +54,7 @@ class TrainingStart:
         if not self.pending.rewind:
             self._stood_at = stood_at
         clock = msgspec.structs.replace(clock, loop_starts=[*clock.loop_starts])
-        self.pending.rewind = Rewind(clock, step) if self.furthest > step else None
+        self.pending.rewind = PendingRewind(clock, step) if self.furthest > step else None
         self.pending.stop_reason = "stop_reason" in self._recorder.so_far.summary
         self.is_awaited = True
         if self.pending.rewind:
@@ -88,7 +88,7 @@ class TrainingStart:
     def _lead_guests_to(self, step: int, epoch: int | None) -> None:
         self._recorder.write_without_callbacks(Record(Kind.POSITION, time.time(), step, epoch, {}))
 
-    def _take_back(self, rewind: Rewind) -> None:
+    def _take_back(self, rewind: PendingRewind) -> None:
         recorder, step = self._recorder, rewind.step
         self.furthest = step
         with self._claim(rewind) as is_first, self._rankings.changing() as checkpoints:
@@ -111,7 +111,7 @@ class TrainingStart:
             snapshots.discard(gone.files, None, recorder.folder.path)
 
     @contextlib.contextmanager
-    def _claim(self, rewind: Rewind) -> Iterator[bool]:
+    def _claim(self, rewind: PendingRewind) -> Iterator[bool]:
         """Yield whether this copy is the first to write the rewind. A second would take back what the first logged."""
         recorder, is_first = self._recorder, True
         with contextlib.ExitStack() as stack:

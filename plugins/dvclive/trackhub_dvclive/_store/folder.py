@@ -43,7 +43,7 @@ _MANY_ARTIFACTS, _PAUSE_PER_ARTIFACT_SECONDS = 20, 0.1
 _LARGE_BYTES = 20_000_000
 
 
-class RunFolder:
+class LiveFolder:
     def __init__(self, workspace: Workspace, run: TrackerRun) -> None:
         self._workspace = workspace
         self._shown: dict[str, str] = {}

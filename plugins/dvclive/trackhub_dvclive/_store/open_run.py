@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from trackhub.plugin import Status, TrackerRun
 from trackhub_dvclive._store import experiments, history, ledger, repository
-from trackhub_dvclive._store.folder import RunFolder
+from trackhub_dvclive._store.folder import LiveFolder
 from trackhub_dvclive._store.git import RepositoryError
 from trackhub_dvclive._store.task import Task
 
@@ -25,7 +25,7 @@ class OpenRun:
         self._options = options
         self._live = () if run.edit_only else options.live
         self._workspace = options.workspace()
-        self._folder: RunFolder | None = None
+        self._folder: LiveFolder | None = None
         self._settling: Task | None = None
         # A run that a later one has replaced gets no empty folder for the sake of an edit.
         if not run.edit_only or self._workspace.find(run.id):
@@ -40,7 +40,7 @@ class OpenRun:
         return f"cd {shlex.quote(str(home))} && dvc plots show"
 
     @property
-    def folder(self) -> RunFolder:
+    def folder(self) -> LiveFolder:
         return self._folder or self._open_folder()
 
     def edit(self, name: str, tags: Sequence[str], note: str | None) -> None:
@@ -71,9 +71,9 @@ class OpenRun:
             if self._folder.studio:
                 self._folder.studio.close(None, ended=False)
 
-    def _open_folder(self) -> RunFolder:
+    def _open_folder(self) -> LiveFolder:
         run = self._run
-        folder = self._folder = RunFolder(self._workspace, run)
+        folder = self._folder = LiveFolder(self._workspace, run)
         if folder.is_new and "folder" in run.state:
             run.warn(
                 f"{run.state['folder']} no longer holds what was delivered to it. "

@@ -14,7 +14,7 @@ from typing import Any
 
 from trackhub.sources import Capture
 from trackhub_mlflow import _sdk
-from trackhub_mlflow._capture.run import CapturedRun
+from trackhub_mlflow._capture.run import RunRecording
 from trackhub_mlflow._destination import is_same_store
 from trackhub_mlflow._format import decoder, uris
 from trackhub_mlflow._format.names import ID, NAME, PARENT
@@ -29,17 +29,19 @@ _LEFT_OUT = {
 }
 
 
-class Recorder:
+class ClientRecording:
     """Each public method runs after MLflow's method of that name, and gets its result, its `self` and its arguments."""
 
     def __init__(self, capture: Capture) -> None:
         self._capture = capture
-        self._runs: dict[str, CapturedRun | None] = {}
+        self._runs: dict[str, RunRecording | None] = {}
         """The runs by MLflow's id. None stands for a run that trackhub writes, or that another process records."""
         self._opening = threading.RLock()
 
     def install(self) -> None:
-        for name in (name for name in vars(Recorder) if not name.startswith("_") and name != "install"):
+        for name in (
+            name for name in vars(ClientRecording) if not name.startswith("_") and name != "install"
+        ):
             self._wrap(f"{_sdk.INNER_CLIENT}.{name}", getattr(self, name))
         self._wrap(_sdk.QUEUE_IMAGE, self._queued_image)
         self._wrap("mlflow.tracking.client:MlflowClient.log_text", self._text)
@@ -57,10 +59,10 @@ class Recorder:
     def _leave_out(self, kind: str, /, *_: Any, **__: Any) -> None:
         self._capture.leave_out(kind)
 
-    def _run(self, client: Any, id: str) -> CapturedRun | None:
+    def _run(self, client: Any, id: str) -> RunRecording | None:
         return self._runs[id] if id in self._runs else self._open(client, client.get_run(id))
 
-    def _open(self, client: Any, run: Any, *, is_new: bool = False) -> CapturedRun | None:
+    def _open(self, client: Any, run: Any, *, is_new: bool = False) -> RunRecording | None:
         id, tags = run.info.run_id, run.data.tags
         with self._opening:
             if id in self._runs:
@@ -79,7 +81,7 @@ class Recorder:
                 points_elsewhere=functools.partial(_points_elsewhere, str(client.tracking_uri)),
             )
             list_artifacts = None if is_new else functools.partial(client.list_artifacts, id)
-            captured = self._runs[id] = CapturedRun(stream, run, list_artifacts)
+            captured = self._runs[id] = RunRecording(stream, run, list_artifacts)
             return captured
 
     def _started(self, _: None, active: Any, run: Any) -> None:

@@ -21,7 +21,7 @@ from trackhub_mlflow._format.local_artifacts import content
 _LONGEST_TEXT = 100_000
 
 
-class CapturedRun:
+class RunRecording:
     def __init__(self, stream: Stream, run: Any, list_artifacts: Callable[[str], Any] | None) -> None:
         """`list_artifacts` is the client's method. It is given if an earlier script may have logged files here."""
         self.stream = stream

@@ -31,9 +31,9 @@ class MLflowSource:
     @hookimpl
     def on_import(self, module: ModuleType, capture: Capture) -> None:
         if module.__name__ == "mlflow":
-            from trackhub_mlflow._capture.client import Recorder
+            from trackhub_mlflow._capture.client import ClientRecording
 
-            Recorder(capture).install()
+            ClientRecording(capture).install()
 
     @hookimpl
     def find_in_folder(

@@ -14,11 +14,11 @@ from trackhub_tensorboard._format.events import Decoder
 from trackhub_tensorboard._format.layout import contents_of, place_of
 from trackhub_tensorboard._format.names import names_in
 from trackhub_tensorboard._format.records import Reader
-from trackhub_tensorboard._format.restarts import Session, Steps
+from trackhub_tensorboard._format.restarts import Steps, WritingSession
 from trackhub_tensorboard._format.trainings import final_items, trainings_in
 
 
-class Writer:
+class ScriptWriter:
     """One of the script's writers. `owner` returns the SDK's object, or None once the script has dropped it."""
 
     def __init__(self, logdir: str, owner: Callable[[], object], event_class: Any) -> None:
@@ -64,7 +64,7 @@ class CapturedFolder:
         self._trials = [_Trial(file.folder, list(final_items(file.items()))) for file in past.trials]
         self._resumes = bool(past.sessions or past.trials)
         self._stream: Stream | None = None
-        self._session = Session(past.series)
+        self._session = WritingSession(past.series)
         self._began: int | None = None
         self._first_folder: Path | None = None
         self._folders: set[Path] = set()
@@ -75,14 +75,14 @@ class CapturedFolder:
         """A temporary run with a copy of the waiting items, in case the script is killed."""
         self._sent: list[_Entry] = []
         """What was sent while a rewind or a new run was still possible. If either happens, this is sent again."""
-        self._scalars: dict[tuple[Writer, str], tuple[str, Steps]] = {}
+        self._scalars: dict[tuple[ScriptWriter, str], tuple[str, Steps]] = {}
         """The series name and steps of each plain scalar tag, for the fast path in `take()`."""
 
     def exists(self) -> bool:
         """Whether the folder is still the same. If the script has deleted it, what follows is a new run."""
         return all(path.exists() for path in self._first_file)
 
-    def join(self, writer: Writer) -> None:
+    def join(self, writer: ScriptWriter) -> None:
         if writer.has_joined:
             return
         writer.has_joined = True
@@ -91,7 +91,7 @@ class CapturedFolder:
         if self._began is None or (is_again and writer.opened > self._began):
             if self._began is not None:
                 self.end_session()
-            self._session, self._began = Session(self._session.series), next(self._clock)
+            self._session, self._began = WritingSession(self._session.series), next(self._clock)
             self._folders, self._scalars, self._is_settled = set(), {}, False
             # If another SDK's run or a training is under way, the writer joins that run, whatever its folder holds.
             self._is_part = self._capture.is_in_run
@@ -99,7 +99,7 @@ class CapturedFolder:
                 self._close_stream()
         self._folders.add(writer.folder)
 
-    def take(self, writer: Writer, event: Any, has_step: bool) -> None:
+    def take(self, writer: ScriptWriter, event: Any, has_step: bool) -> None:
         values = event.summary.value
         is_scalar = len(values) == 1 and (value := values[0]).HasField("simple_value")
         if is_scalar and has_step and self._stream and (known := self._scalars.get((writer, value.tag))):
@@ -111,7 +111,7 @@ class CapturedFolder:
         if is_scalar and self._is_settled and (steps := self._session.series.get((writer.folder, value.tag))):
             self._scalars[writer, value.tag] = writer.place.rename(value.tag), steps
 
-    def take_trial(self, writer: Writer, events: list[Any]) -> None:
+    def take_trial(self, writer: ScriptWriter, events: list[Any]) -> None:
         items = final_items(item for event in events for item in writer.decode(event))
         self._advance([(_Trial(writer.folder, list(items)), True)])
 

@@ -10,21 +10,21 @@ from typing import TYPE_CHECKING, Any
 from trackhub.sources import Capture
 
 if TYPE_CHECKING:
-    from trackhub_tensorboard._capture.home import Writer
+    from trackhub_tensorboard._capture.home import ScriptWriter
     from trackhub_tensorboard._capture.tensorflow import Follower
-    from trackhub_tensorboard._capture.writers import Writers
+    from trackhub_tensorboard._capture.writers import ScriptWriters
 
 
 class Sdks:
     def __init__(self, capture: Capture) -> None:
         self._capture = capture
-        self._known: weakref.WeakKeyDictionary[Any, Writer] = weakref.WeakKeyDictionary()
+        self._known: weakref.WeakKeyDictionary[Any, ScriptWriter] = weakref.WeakKeyDictionary()
 
     @cached_property
-    def _writers(self) -> Writers:
-        from trackhub_tensorboard._capture.writers import Writers
+    def _writers(self) -> ScriptWriters:
+        from trackhub_tensorboard._capture.writers import ScriptWriters
 
-        return Writers(self._capture)
+        return ScriptWriters(self._capture)
 
     @cached_property
     def _follower(self) -> Follower:
@@ -46,10 +46,10 @@ class Sdks:
     def _wrap_file_writer(self, cls: type, event_class: Any, *, takes_step: bool) -> None:
         """Wrap `add_event`, through which every value passes, even in scripts that bypass `add_scalar`."""
 
-        def opened(_: None, own: Any, /, *args: Any, **kwargs: Any) -> Writer:
-            from trackhub_tensorboard._capture.home import Writer
+        def opened(_: None, own: Any, /, *args: Any, **kwargs: Any) -> ScriptWriter:
+            from trackhub_tensorboard._capture.home import ScriptWriter
 
-            writer = self._known[own] = Writer(str(own.get_logdir()), weakref.ref(own), event_class)
+            writer = self._known[own] = ScriptWriter(str(own.get_logdir()), weakref.ref(own), event_class)
             self._writers.opened(writer)
             return writer
 

@@ -14,8 +14,8 @@ from typing import Any
 import tensorflow as tf
 
 from trackhub_tensorboard import _sdk
-from trackhub_tensorboard._capture.home import Writer
-from trackhub_tensorboard._capture.writers import Writers
+from trackhub_tensorboard._capture.home import ScriptWriter
+from trackhub_tensorboard._capture.writers import ScriptWriters
 from trackhub_tensorboard._format.file import EventFile
 from trackhub_tensorboard._format.names import event_files
 
@@ -24,7 +24,7 @@ _PAUSE_SECONDS = 0.2
 
 @dataclass
 class _Followed:
-    writer: Writer
+    writer: ScriptWriter
     owner: Callable[[], object]
     suffix: str
     earlier: set[Path]
@@ -35,7 +35,7 @@ class _Followed:
 
 
 class Follower:
-    def __init__(self, writers: Writers) -> None:
+    def __init__(self, writers: ScriptWriters) -> None:
         self._writers = writers
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
@@ -53,8 +53,8 @@ class Follower:
             return
         # In graph mode, the writer's object can be dropped while its operations keep writing.
         owner = weakref.ref(own) if tf.executing_eagerly() else lambda: True
-        # The `Writer` counts as open until its file has been read to the end.
-        writer = Writer(_text(logdir), lambda: True, tf.compat.v1.Event)
+        # The `ScriptWriter` counts as open until its file has been read to the end.
+        writer = ScriptWriter(_text(logdir), lambda: True, tf.compat.v1.Event)
         # Skip files that have values already. In a container, an earlier process can have had the same pid.
         earlier = {path for path in event_files(writer.folder) if EventFile(path, writer.reader).first}
         followed = _Followed(writer, owner, _text(suffix or ""), earlier)

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from trackhub.sources import Capture, LeftOut
-from trackhub_tensorboard._capture.home import CapturedFolder, Writer, points_elsewhere
+from trackhub_tensorboard._capture.home import CapturedFolder, ScriptWriter, points_elsewhere
 from trackhub_tensorboard._format.events import Decoder
 from trackhub_tensorboard._format.file import EventFile
 from trackhub_tensorboard._format.layout import is_trial, place_of
 from trackhub_tensorboard._format.names import event_files
 
 
-class Writers:
+class ScriptWriters:
     def __init__(self, capture: Capture) -> None:
         self.capture = capture
         self.catch_up: Callable[[bool], None] = lambda flush: None
@@ -29,10 +29,10 @@ class Writers:
 
     def _reset(self) -> None:
         self.lock = threading.RLock()
-        self._open: list[Writer] = []
+        self._open: list[ScriptWriter] = []
         self._homes: dict[Path, CapturedFolder] = {}
 
-    def opened(self, writer: Writer) -> None:
+    def opened(self, writer: ScriptWriter) -> None:
         with self.lock:
             self.catch_up(False)
             self._close_dropped()
@@ -43,7 +43,7 @@ class Writers:
             elsewhere = partial(points_elsewhere, place_of(writer.folder).home)
             self.capture.expect("tensorboard", points_elsewhere=elsewhere, flush=self._flush)
 
-    def closed(self, writer: Writer) -> None:
+    def closed(self, writer: ScriptWriter) -> None:
         with self.lock:
             if writer not in self._open:
                 return
@@ -54,7 +54,7 @@ class Writers:
             if home and not writer.place.line and all(each.place.home != home.path for each in others):
                 home.close()
 
-    def take(self, writer: Writer, event: Any, *, has_step: bool = True) -> None:
+    def take(self, writer: ScriptWriter, event: Any, *, has_step: bool = True) -> None:
         with self.lock:
             if writer.home:
                 return writer.home.take(writer, event, has_step)
@@ -63,7 +63,7 @@ class Writers:
             writer.early.append((event, has_step))
             self._place(writer, is_whole=False)
 
-    def _place(self, writer: Writer, *, is_whole: bool) -> None:
+    def _place(self, writer: ScriptWriter, *, is_whole: bool) -> None:
         """Assign a writer to its run. Its first tags show if the SDK opened it for `add_scalars` or `add_hparams`."""
         events = [event for event, _ in writer.early]
         tag = next((value.tag for event in events for value in event.summary.value), None)
@@ -99,7 +99,7 @@ class Writers:
         for event, has_step in early:
             home.take(writer, event, has_step)
 
-    def _close_dropped(self, but: Writer | None = None) -> None:
+    def _close_dropped(self, but: ScriptWriter | None = None) -> None:
         for dropped in [each for each in self._open if each is not but and each.owner() is None]:
             self.closed(dropped)
 

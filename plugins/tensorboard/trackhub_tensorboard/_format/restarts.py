@@ -55,7 +55,7 @@ class _Start(NamedTuple):
     earlier: tuple[int, int] | None
 
 
-class Session:
+class WritingSession:
     """The first series that can tell, by `starts_over()`, decides whether this is a new training."""
 
     def __init__(self, series: dict[Key, Steps]) -> None:

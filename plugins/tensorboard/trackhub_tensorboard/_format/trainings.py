@@ -11,7 +11,7 @@ from itertools import repeat
 from trackhub.sources import End, Item, Restart, Summary, Values
 from trackhub_tensorboard._format.file import EventFile
 from trackhub_tensorboard._format.layout import Contents
-from trackhub_tensorboard._format.restarts import Key, Session, Steps
+from trackhub_tensorboard._format.restarts import Key, Steps, WritingSession
 
 
 @dataclass
@@ -43,7 +43,7 @@ def trainings_in(contents: Contents, *, with_series: bool = False) -> list[Train
     """Oldest first. `with_series` reads the last session to its end, for a script that is about to add another."""
     sessions, trainings = _sessions([file for file in contents.files if file.first]), [Training()]
     for files in sessions:
-        session = Session(trainings[-1].series)
+        session = WritingSession(trainings[-1].series)
         streams = (zip(file.events(), repeat(file.folder)) for file in files)
         for event, folder in heapq.merge(*streams, key=lambda each: each[0].wall_time):
             if files is sessions[-1] and not (session.is_open or with_series):

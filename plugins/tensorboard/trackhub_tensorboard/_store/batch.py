@@ -28,7 +28,7 @@ def mark_of(event: Any) -> Mark:
     )
 
 
-class Batch:
+class EventBatch:
     def __init__(
         self, ledger: Ledger, run: TrackerRun, reached: dict[str, int], survivors: Callable[[], set[Mark]]
     ) -> None:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from trackhub.plugin import Media, Row, TrackerRun, locked
-from trackhub_tensorboard._store.batch import Batch, Mark, mark_of
+from trackhub_tensorboard._store.batch import EventBatch, Mark, mark_of
 from trackhub_tensorboard._store.event_file import EventFile
 from trackhub_tensorboard._store.folders import folder_name, run_folder
 from trackhub_tensorboard._store.ledger import Ledger
@@ -29,13 +29,13 @@ _SORTING_PAUSE_SECONDS = 10
 _SYNC_PAUSE_SECONDS = 0.5
 
 
-class Writer:
+class RunWriter:
     def __init__(self, root: Path, run: TrackerRun) -> None:
         self._root = root
         self._folder = run_folder(root, run)
         self._label: str | None = None
         self._run = run
-        self._queue: list[Callable[[Batch], None]] = []
+        self._queue: list[Callable[[EventBatch], None]] = []
         self._queued_bytes = 0
         self._reached: dict[str, int] = {}
         self._survivors: set[Mark] | None = None
@@ -74,7 +74,7 @@ class Writer:
         ):
             self.folder.rename(target)
 
-    def add(self, change: Callable[[Batch], None], *, size: int = 0) -> None:
+    def add(self, change: Callable[[EventBatch], None], *, size: int = 0) -> None:
         self._queue.append(change)
         self._queued_bytes += size
         if self._queued_bytes > _MAX_QUEUED_BYTES:
@@ -107,7 +107,7 @@ class Writer:
         with locked(self.folder / ".events.lock"):
             ledger = self._load()
             file = EventFile(self.folder, ledger)
-            batch = Batch(ledger, self._run, self._reached, functools.partial(self._survivors_in, file))
+            batch = EventBatch(ledger, self._run, self._reached, functools.partial(self._survivors_in, file))
             if file.is_cut_short():
                 self._run.warn(
                     f"The event file in {self.folder} lacks some values. "

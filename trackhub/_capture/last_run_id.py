@@ -13,7 +13,7 @@ from trackhub._base.locks import locked
 from trackhub._journal.folder import make_root
 
 
-class Bookmark:
+class LastRunId:
     def __init__(self, root: Path, key: str) -> None:
         self._root = root
         self._path = root / ".captured" / hashlib.sha256(os.fsencode(key)).hexdigest()[:24]
@@ -31,7 +31,7 @@ class Bookmark:
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
-        """Lock the bookmark, so that only one of several processes that begin at the same time starts a run."""
+        """Lock the file, so that only one of several processes that begin at the same time starts a run."""
         with contextlib.ExitStack() as stack:
             with contextlib.suppress(OSError):  # If the folder is not writable, starting the run reports it.
                 make_root(self._root)
