@@ -131,7 +131,7 @@ def stored(home):
         shutil.copytree(home / "store", home / "copy"),
         "user = trackio.init('digits', auto_log_cpu=False)\n"
         f"for name in {DOWNLOADS}: user.use_artifact(name).download({str(home)!r} + '/downloads/' + name)\n"
-        "user.finish()",
+        "trackio.finish()",
     )
 
 
