@@ -14,7 +14,7 @@ _PREFIXES = (
     *("hf_", "npm_", "nvapi-", "pypi-", "sk-", "sk_live_", "wandb_v1_", "xai-", "xoxb-", "xoxp-"),
 )  # fmt: skip
 # A token may also follow the `\n` of a string that was printed with `repr`.
-_TOKEN = re.compile(rf"(?:(?<![\w-])|(?<=\\n))(?:{'|'.join(_PREFIXES)})([\w-]{{16,}})", re.ASCII)
+_TOKEN = rf"(?a)(?:(?<![\w-])|(?<=\\n))(?:{'|'.join(_PREFIXES)})([\w-]{{16,}})"
 # Each pattern comes with a cue, a string that every match contains. The pattern's group is the secret.
 # Few texts have a cue, so a pattern is compiled only when it is needed.
 _PLACES = [
@@ -32,8 +32,8 @@ _PLACES = [
 _NAME = re.compile(r"""(?<![\w.-])(?:(--[\w.-]+) +(?!-)|([\w.-]+)(?:["']? *(=) *|["'] *: *| *: +))""")
 _QUOTED = r"""(?:"([^"]*)"|'([^']*)'|(\[[^\]]*\])|"""
 _SCHEME = r"(?:(?i:bearer|basic|token) )?"
-_ASSIGNED = re.compile(rf"""{_QUOTED}({_SCHEME}[^\s&;,"'=][^\s&;,"']*))""")
-_LABELLED = re.compile(rf"{_QUOTED}({_SCHEME}[^\s,]+))")
+_ASSIGNED = rf"""{_QUOTED}({_SCHEME}[^\s&;,"'=][^\s&;,"']*))"""
+_LABELLED = rf"{_QUOTED}({_SCHEME}[^\s,]+))"
 
 _NO_PART_OF_A_WORD = b"0123456789" + bytes(range(128, 256))
 _SHAPE_CUES = {*(cue for cue, _ in _PLACES), *(prefix.replace("1", "") for prefix in _PREFIXES)}
@@ -58,7 +58,7 @@ def secret_spans(text: str) -> list[tuple[int, int]]:
         if cue in text
         for found in re.finditer(place, text, re.DOTALL)
     ]
-    spans += [found.span() for found in _TOKEN.finditer(text) if looks_random(found[1])]
+    spans += [found.span() for found in re.finditer(_TOKEN, text) if looks_random(found[1])]
     offset = 0
     for line in text.split("\n"):
         if _has_cue(line):
@@ -72,7 +72,7 @@ def _named_spans(line: str) -> Iterator[tuple[int, int]]:
         flag, name, equals = named.groups()
         if secrecy(flag or name) is Secrecy.NONE:
             continue
-        if found := (_ASSIGNED if equals else _LABELLED).match(line, named.end()):
+        if found := re.compile(_ASSIGNED if equals else _LABELLED).match(line, named.end()):
             group = found.lastindex or 0
             # An unquoted value may stand last in a call or a dict.
             value = found[group].rstrip(")}]") if group == 4 else found[group]

@@ -131,18 +131,28 @@ def register(plugins: Sequence[object]) -> list[Hooks]:
     return all_hooks
 
 
-def check(plugin: object) -> None:
-    """Check a plugin or its class. pluggy would find the same mistakes, but not suggest the fix."""
+def only_hook(plugin: object, hook: str) -> Hooks:
+    """Check all of a plugin's hooks, but register only this one. That is quicker, if it gets one call."""
+    methods = {name: getattr(plugin, name) for name, each in check(plugin).items() if each == hook}
+    manager = pluggy.PluginManager("trackhub")
+    manager.register(SimpleNamespace(**methods))
+    return Hooks(plugin, {hook: getattr(manager.hook, hook)} if methods else {})
+
+
+def check(plugin: object) -> dict[str, str]:
+    """Check a plugin or its class, and return each marked method's hook.
+
+    pluggy would find the same mistakes, but not suggest the fix.
+    """
     manager = pluggy.PluginManager("trackhub")
     names = (name for name in dir(plugin) if not name.startswith("__"))
     marked = {name: options for name in names if (options := manager.parse_hookimpl_opts(plugin, name))}
     if not marked:
         raise SetupError(f"{_label(plugin)} has no hooks. Mark each one with @trackhub.hookimpl.")
-    hooks = {options.get("specname") or method for method, options in marked.items()}
-    for method, options in marked.items():
-        hook = options.get("specname") or method
+    hooks = {method: options.get("specname") or method for method, options in marked.items()}
+    for method, hook in hooks.items():
         if hook not in HOOK_NAMES:
-            if options.get("optionalhook"):
+            if marked[method].get("optionalhook"):
                 continue
             raise SetupError(f"{_label(plugin)}.{method} is not a hook. {suggest(hook, HOOK_NAMES)}")
         offered = [name for name in getattr(hookspecs, hook).__annotations__ if name != "return"]
@@ -155,11 +165,12 @@ def check(plugin: object) -> None:
                 raise SetupError(
                     f"{_label(plugin)}.{method} has no argument {name!r}. {suggest(name, offered)}"
                 )
-    if "on_batch" in hooks and "on_read_bookmark" not in hooks:
+    if "on_batch" in hooks.values() and "on_read_bookmark" not in hooks.values():
         raise SetupError(
             f"{_label(plugin)} has on_batch, so it needs on_read_bookmark, which returns the last "
             "batch.bookmark that it has stored for the run."
         )
+    return hooks
 
 
 def _label(plugin: object) -> str:

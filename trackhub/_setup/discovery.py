@@ -131,12 +131,13 @@ def _entry_points() -> dict[str, EntryPoint]:
 
 @functools.cache
 def _version(distribution: str) -> str | None:
-    from importlib.metadata import PackageNotFoundError, version
+    """`importlib.metadata.version` would also parse the description, which is 50 kB for MLflow."""
+    from importlib.metadata import distributions
 
-    try:
-        return version(distribution)
-    except PackageNotFoundError:
-        return None
+    for found in distributions(name=distribution):
+        line = re.search(r"^Version: *(\S+)", found.read_text("METADATA") or "", re.MULTILINE)
+        return line[1] if line else found.version
+    return None
 
 
 def _too_old(min_versions: Mapping[str, str]) -> str | None:

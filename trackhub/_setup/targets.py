@@ -15,6 +15,7 @@ from trackhub._base.files import write_atomically
 from trackhub._base.messages import describe
 from trackhub._base.secrets import MASK, mask_location, remember
 from trackhub._contract.data import Destination
+from trackhub._contract.hooks import only_hook
 from trackhub._contract.info import Identity, RunInfo
 from trackhub._journal.folder import RunFolder
 from trackhub._setup.discovery import Installed
@@ -103,7 +104,7 @@ def configure(
         for value in choice.options.values():
             if isinstance(value, str) and "://" in value:
                 remember(value)
-    hooks = plugin.build(choice.options | (inherited or {}))
+    hooks = only_hook(plugin.instantiate(choice.options | (inherited or {})), "on_configure")
     run = RunInfo(identity, folder.path, {}, lambda message: warn(f"{choice.name}: {message}"))
     try:
         destination = hooks.call("on_configure", run=run, named=choice.named) or Destination(location="")

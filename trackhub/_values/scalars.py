@@ -10,7 +10,6 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 from trackhub._base.messages import WarnOnce, describe
-from trackhub._values.bare import rich_values
 from trackhub._values.base import Value
 from trackhub._values.computing import Computing, Element, is_computing
 from trackhub._values.limits import MOST_CHARACTERS, MOST_KEYS, TOO_DEEP, Allowance, TooLarge, spare_name
@@ -196,7 +195,11 @@ def _parts(name: str, value: Any, call: _Call) -> Mapping[str, Any]:
         numbers = _vector(value, call)
     except Exception:
         return {}  # The warning comes later, when the value is read as a single number.
-    return {f"{name}/{index}": each for index, each in enumerate(numbers)} or rich_values(name, value)
+    if numbers:
+        return {f"{name}/{index}": each for index, each in enumerate(numbers)}
+    from trackhub._values.bare import rich_values
+
+    return rich_values(name, value)
 
 
 def _vector(value: Any, call: _Call) -> Sequence[Any]:

@@ -21,7 +21,6 @@ from trackhub.plugin import (
     background,
 )
 from trackhub_mlflow._destination import Settings, as_text, pin
-from trackhub_mlflow._store import description
 from trackhub_mlflow._store.errors import translated
 
 if TYPE_CHECKING:
@@ -158,6 +157,8 @@ class MLflowTracker:
 
     @_hook
     def on_edit(self, name: str, tags: Sequence[str], note: str | None) -> None:
+        from trackhub_mlflow._store import description
+
         description.edit(self._writers.run, name, tags, note)
 
     @_hook

@@ -23,9 +23,7 @@ from trackhub.plugin import (
     background,
 )
 from trackhub_tensorboard._destination import destination
-from trackhub_tensorboard._store.artifacts import fetch_artifact, remove_checkpoints, store_artifact
 from trackhub_tensorboard._store.folders import run_folder
-from trackhub_tensorboard._store.tables import store_table
 
 if TYPE_CHECKING:
     from trackhub_tensorboard._store.writer import RunWriter
@@ -86,12 +84,16 @@ class TensorBoardTracker:
     @hookimpl
     @background
     def on_artifact(self, run: RunInfo, artifact: Artifact) -> None:
+        from trackhub_tensorboard._store.artifacts import store_artifact
+
         # This bypasses the writer, since copying a file can outlast `on_close`.
         store_artifact(run, run_folder(self._root, run), artifact)
 
     @hookimpl
     @background
     def on_table(self, run: RunInfo, path: Path) -> None:
+        from trackhub_tensorboard._store.tables import store_table
+
         store_table(run_folder(self._root, run), path)
 
     @hookimpl
@@ -112,6 +114,8 @@ class TensorBoardTracker:
 
     @hookimpl
     def on_deferred(self, run: RunInfo, work: Mapping[str, Any]) -> None:
+        from trackhub_tensorboard._store.artifacts import remove_checkpoints
+
         remove_checkpoints(run_folder(self._root, run), **work)
 
     @hookimpl
@@ -165,4 +169,6 @@ class TensorBoardTracker:
 
     @hookimpl
     def on_fetch(self, run: RunInfo, name: str, slot: str | None, path: Path) -> bool:
+        from trackhub_tensorboard._store.artifacts import fetch_artifact
+
         return fetch_artifact(run_folder(Path(self._dir).absolute(), run), name, slot, path)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import configparser
 import contextlib
 import netrc
 import os
@@ -177,10 +176,15 @@ def _variable(name: str) -> str | None:
 
 def _saved_settings(folder: Path) -> dict[str, str]:
     """Read what `wandb login --host`, `wandb init` and `wandb offline` have saved."""
+    parents = Path(_variable("CONFIG_DIR") or "~/.config/wandb").expanduser(), folder
+    if not (paths := [each / "settings" for each in parents if os.path.exists(each / "settings")]):
+        return {}
+    import configparser
+
     parser = configparser.ConfigParser(interpolation=None)
-    for parent in (Path(_variable("CONFIG_DIR") or "~/.config/wandb").expanduser(), folder):
+    for path in paths:
         with contextlib.suppress(configparser.Error, UnicodeError):
-            parser.read(parent / "settings", encoding="utf-8")
+            parser.read(path, encoding="utf-8")
     return dict(parser["default"]) if parser.has_section("default") else {}
 
 

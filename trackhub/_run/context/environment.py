@@ -7,6 +7,7 @@ import os
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 from trackhub._base.secrets import mask_arguments, mask_known
 from trackhub._setup.home import launch_folder
@@ -44,6 +45,9 @@ def _user() -> str:
 
 
 def _git(folder: str) -> dict[str, str]:
+    above = (path := Path(folder).resolve(), *path.parents)
+    if "GIT_DIR" not in os.environ and not any(os.path.exists(each / ".git") for each in above):
+        return {}  # Starting git takes milliseconds.
     try:
         commit, branch = subprocess.run(
             ["git", "rev-parse", "HEAD", "--abbrev-ref", "HEAD"],

@@ -9,7 +9,7 @@ import contextlib
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -19,7 +19,9 @@ from trackhub._journal.records import Kind, Record
 from trackhub._journal.roles import Joiner
 from trackhub._journal.writer import SegmentWriter
 from trackhub._run.logging.clock import Clock
-from trackhub._workers.guest_delivery import GuestDelivery
+
+if TYPE_CHECKING:
+    from trackhub._workers.guest_delivery import GuestDelivery
 
 _FIRST_LOOK_BYTES = 4096
 MOVES = (Kind.STEP, Kind.EPOCH_START, Kind.REWIND, Kind.POSITION)

@@ -7,8 +7,6 @@ The first line is the whole ledger. While a run with a large ledger is delivered
 the fields that changed, and under "artifacts" all versions of each name that changed.
 """
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os
@@ -183,7 +181,7 @@ class Ledger:
             self.set_versions(name, versions)
 
     @classmethod
-    def load(cls, folder: Path) -> Ledger:
+    def load(cls, folder: Path) -> "Ledger":
         contents = read(folder)
         if contents is None:
             raise RunRefused(

@@ -1,7 +1,5 @@
 """Which folder a run gets, among the jobs that share a working folder."""
 
-from __future__ import annotations
-
 import contextlib
 import glob
 import json
