@@ -3,7 +3,7 @@
 import os
 import statistics
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -42,9 +42,11 @@ def floor() -> Callable[[Any, int], object]:
 
 def peer_turns(name: str) -> Iterator[Times]:
     logger = PEERS[name]()
+    # The first calls after a pause are slow. A quick peer makes enough calls for those to be few.
+    steps = PEER_STEPS * (10 if name in ("trackio", "TensorBoard alone") else 1)
     yield {}
-    for first in range(1, ROUNDS * PEER_STEPS, PEER_STEPS):
-        times = [timed(logger.log, values_at(step), step) for step in range(first, first + PEER_STEPS)]
+    for first in range(1, ROUNDS * steps, steps):
+        times = [timed(logger.log, values_at(step), step) for step in range(first, first + steps)]
         logger.settle()
         yield {name: times}
     logger.close()
@@ -91,13 +93,15 @@ def trackhub_turns(guarded: bool) -> Iterator[tuple[Times, int, list[int]]]:
     }
     if guarded:
         calls = {GUARDED_FLOOR: calls[FLOOR], GUARDED: calls[FLOATS]}
-    step, with_others = 0, []
+    step, with_others, order = 0, [], deque(calls.items())
     logger.settle()
     yield {}, step, []
     for _ in range(ROUNDS):
         times: Times = defaultdict(list)
         for _ in range(BURSTS):
-            for kind, call in calls.items():
+            # The first calls after a pause are slow, so the kinds take turns to be first.
+            order.rotate()
+            for kind, call in order:
                 for _ in range(BURST_STEPS):
                     step += kind not in (FLOOR, GUARDED_FLOOR)
                     with_others += [step] * (kind == IN_TURN)
