@@ -7,6 +7,7 @@ import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
+from pathlib import Path
 from types import MappingProxyType, TracebackType
 from typing import Any, get_args
 
@@ -32,8 +33,8 @@ from trackhub._run.opening.resume import History
 from trackhub._run.parts import Parts, Setup
 from trackhub._values.params import plain_params, text_of
 
-# This process's runs, by id, start and role. A pickle that comes back to its own process becomes the same object.
-_runs: weakref.WeakValueDictionary[tuple[str, float, Joiner | None], Run] = weakref.WeakValueDictionary()
+# This process's runs, by folder, start and role. A pickle that comes back to its process becomes the same object.
+_runs: weakref.WeakValueDictionary[tuple[Path, float, Joiner | None], Run] = weakref.WeakValueDictionary()
 
 
 @public("trackhub")
@@ -54,7 +55,7 @@ class Run(RunInfo):
         self._children_named: Counter[str] = Counter()
         self._finishing = False
         self._outcome: dict[str, DeliveryState] = {}
-        _runs[self.id, self.started, parts.recorder.joiner] = self
+        _runs[parts.dir, self.started, parts.recorder.joiner] = self
 
     @property
     def state(self) -> dict[str, Any]:
@@ -394,5 +395,5 @@ def guest_of(folder: RunFolder) -> Run:
 def _rejoin(*fields: Any) -> Run:
     """Unpickle a run, from the fields of a `Handover`."""
     handover = Handover(*fields)
-    key = handover.identity.id, handover.identity.started, handover.joiner
+    key = handover.setup.root / handover.identity.id, handover.identity.started, handover.joiner
     return _runs.get(key) or Run(handover.parts())
