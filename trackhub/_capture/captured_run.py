@@ -1,4 +1,4 @@
-"""One run of a captured script. It opens only when there is something to store, since its name and tags come late."""
+"""A captured script's run, which opens only when there is something to store, since its name and tags come late."""
 
 from __future__ import annotations
 

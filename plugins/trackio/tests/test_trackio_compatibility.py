@@ -16,7 +16,7 @@ from scripts import eventually, running
 
 import trackhub
 
-# It logs the same as `twin()`, and then keeps on logging until its input ends.
+# This script logs the same as `twin()`, and then keeps on logging until its input ends.
 OWN = """
     import select, numpy as np, trackio
     from pathlib import Path
