@@ -171,7 +171,8 @@ def on_table(run: RunInfo, name: str, path: Path) -> None:
 def on_axes(run: RunInfo, axes: Mapping[str, str]) -> None:
     """Fires for each `define_axis()`, with all patterns so far and the axis of each. Steps stay as they are.
 
-    `trackhub.plugin.axis_of()` gives a series' axis. An axis holds for the earlier points too.
+    `trackhub.plugin.axis_of()` gives a series' axis. An axis holds for the earlier points too. For a tracker with
+    this hook, a row waits up to 15 seconds for its axis to reach the row's step.
     """
 
 

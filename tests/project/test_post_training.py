@@ -49,6 +49,26 @@ def test_an_axis_and_a_growing_table_in_every_tracker():
     assert "'said.csv' is not as in the journal" in report
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("inline", [True, False], ids=["inline", "workers"])
+def test_an_axis_that_comes_after_its_series(inline):
+    with start(trackers={name: {"inline": inline} for name in ("mlflow", "wandb")}) as run:
+        run.define_axis("train/*", "tokens")
+        for step in range(1, 7):
+            if step <= 4:
+                run.step({"train/loss": 1 / step})
+            if step > 2:
+                run.log({"tokens": 100 * (step - 2)}, step=step - 2)
+    along = [100, 200, 300, 400]
+    (in_mlflow,) = STORES["mlflow"].stored_runs(Path.cwd())
+    assert set(in_mlflow.series["trackhub.axis/tokens"]) == set(enumerate(along, 1))
+    wandb = RunContents()
+    rows = list(wandb.rows(Path("wandb").glob("offline-run-*/*.wandb")))
+    assert [row["tokens"] for row in rows if "train/loss" in row] == along
+    assert wandb.axes["train/loss"] == "tokens"
+    assert cli("verify", run.id).status == 0
+
+
 WANDB_SCRIPT = """
 import wandb
 run = wandb.init(name="axes")

@@ -9,6 +9,7 @@ from pathlib import Path
 import trackhub
 from trackhub.plugin import (
     AccessDenied,
+    AxisValues,
     Destination,
     RecordRejected,
     RunRefused,
@@ -270,3 +271,23 @@ class AlwaysBehind:
         self._acknowledge()
         self._acknowledge = run.acknowledge_later()
         return False
+
+
+class AlongAxes:
+    """Keeps the step of each point of `loss`, with the value of `tokens` that it is drawn against."""
+
+    def __init__(self):
+        self.points = []
+        self.native = self
+        self._axes = AxisValues({})
+
+    @trackhub.hookimpl
+    def on_axes(self, axes):
+        self._axes.define(axes)
+
+    @trackhub.hookimpl
+    def on_scalars(self, rows):
+        for row in rows:
+            along = self._axes.follow(row)
+            if "loss" in row.values:
+                self.points.append((row.step, along.get("tokens")))

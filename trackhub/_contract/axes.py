@@ -90,7 +90,10 @@ class AxisValues:
         for needed, named_step in dict.fromkeys(map(self._defined, row.values)):
             if named_step:
                 values[named_step] = float(row.step)
-            elif needed in histories and histories[needed][0][0] <= row.step:
+            elif needed and math.isfinite(row.late_axes.get(needed, math.nan)):
+                histories.setdefault(needed, [])  # From now on `axis_of()` names the axis.
+                values[needed] = row.late_axes[needed]
+            elif needed and histories.get(needed) and histories[needed][0][0] <= row.step:
                 values[needed] = _value_at(histories[needed], row.step)
         return values | own
 

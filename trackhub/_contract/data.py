@@ -38,6 +38,8 @@ class Row(Struct, frozen=True, kw_only=True):
     time: float
     values: Mapping[str, float]
     """Floats, and ints of up to 64 bits."""
+    late_axes: Mapping[str, float] = {}
+    """The values at this step of axes whose own rows are still to come. `AxisValues` reads them; do not store them."""
 
 
 @public("trackhub.plugin")

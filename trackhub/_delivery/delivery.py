@@ -80,6 +80,10 @@ class Delivery:
         # The lock must outlast the last upload, or a `trackhub sync` could send the same file beside it.
         return (self.progress.done or self.progress.refused) and not self._uploads.is_running
 
+    @property
+    def _is_awaited(self) -> bool:
+        return not self._for_trainer or time.monotonic() < self._awaited_until
+
     def is_superseded(self) -> bool:
         """Whether only uploads are left, and a later attempt's delivery waits to take them over."""
         return bool(self._current and self._current.is_ending and not self._current.unacknowledged) and any(
@@ -230,7 +234,10 @@ class Delivery:
         elif not (self._final_sizes or self._is_removed() or self._folder.is_open(self._target.last_attempt)):
             self._final_sizes = self._folder.segments()
         sizes = self._segments().get(current.number, {})
-        more = not attempt.ended and current.feed(sizes, self._host, self._failed_at, self._has_done_enough)
+        may_wait = not (over or self._is_awaited)
+        more = not attempt.ended and current.feed(
+            sizes, self._host, self._failed_at, self._has_done_enough, may_wait=may_wait
+        )
         # An inline tracker is opened anew only at the end, since the trainer may hold the SDK's object.
         if current.phase is AttemptPhase.REOPENING and (
             self._host.hook_deadline is not None or (over and not more)
@@ -242,8 +249,8 @@ class Delivery:
             self._offer_console(current)
             if not more and current.instance.has("on_silence"):
                 current.instance.call("on_silence", seconds=silence_of(self._folder, current.number))
-        elif more and current.phase is AttemptPhase.FOLLOWING:
-            self._send_status_ahead(current)
+        elif more and current.phase is AttemptPhase.FOLLOWING and self._for_trainer:
+            current.send_status_ahead(self._host)
         self._uploads.holds_work = over and not current.is_ending
         self._uploads.advance()
         if over and not more and not attempt.ended:
@@ -266,16 +273,6 @@ class Delivery:
                 self._acknowledge(current)
             current.instance.take_console(over=False)
             current.unacknowledged = True
-
-    def _send_status_ahead(self, current: OpenAttempt) -> None:
-        """Send the status before the backlog: a scheduler may kill the worker, and leave the run looking alive."""
-        if not (self._for_trainer and current.instance.has("on_early_status")):
-            return
-        status, ended_at = current.ending_ahead()
-        # "finished" waits if it can, so that whoever sees it can count on all the points being there.
-        if status != "finished" or self._host.is_terminating:
-            current.instance.call("on_early_status", status=status, time=ended_at)
-            current.phase = AttemptPhase.CATCHING_UP
 
     def _end(self, current: OpenAttempt) -> None:
         """Send the end at once, and again whenever the uploads have settled after that."""
@@ -327,8 +324,7 @@ class Delivery:
 
     def _acknowledge(self, current: OpenAttempt) -> bool:
         """Return whether the tracker has acknowledged everything."""
-        awaited = not self._for_trainer or time.monotonic() < self._awaited_until
-        if (cursor := current.instance.flush(awaited=awaited)) is None:
+        if (cursor := current.instance.flush(awaited=self._is_awaited)) is None:
             return False
         self._acknowledged = cursor.encode()
         self._has_local_store = self._has_local_store or _is_on_disk(self._target.location)

@@ -12,9 +12,10 @@ from trackhub._delivery.console import ConsolePace
 from trackhub._delivery.cursor import AttemptCursor, Cursor
 from trackhub._delivery.host import Host
 from trackhub._delivery.instance import Instance
+from trackhub._delivery.late_axes import LateAxes
 from trackhub._journal.folder import RunFolder, source_name
 from trackhub._journal.records import FILES, ROWS, Kind
-from trackhub._journal.replay import Replay
+from trackhub._journal.replay import Replay, RunSoFar
 
 TURN_SECONDS = 1.0
 
@@ -45,6 +46,8 @@ class OpenAttempt:
         self._had_ended, self.attempt.ended = self.attempt.ended, False
         self.instance = instance
         self.replay = Replay(instance, cursor.so_far, self.attempt.so_far, identity.started)
+        # A tracker that draws no axes has none to wait for.
+        self._late_axes = LateAxes(cursor.so_far if instance.has("on_axes") else RunSoFar())
         self.console = ConsolePace(folder, number) if instance.has("on_console") else None
         self.phase = AttemptPhase.FOLLOWING
         self.uploads_at_end: tuple[bool, int] | None = None
@@ -57,9 +60,18 @@ class OpenAttempt:
         return self.phase is AttemptPhase.ENDING
 
     def feed(
-        self, sizes: Mapping[str, int], host: Host, failed_at: int, has_done_enough: Callable[[int], bool]
+        self,
+        sizes: Mapping[str, int],
+        host: Host,
+        failed_at: int,
+        has_done_enough: Callable[[int], bool],
+        *,
+        may_wait: bool,
     ) -> bool:
-        """Pass on records until it is time to acknowledge. Return whether any may be left."""
+        """Pass on records until it is time to acknowledge. Return whether more can follow at once.
+
+        With `may_wait`, a point whose axis may still come is left for a later turn.
+        """
         attempt = self.attempt
         if attempt.seen == sum(sizes.values()):
             return False
@@ -72,7 +84,8 @@ class OpenAttempt:
         careful = self.cursor.seen < failed_at
         deadline = time.monotonic() + TURN_SECONDS
         fed = enough = False
-        for record, segment, start, end in self._folder.read(sizes, attempt.offsets, host.warn):
+        entries = self._folder.read(sizes, attempt.offsets, host.warn)
+        for (record, segment, start, end), late_axes in self._late_axes.follow(entries, may_wait=may_wait):
             is_file = record.kind in FILES
             if attempt.has_earlier_environment and record.kind is Kind.TRAINS:
                 self.phase = AttemptPhase.REOPENING
@@ -86,16 +99,26 @@ class OpenAttempt:
             elif record.kind is Kind.PROVENANCE and attempt.has_earlier_environment:
                 attempt.held_provenance = RecordId(sources[segment], start)
             else:
-                self.replay.feed(RecordId(sources[segment], start), record)
+                self.replay.feed(RecordId(sources[segment], start), record, late_axes)
             attempt.offsets[segment] = end
             if not self._had_ended:
                 attempt.last_time = record.time
             fed, enough = True, has_done_enough(record.step)
         self.replay.send_rows()
-        attempt.seen = sum(sizes.values())
+        attempt.seen = sum((attempt.offsets if self._late_axes.is_waiting else sizes).values())
         return False
 
-    def ending_ahead(self) -> tuple[Status, float]:
+    def send_status_ahead(self, host: Host) -> None:
+        """Send the status before the backlog: a scheduler may kill the worker, and leave the run looking alive."""
+        if not self.instance.has("on_early_status"):
+            return
+        status, ended_at = self._ending_ahead()
+        # "finished" waits if it can, so that whoever sees it can count on all the points being there.
+        if status != "finished" or host.is_terminating:
+            self.instance.call("on_early_status", status=status, time=ended_at)
+            self.phase = AttemptPhase.CATCHING_UP
+
+    def _ending_ahead(self) -> tuple[Status, float]:
         """How and when an attempt that is over ended, without reading the records before its last."""
         if end := self._folder.end_of(self.number):
             return end.status, end.time

@@ -132,17 +132,17 @@ class Replay:
         self._rows: list[Row] = []
         self._values_batched = 0
 
-    def feed(self, id: RecordId, record: Record) -> None:
+    def feed(self, id: RecordId, record: Record, late_axes: Mapping[str, float] | None = None) -> None:
         kind, body = record.kind, record.body
         if self._attempt.phase < _TRAINING:
             self._reach(_TRAINING if kind is _STEP else Phase.SETTING_UP)
         if kind is _STEP:
             self._attempt.step = record.step
-            self._add_row(id, record)
+            self._add_row(id, record, late_axes)
             if self._receiver.has("on_train_batch_end"):
                 self._call("on_train_batch_end", step=record.step, metrics=body)
         elif kind is Kind.LOG:
-            self._add_row(id, record)
+            self._add_row(id, record, late_axes)
         elif kind is Kind.PRETRAIN_ROUTINE_END:
             self._reach(Phase.SET_UP)
         elif kind is Kind.TRAIN_START:
@@ -244,13 +244,20 @@ class Replay:
             self._attempt.open_epoch, self._attempt.epoch_metrics = None, {}
             self._call("on_fit_epoch_end", epoch=epoch, step=step, metrics=metrics)
 
-    def _add_row(self, id: RecordId, record: Record) -> None:
+    def _add_row(self, id: RecordId, record: Record, late_axes: Mapping[str, float] | None) -> None:
         values = record.body
         if self._attempt.open_epoch is not None and self._receiver.has("on_fit_epoch_end"):
             self._attempt.epoch_metrics.update(values)
         if values and self._receiver.has("on_scalars"):
             self._rows.append(
-                Row(id=id, step=record.step, epoch=record.epoch, time=record.time, values=values)
+                Row(
+                    id=id,
+                    step=record.step,
+                    epoch=record.epoch,
+                    time=record.time,
+                    values=values,
+                    late_axes=late_axes or {},
+                )
             )
             self._values_batched += len(values)
             if self._values_batched >= _BATCH_VALUES:
