@@ -80,9 +80,8 @@ def test_after_a_crash_the_rows_count_and_not_the_summary(stub, monkeypatch):
 
 def test_at_the_rate_limit_rows_go_on_and_queries_wait(stub):
     with trackhub.start("demo", trackers=INLINE) as run:
-        # Uploading the list of packages takes a query, which could be the one that meets the limit.
-        run.train_start()
-        eventually(lambda: run.wait(0.1) and "requirements.txt" in stub.runs[run.id].files)
+        # Marking the run's first file takes a query, which would otherwise be the one that meets the limit.
+        eventually(lambda: run.wait(0.1) and "MarkRunFilesUploaded" in stub.operations)
         stub.use_up_quota(600)
         stub.operations.clear()
         steps(run, range(1, 4))
