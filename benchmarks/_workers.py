@@ -3,6 +3,7 @@
 import io
 import os
 import random
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -25,7 +26,8 @@ from trackhub.plugin import as_image
 
 STEPS_PER_SECOND = 10
 LAG_STEPS = 450
-HISTOGRAMS = 300
+HISTOGRAM_TURNS = 10
+HISTOGRAMS_PER_TURN = 30
 _BUSY = "import os\nparent = os.getppid()\nwhile os.getppid() == parent: pass"
 
 
@@ -69,9 +71,10 @@ def histogram_turn(tracking_uri: str) -> Iterator[float]:
 
     logger = Trackhub(trackers={"mlflow": {"tracking_uri": tracking_uri}})
     log(10)
-    before = cpu_seconds()
-    log(HISTOGRAMS)
-    yield (cpu_seconds() - before) / HISTOGRAMS
+    for _ in range(HISTOGRAM_TURNS):
+        before = cpu_seconds()
+        log(HISTOGRAMS_PER_TURN)
+        yield (cpu_seconds() - before) / HISTOGRAMS_PER_TURN
     logger.close()
 
 
@@ -84,20 +87,24 @@ def sdk_turn() -> Iterator[float]:
     run = client.create_run("0").info.run_id
     picture = PIL.Image.open(io.BytesIO(as_image(Histogram([random.gauss(0, 1) for _ in range(2000)])).data))
     client.log_image(run, picture, key="layer", step=0, synchronous=True)
-    began = time.process_time()
-    for step in range(1, 1 + HISTOGRAMS // 10):
-        client.log_image(run, picture, key="layer", step=step, synchronous=True)
-    yield (time.process_time() - began) / (HISTOGRAMS // 10)
+    for first in range(1, HISTOGRAM_TURNS * HISTOGRAMS_PER_TURN, HISTOGRAMS_PER_TURN):
+        began = time.process_time()
+        for step in range(first, first + HISTOGRAMS_PER_TURN):
+            client.log_image(run, picture, key="layer", step=step, synchronous=True)
+        yield (time.process_time() - began) / HISTOGRAMS_PER_TURN
 
 
-def histogram_ms(tracking_uri: str, store: Path | None = None) -> float:
-    case = Case(histogram_turn, tracking_uri)
-    seconds: float = case.turn()
-    case.finish()
-    store = store or case.folder
-    if (stored := len(list(store.rglob("images/layer_*.png")))) != HISTOGRAMS + 10:
-        sys.exit(f"MLflow in {store} holds {stored} of {HISTOGRAMS + 10} histograms.")
-    return seconds * 1e3
+def histogram_ms(server_uri: str, server_folder: Path) -> list[float]:
+    """The CPU time of one histogram: the worker's with SQLite, the worker's with a server, and the client's alone."""
+    cases = [Case(histogram_turn, DATABASE), Case(histogram_turn, server_uri), Case(sdk_turn)]
+    turns = [[case.turn() for case in cases] for _ in range(HISTOGRAM_TURNS)]
+    for case in cases:
+        case.finish()
+    logged = HISTOGRAM_TURNS * HISTOGRAMS_PER_TURN + 10
+    for store in (cases[0].folder, server_folder):
+        if (stored := len(list(store.rglob("images/layer_*.png")))) != logged:
+            sys.exit(f"MLflow in {store} holds {stored} of {logged} histograms.")
+    return [statistics.mean(seconds) * 1e3 for seconds in zip(*turns, strict=True)]
 
 
 def measure(report: Report) -> None:
@@ -114,13 +121,8 @@ def measure(report: Report) -> None:
         2 / 3,
     )
 
-    costs = {"SQLite": histogram_ms(DATABASE)}
     with Server(Path(tempfile.mkdtemp(dir=Path.cwd()))) as server:
-        costs["A server"] = histogram_ms(server.uri, server.folder)
-    case = Case(sdk_turn)
-    alone = costs["The client's `log_image` alone, SQLite"] = case.turn() * 1e3
-    case.finish()
-    report.table(("A histogram in MLflow", "Worker CPU, ms"), costs.items())
-    report.at_most(
-        "CPU for a histogram in MLflow's default store / `log_image`", costs["SQLite"] / alone, 0.5
-    )
+        costs = sqlite, _, alone = histogram_ms(server.uri, server.folder)
+    labels = ("SQLite", "A server", "The client's `log_image` alone, SQLite")
+    report.table(("A histogram in MLflow", "Worker CPU, ms"), zip(labels, costs, strict=True))
+    report.at_most("CPU for a histogram in MLflow's default store / `log_image`", sqlite / alone, 0.5)
