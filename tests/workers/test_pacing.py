@@ -204,3 +204,33 @@ def test_a_resting_worker_delivers_when_waited_for_and_when_its_trainer_dies(sit
         assert process.wait() == -9
     eventually(lambda: Seen().statuses == ["killed"])
     assert Seen().series("last")
+
+
+def test_a_resting_worker_notes_what_its_tracker_has_stored_meanwhile(site):
+    install(site, "crowded", {"late": "crowded:CrowdedAndLate"})
+    source = """
+        from probe import Seen
+        from scripts import eventually
+        from trackhub._workers.pool import pool
+
+        run = trackhub.start(trackers=["late"])
+        (handle,) = pool._workers[0].handles.values()
+        run.step({"loss": 1.0})
+        eventually(lambda: run.wait(0.1) and Seen().series("loss"))
+
+        def is_resting():
+            run.step({"loss": 1.0})
+            goal = handle.turns + 2
+            eventually(lambda: handle.turns >= goal)
+            return len(Seen().series("loss")) < run.global_step
+
+        eventually(is_resting, seconds=60)
+        sent, before = len(Seen().series("loss")), handle.progress.acknowledged
+        open("stored", "w").close()
+        eventually(lambda: handle.progress.acknowledged > before, seconds=30)
+        assert len(Seen().series("loss")) == sent
+        run.finish()
+        print("done", flush=True)
+    """
+    with running(source) as process:
+        assert process.wait() == 0

@@ -81,6 +81,10 @@ class Delivery:
         return (self.progress.done or self.progress.refused) and not self._uploads.is_running
 
     @property
+    def is_unacknowledged(self) -> bool:
+        return bool(self._current and self._current.unacknowledged)
+
+    @property
     def _is_awaited(self) -> bool:
         return not self._for_trainer or time.monotonic() < self._awaited_until
 
@@ -100,8 +104,11 @@ class Delivery:
         """Note how long the process has waited for a CPU core in all. That time does not count against an upload."""
         self._uploads.cpu_wait = seconds
 
-    def advance(self) -> bool:
-        """Deliver for about a second. Return whether there is more to do at once."""
+    def advance(self, *, sends: bool = True) -> bool:
+        """Deliver for about a second. Return whether there is more to do at once.
+
+        Without `sends`, only ask the tracker how much of what it was given it has stored by now.
+        """
         self.progress.is_uploading = self._uploads.is_working
         if self.progress.done or self.progress.refused or self._back_off.is_waiting:
             return False
@@ -118,7 +125,9 @@ class Delivery:
                 return False
             if not self._current:
                 self._open_next_attempt(Cursor.load(self._folder, self._target))
-            return bool(self._current and self._pump(self._current))
+            if self._current and not sends:
+                self._acknowledge(self._current)
+            return bool(self._current and sends and self._pump(self._current))
         except (Exception, SystemExit) as error:
             self._fail(error)
             return False

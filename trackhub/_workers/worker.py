@@ -189,6 +189,9 @@ class _WorkerHost:
             self.delivery.note_cpu_wait(self._trainer.watchdog.waited)
             more = self.delivery.advance()
             self._pace.end_turn(has_more=more, has_failed=self.delivery.progress.error is not None)
+        elif self.delivery.is_unacknowledged:
+            # Otherwise a tracker that stores in the background would be acknowledged a whole rest late.
+            self.delivery.advance(sends=False)
         self._folder.owner_lease(self._request.target.last_attempt).beat_for_holder()
         progress, reported = self.delivery.progress, self._reported
         advanced = progress.reach > reported.reach or progress.is_uploading
