@@ -10,6 +10,8 @@ from collections.abc import Callable
 
 from trackhub._workers.cores import seconds_waited
 
+_PRECISION_SECONDS = 0.05
+
 
 class Watchdog:
     def __init__(
@@ -25,8 +27,11 @@ class Watchdog:
 
     def allow(self, seconds: float) -> None:
         with self._lock:
-            self._expires_at = self._clock() + seconds
-            self._arm()
+            expires_at = self._clock() + seconds
+            # Arming starts a thread, which is a good part of an idle worker's CPU time.
+            if abs(expires_at - self._expires_at) >= _PRECISION_SECONDS:
+                self._expires_at = expires_at
+                self._arm()
 
     def watch(self, every: float) -> None:
         while True:
@@ -36,7 +41,7 @@ class Watchdog:
     def excuse(self, by_thread: dict[str, float]) -> None:
         # The longest wait counts, since one thread may be waiting for another's GIL. A sum could outrun the clock.
         seconds = max((total - self._by_thread.get(name, 0) for name, total in by_thread.items()), default=0)
-        if seconds < 0.05:
+        if seconds < _PRECISION_SECONDS:
             return
         self._by_thread = by_thread
         self.waited += seconds
