@@ -29,7 +29,7 @@ def memory_of(processes: list[psutil.Process]) -> float:
     return float(sum(process.memory_info().rss for process in processes) / 1e6)
 
 
-def _cpu_seconds(processes: list[psutil.Process]) -> float:
+def cpu_seconds(processes: list[psutil.Process]) -> float:
     """From each process's CPU clock, since `cpu_times()` goes up in steps of 10 ms."""
     clock, seconds = ctypes.c_int(), 0.0
     for each in processes:
@@ -54,10 +54,10 @@ def measure(report: Report) -> None:
     cases = [Case(idle_turn, True), Case(idle_turn, False)]
     idle = {name: list(map(psutil.Process, pids)) for case in cases for name, pids in case.turn().items()}
     time.sleep(5)
-    before = {name: _cpu_seconds(own) for name, own in idle.items()}
+    before = {name: cpu_seconds(own) for name, own in idle.items()}
     time.sleep(IDLE_SECONDS)
     rows = [
-        (name, memory_of(own), 100 * (_cpu_seconds(own) - before[name]) / IDLE_SECONDS)
+        (name, memory_of(own), 100 * (cpu_seconds(own) - before[name]) / IDLE_SECONDS)
         for name, own in idle.items()
     ]
     for case in cases:

@@ -16,7 +16,7 @@ from _loggers import DATABASE, Trackhub
 from _offline import TRACKERS
 from _points import check, values_at
 from _report import Report
-from _resources import workers
+from _resources import cpu_seconds, workers
 
 from trackhub import Histogram
 from trackhub._delivery.cursor import Cursor
@@ -60,9 +60,6 @@ def lag_turn() -> Iterator[dict[str, float]]:
 
 
 def histogram_turn(tracking_uri: str) -> Iterator[float]:
-    def cpu_seconds() -> float:
-        return float(sum(sum(each.cpu_times()[:2]) for each in workers()["mlflow"]))
-
     def log(count: int) -> None:
         for index in range(count):
             scale = random.uniform(0.1, 10)
@@ -72,9 +69,9 @@ def histogram_turn(tracking_uri: str) -> Iterator[float]:
     logger = Trackhub(trackers={"mlflow": {"tracking_uri": tracking_uri}})
     log(10)
     for _ in range(HISTOGRAM_TURNS):
-        before = cpu_seconds()
+        before = cpu_seconds(workers()["mlflow"])
         log(HISTOGRAMS_PER_TURN)
-        yield (cpu_seconds() - before) / HISTOGRAMS_PER_TURN
+        yield (cpu_seconds(workers()["mlflow"]) - before) / HISTOGRAMS_PER_TURN
     logger.close()
 
 
