@@ -13,7 +13,7 @@ class Crowded(Probe):
     def __init__(self, *, out="probe"):
         super().__init__(out=out)
         cores.Cores.are_taken = lambda self: True
-        pacing.REST_SECONDS = worker._QUIET_SECONDS = math.inf
+        pacing.BATCH_EVERY_SECONDS = worker._QUIET_SECONDS = math.inf
 
 
 class CrowdedAndLate(Crowded):

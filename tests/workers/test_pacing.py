@@ -13,7 +13,10 @@ from trackhub._workers.pacing import Pace
 
 
 class Simulation:
-    """A worker that gets a tenth of a core while it runs, behind a trainer that logs at a steady rate."""
+    """A worker that gets a tenth of a core while it runs, behind a trainer that logs at a steady rate.
+
+    As in a real delivery, reading a row is cheap, and the tracker's `cost` comes when the rows are sent together.
+    """
 
     def __init__(self, rate, cost, *, records_per_step=1):
         self.now = self.cpu = 0.0
@@ -38,12 +41,16 @@ class Simulation:
             return False
         self.turns += 1
         logged, deadline, enough = int(self.now * self._rate), self.now + 1, failing
+        sent = self.delivered
         while self.delivered < logged and self.now < deadline and not enough:
             self.delivered += 1
-            self.work(self._cost)
+            self.work(0.00001)
+            if self.delivered - sent == 500:
+                self.work(500 * self._cost)
+                sent = self.delivered
             for _ in range(self._records_per_step):
                 enough = self._pace.has_done_enough(self.delivered)
-        self.work(0.02)
+        self.work((self.delivered - sent) * self._cost + 0.01)
         more = self.delivered < logged and not failing
         self._pace.end_turn(has_more=more, has_failed=failing)
         return more
@@ -55,6 +62,12 @@ def test_a_fast_loop_loses_little(cost, share):
     worker.run(600)
     assert worker.cpu / worker.now < share
     assert worker.delivered > 11 * 600
+
+
+def test_a_cheap_tracker_keeps_up_with_more_than_is_promised():
+    worker = Simulation(30, 0.00001)
+    worker.run(600)
+    assert worker.lags[-1] < 30
 
 
 @pytest.mark.parametrize("records_per_step", [1, 10])

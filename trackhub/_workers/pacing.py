@@ -9,13 +9,21 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 
-REST_SECONDS = 15.0
+import msgspec
+
+BATCH_EVERY_SECONDS = 15.0
 STEPS_PER_SECOND = 12
 """A little more than the 10 that are promised, so that a delivery that is behind catches up."""
 _FREE_CPU_SECONDS = 0.025
-"""A batch may use this much CPU time even if no more steps are due. That lets a cheap tracker keep up with far more."""
+"""A batch may use this much CPU time even if no more steps are due. That lets a cheap tracker keep up with more."""
 # A script that never advances the step must not count as one endless step.
 _MOST_RECORDS_PER_STEP = 20
+
+
+class _Batch(msgspec.Struct):
+    began: float
+    cpu_before: float
+    steps: int = 0
 
 
 class Pace:
@@ -26,9 +34,14 @@ class Pace:
     ) -> None:
         self._clock, self._cpu_clock = clock, cpu_clock
         self._steps_due = 0.0
+        self._free_steps = 0.0
+        """The steps that the free CPU time buys, at the last batch's cost.
+
+        The current batch's cost is not known in time, since the tracker gets its rows after they have been counted.
+        """
         self._counted_at = self._rests_until = clock()
-        self._free_until: float | None = None
-        self._is_limited = False
+        self._batch = _Batch(clock(), cpu_clock())
+        self._is_resting, self._is_limited = True, False
         self._step, self._records = -1, 0
 
     def begin_turn(self, *, cores_are_taken: bool) -> bool:
@@ -37,8 +50,8 @@ class Pace:
             return False
         self._count_time()
         self._is_limited = cores_are_taken
-        if self._free_until is None:
-            self._free_until = self._cpu_clock() + _FREE_CPU_SECONDS
+        if self._is_resting:
+            self._is_resting, self._batch = False, _Batch(self._clock(), self._cpu_clock())
         return True
 
     def has_done_enough(self, step: int) -> bool:
@@ -46,6 +59,7 @@ class Pace:
         self._records += 1
         if step != self._step or self._records >= _MOST_RECORDS_PER_STEP:
             self._steps_due -= 1
+            self._batch.steps += 1
             self._step, self._records = step, 0
         if not self._is_limited:
             return False
@@ -58,10 +72,12 @@ class Pace:
             return
         # What falls due during an outage is made up for afterwards.
         self._steps_due = max(self._steps_due, 0) if has_failed else 0
-        self._free_until, self._rests_until = None, self._clock() + REST_SECONDS
+        cost = self._cpu_clock() - self._batch.cpu_before
+        self._free_steps = self._batch.steps * _FREE_CPU_SECONDS / cost if cost > 0 else 0
+        self._is_resting, self._rests_until = True, self._batch.began + BATCH_EVERY_SECONDS
 
     def _is_batch_full(self) -> bool:
-        return self._steps_due <= 0 and self._cpu_clock() >= (self._free_until or 0)
+        return self._steps_due <= 0 and self._batch.steps >= self._free_steps
 
     def _count_time(self) -> None:
         now = self._clock()
