@@ -48,6 +48,8 @@ from trackhub._workers.sdk_import import import_sdk
 from trackhub._workers.watchdog import Watchdog
 
 _POLL_SECONDS = 1.0
+_POLL_SECONDS_GIVING_WAY = 2.0
+"""Beside a busy trainer, waking up with cold caches costs about as much as the batches do."""
 # A waiting trainer sends `Hurry` four times a second, so this outlasts the gap between two of them.
 _HURRY_SECONDS = 0.6
 _QUIET_SECONDS = 3.0
@@ -157,6 +159,7 @@ class _WorkerHost:
             preload=self._preload,
             has_done_enough=self._pace.has_done_enough,
         )
+        self.is_giving_way = False
         self._size, self._grew_at = 0, 0.0
         self._reported, self._is_report_due = Progress(), False
         self._advanced_at = self._next_outline_at = time.monotonic()
@@ -184,8 +187,8 @@ class _WorkerHost:
         if self.delivery.heartbeats.awaited.is_beating():
             self._trainer.hurry(_POLL_SECONDS + _HURRY_SECONDS)
             self.delivery.hurry()
-        gives_way, more = self._gives_way(), False
-        if self._pace.begin_turn(cores_are_taken=gives_way):
+        self.is_giving_way, more = self._gives_way(), False
+        if self._pace.begin_turn(cores_are_taken=self.is_giving_way):
             self.delivery.note_cpu_wait(self._trainer.watchdog.waited)
             more = self.delivery.advance()
             self._pace.end_turn(has_more=more, has_failed=self.delivery.progress.error is not None)
@@ -203,7 +206,7 @@ class _WorkerHost:
             self._trainer.send(Report(self._request.key, progress))
         elif self._is_report_due:
             self._is_report_due = not self._trainer.offer(Report(self._request.key, progress))
-        if not (more or gives_way or self.delivery.over):
+        if not (more or self.is_giving_way or self.delivery.over):
             self._extend_outline(progress.acknowledged)
         return more
 
@@ -261,7 +264,8 @@ def _serve(trainer: _TrainerConnection) -> None:
     busy = False
     while not (trainer.gone and all(host.delivery.is_superseded() for host in hosts)):
         trainer.allow(0)
-        for message in trainer.receive(0 if busy else _POLL_SECONDS / (4 if trainer.gone else 1)):
+        pause = _POLL_SECONDS_GIVING_WAY if any(host.is_giving_way for host in hosts) else _POLL_SECONDS
+        for message in trainer.receive(0 if busy else _POLL_SECONDS / 4 if trainer.gone else pause):
             if isinstance(message, Deliver):
                 hosts.append(_WorkerHost(message, trainer))
             elif isinstance(message, Ask):
