@@ -151,6 +151,27 @@ def deliver(run, folder):
     return tracker
 
 
+def test_a_backlog_goes_to_the_files_between_flushes_and_is_stored_once():
+    with trackhub.start("digits", trackers=[]) as run:
+        run.edit_only = False
+    steps = range(1, 60_001)
+    rows = [
+        Row(id=RecordId("source", step), epoch=None, values={"a": 1}, step=step, time=1.0) for step in steps
+    ]
+
+    def deliver_backlog():
+        tracker = DVCLiveTracker()
+        tracker.on_open(run)
+        for first in range(0, len(rows), 10_000):
+            tracker.on_scalars(rows[first : first + 10_000])
+        return tracker
+
+    deliver_backlog()
+    assert len(stored_run("dvclive").series["a"]) == 50_000
+    deliver_backlog().on_flush()
+    assert stored_run("dvclive").series["a"] == [(step, 1) for step in steps]
+
+
 @pytest.mark.parametrize("is_large", [False, True])
 def test_a_crash_at_any_write_leaves_everything_stored_once(monkeypatch, is_large):
     if is_large:

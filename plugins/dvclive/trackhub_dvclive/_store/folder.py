@@ -92,6 +92,8 @@ class LiveFolder:
 
     def add_rows(self, rows: Sequence[Row]) -> None:
         self._series.add(rows, self._attempts)
+        if self._series.is_full:
+            self.flush()
 
     def add_summary(self, summary: Mapping[str, float | str]) -> None:
         self._contents["summary"] = self._attempts.merge(self._contents["summary"], summary)

@@ -20,6 +20,8 @@ from trackhub_dvclive._store.ledger import Contents, Ledger, Series
 from trackhub_dvclive._store.paths import Paths
 
 Point = tuple[int, int, float]  # milliseconds, step, value
+_MOST_WAITING = 50_000
+"""Points take 100 bytes each in memory, and a backlog brings several hundred thousand between two flushes."""
 
 
 class SeriesWriter:
@@ -30,6 +32,11 @@ class SeriesWriter:
         self._waiting: dict[str, list[Point]] = defaultdict(list)
         # A copy, since the ledger may be committed while points are still waiting.
         self._positions = dict(ledger.contents["positions"])
+
+    @property
+    def is_full(self) -> bool:
+        # A flush opens and syncs the file of each name, so with many names more points must wait.
+        return sum(map(len, self._waiting.values())) >= max(_MOST_WAITING, 100 * len(self._waiting))
 
     def add(self, rows: Sequence[Row], attempts: Attempts) -> None:
         positions, waiting, is_late = Positions(self._positions), self._waiting, attempts.is_late
