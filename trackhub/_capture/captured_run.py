@@ -159,8 +159,7 @@ class CapturedRun:
         relay = self.relay or self.placed()
         relay.log(values, step, time)
         if relay.records:
-            counts = self.shared.tally.captured
-            counts["value"] = counts.get("value", 0) + len(values)
+            self.shared.tally.captured["value"] += len(values)
         if type(step) is int and step > self.last_step:
             self.last_step = step
         if self.deferred:

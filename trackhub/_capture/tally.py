@@ -6,6 +6,7 @@ import contextlib
 import marshal
 import os
 import sys
+from collections import defaultdict
 
 _OWN_LOGGING = "own"
 
@@ -19,12 +20,12 @@ class Tally:
         self.sources: set[str] = set()
         self.unawaited: set[str] = set()
         """The folders of the runs that have ended, but whose trackers this process has not yet waited for."""
-        self.captured: dict[str, int] = {}
+        self.captured: dict[str, int] = defaultdict(int)
         self.left_out: dict[str, int] = {}
         self._path = os.path.join(notes, os.urandom(8).hex())
 
     def count(self, kind: str, count: int = 1) -> None:
-        self.captured[kind] = self.captured.get(kind, 0) + count
+        self.captured[kind] += count
 
     def leave_out(self, kind: str, count: int = 1) -> None:
         self.left_out[kind] = self.left_out.get(kind, 0) + count
@@ -39,7 +40,9 @@ class Tally:
             os.makedirs(self.notes, 0o700, exist_ok=True)
             # Write and then rename, since a pool may kill its workers in the middle of their last save.
             with open(f"{self._path}.draft", "wb") as file:
-                marshal.dump((self.runs, self.unawaited, self.sources, self.captured, self.left_out), file)
+                marshal.dump(
+                    (self.runs, self.unawaited, self.sources, {**self.captured}, self.left_out), file
+                )
             os.replace(file.name, self._path)
 
 

@@ -78,7 +78,7 @@ class Timeline:
         self._newest: dict[str, float] = {}
         """The last call's scalars, which `_latest` lacks: most often the next call replaces them all."""
         self._newest_names: list[str] | None = None
-        """Their names, if that call was a step of plain numbers."""
+        """Their names, if that call had plain numbers and a step of its own."""
 
     @property
     def latest(self) -> dict[str, float]:
@@ -109,7 +109,7 @@ class Timeline:
         recorder, media = self._recorder, None
         scalars = names = shares = None
         late: tuple[dict[str, float], Computing | None] | None = None
-        if type(values) is dict and len(values) <= MOST_KEYS:
+        if type(values) is dict:
             # Floats and ints under names that have been checked before need only be copied.
             scalars = values.copy()
             for value in scalars.values():
@@ -117,9 +117,9 @@ class Timeline:
                     scalars = None
                     break
             else:
-                if is_step and (names := [*scalars]) == (newest := self._newest_names):
+                if (is_step or step is not None) and (names := [*scalars]) == (newest := self._newest_names):
                     names = newest
-                elif not self._normaliser.good_names.issuperset(scalars):
+                elif len(scalars) > MOST_KEYS or not self._normaliser.good_names.issuperset(scalars):
                     scalars = names = None
         if scalars is None and (scalars := self._normaliser.numbers(values)) is None:
             if may_be_in_use():

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from dvclive.live import Live
 
 _CALLS = (
-    "log_metric",
     "log_params",
     "log_image",
     "log_plot",
@@ -43,19 +42,28 @@ class Recordings:
     def attach(self, cls: type[Live]) -> None:
         self._signature = inspect.signature(cls.__init__)
         self._capture.wrap(cls, "__init__", self._created)
+        self._capture.wrap(cls, "log_metric", self._logged)
         for name in _CALLS:
             self._capture.wrap(cls, name, self._passing_to(getattr(Recording, name)))
 
     def _passing_to(self, method: Callable[..., None]) -> Callable[..., None]:
         def after(_: object, live: Live, /, *args: Any, **kwargs: Any) -> None:
-            try:
-                recording = self._of[live]
-            except KeyError:  # This `Live` is a copy, or was made before `trackhub.capture()`.
-                recording = self._of[live] = self._in_folder.get(absolute(live.dir)) or self._begin(live)
-            if recording:
+            if recording := self._recording(live):
                 method(recording, live, *args, **kwargs)
 
         return after
+
+    def _logged(
+        self, _: None, live: Live, /, name: str, val: Any, timestamp: bool = False, plot: bool = True
+    ) -> None:
+        """`log_metric()` goes without `_passing_to()`, since passing arguments on would slow each training step."""
+        if recording := self._of.get(live) or self._recording(live):
+            recording.add_metric(name, val, live.step if plot else None)
+
+    def _recording(self, live: Live) -> Recording | None:
+        if live not in self._of:  # This `Live` is a copy, or was made before `trackhub.capture()`.
+            self._of[live] = self._in_folder.get(absolute(live.dir)) or self._begin(live)
+        return self._of[live]
 
     def _created(self, _: None, live: Live, /, *args: Any, **kwargs: Any) -> None:
         given = self._signature.bind(live, *args, **kwargs).arguments
@@ -101,15 +109,16 @@ class Recording:
         if live.report_file:
             self._stream.add(LeftOut("DVCLive reports"))
 
-    def log_metric(self, live: Live, name: str, val: Any, timestamp: bool = False, plot: bool = True) -> None:
+    def add_metric(self, name: str, val: Any, step: int | None) -> None:
+        """Without a step, the value is for the summary alone."""
         key = name if name in self._known else os.path.normpath(name)
         self._known[key] = val
         value = value_of(val) if isinstance(val, str) else val
-        if plot:
-            self._series.add(key)
-            self._stream.log({name: value}, live.step)
-        else:
+        if step is None:
             self._stream.add(Summary({name: value}))
+        else:
+            self._series.add(key)
+            self._stream.log({name: value}, step)
 
     def log_params(self, live: Live, params: Mapping[str, Any]) -> None:
         self._stream.add(Params(params))

@@ -70,8 +70,9 @@ class Rows:
             step = self.step
         else:
             if (step := int(step)) > self.step:
-                self._end_row()
-                self.step = step
+                if self._is_defined:
+                    self._end_row()
+                self._row, self.step = {}, step
             self._step_was = "given"
         try:
             if (
@@ -80,9 +81,9 @@ class Rows:
                 and NUMBERS.issuperset(map(type, data.values()))
             ):
                 self.last_step = step
-                self._stream.log(dict(data), step, step_was=self._step_was)
+                self._stream.log({**data}, step, step_was=self._step_was)
                 if not closes and step == self.step:
-                    self._row = dict(data)
+                    self._row = {**data}
             elif (numbers := self._converter.numbers(data)) is not None:
                 self._add(numbers, step, None, closes)
             else:
