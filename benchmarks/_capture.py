@@ -1,6 +1,9 @@
 """What `trackhub run` adds to each SDK's call for a scalar, and to the start of a Python that logs nothing."""
 
+import itertools
 import json
+import math
+import operator
 import os
 import subprocess
 import sys
@@ -11,12 +14,14 @@ from subprocess import PIPE
 
 from _calls import floor
 from _case import Case
+from _loop import STEP_SECONDS
+from _points import NAMES
 from _report import Report
 
 import trackhub
+from trackhub._capture import session
 
-_TURNS = 31
-_SECONDS_PER_TURN = 0.05
+_SECONDS, _SECONDS_PER_TURN = 15, 0.005
 Log = Callable[[float, int], object]
 
 
@@ -75,36 +80,49 @@ def _with_floor(log: Log) -> Log:
     return lambda value, step: (log(value, step), write({"loss": value}, step))
 
 
-def call_turns(label: str, way: str) -> Iterator[tuple[float, int]]:
-    """Yield the µs per call, and the number of calls so far."""
-    if way == "captured":
-        trackhub.capture(trackers=[])
-    log = _with_floor(CALLS[label]()) if way == "floor" else CALLS[label]()
+def call_turns(label: str) -> Iterator[tuple[dict[str, list[float]], list[int]]]:
+    """Yield the µs per call in each turn of each way, and the steps that were captured.
+
+    The ways take short turns in one process, since two processes differ by more than the floor takes.
+    """
+    trackhub.capture(trackers=[])
+    shared, log = session.launched().shared, CALLS[label]()
+    calls = {"alone": log, "floor": _with_floor(log), "captured": log}
+    # Back to back, a writer's full queue would set the pace, and the floor would add less than nothing. So a writer's
+    # turn is a training step's pause, and then that step's scalars.
+    is_writer = CALLS[label] in (_pytorch, _tensorboardx)
+    pause, most_calls = (STEP_SECONDS, len(NAMES)) if is_writer else (0, math.inf)
+    times: dict[str, list[float]] = {way: [] for way in calls}
     log(1.0, step := 1)
-    for _ in range(_TURNS):
-        began, first = time.perf_counter(), step
-        while (spent := time.perf_counter() - began) < _SECONDS_PER_TURN:
+    captured, until = [step], time.monotonic() + _SECONDS
+    orders = itertools.takewhile(
+        lambda _: time.monotonic() < until, itertools.cycle(itertools.permutations(times))
+    )
+    for way in itertools.chain.from_iterable(orders):
+        shared.is_on, call = way == "captured", calls[way]
+        time.sleep(pause)
+        first, began = step, time.perf_counter()
+        while (spent := time.perf_counter() - began) < _SECONDS_PER_TURN and step - first < most_calls:
             step += 1
-            log(1 / step, step)
-        yield spent / (step - first) * 1e6, step
+            call(1 / step, step)
+        times[way].append(spent / (step - first) * 1e6)
+        captured += range(first + 1, step + 1) if shared.is_on else ()
+    shared.is_on = True
+    yield times, captured
 
 
 def _call(label: str) -> tuple[float, float, float, float]:
-    """The µs alone, what capture adds, what the floor adds, and the least difference that the turns can resolve.
-
-    Turns are paired, since a machine's speed drifts.
-    """
-    cases = [Case(call_turns, label, way) for way in ("alone", "captured", "floor")]
-    turns = [[case.turn() for case in cases] for _ in range(_TURNS)]
-    for case in cases:
-        case.finish()
-    [journal] = cases[1].folder.glob(".trackhub/*/journal")
-    steps = [step for step, _ in trackhub.read(journal.parent).series("loss")]
-    assert steps == list(range(1, turns[-1][1][1] + 1)), f"{label} was not captured whole"
-    captured, least = (median(turn[way][0] - turn[0][0] for turn in turns) for way in (1, 2))
-    low, _, high = quantiles(turn[2][0] - turn[0][0] for turn in turns)
-    standard_error = 0.93 * (high - low) / _TURNS**0.5  # Of a median, from the quartiles.
-    return median(turn[0][0] for turn in turns), captured, least, standard_error
+    """The µs alone, what capture adds, what the floor adds, and the least difference that the turns can resolve."""
+    case = Case(call_turns, label)
+    times, steps = case.turn()
+    case.finish()
+    [journal] = case.folder.glob(".trackhub/*/journal")
+    stored = [step for step, _ in trackhub.read(journal.parent).series("loss")]
+    assert stored == steps, f"{label} was not captured whole"
+    captured, least = (list(map(operator.sub, times[way], times["alone"])) for way in ("captured", "floor"))
+    low, _, high = quantiles(least)
+    standard_error = 0.93 * (high - low) / len(least) ** 0.5  # Of a median, from the quartiles.
+    return median(times["alone"]), median(captured), median(least), standard_error
 
 
 def _start(command: list[str], environ: Mapping[str, str], code: str = "pass") -> float:
