@@ -63,7 +63,8 @@ def measure(report: Report) -> None:
     for _ in range(ROUNDS):
         for modules in [["trackhub"], ["pluggy", "msgspec"]] * 3:
             seconds[f"import {', '.join(modules)}"].append(only_turn(Case(import_turn, modules)))
-        for name in ("trackhub", "Accelerate's four trackers"):
+        # trackhub's opening is so short that one interruption moves it by a third, so it is timed more often.
+        for name in ["trackhub"] * 3 + ["Accelerate's four trackers"]:
             seconds[f"Opening: {name}"].append(only_turn(Case(open_turn, name)))
         for name in ("trackhub", "MLflow alone"):
             seconds[f"5,000 steps: {name}"].append(whole_process(name, 1, 5000))

@@ -4,9 +4,11 @@ import statistics
 import time
 from collections.abc import Iterator
 
+import psutil
 from _case import Case
 from _offline import TRACKERS
 from _report import Report
+from _resources import cpu_seconds
 
 import trackhub
 
@@ -33,13 +35,11 @@ def trainer_turn() -> Iterator[list[float]]:
 
 def delivery_turn(tracker: str) -> Iterator[list[float]]:
     """Return the CPU time of the worker and its SDK's processes for the first `FEW` appends, and for all `MANY`."""
-    import psutil
-
     with trackhub.start(trackers=[tracker], console=False) as run:
 
         def delivered() -> float:
             run.wait()
-            return sum(sum(each.cpu_times()[:2]) for each in psutil.Process().children(recursive=True))
+            return cpu_seconds(psutil.Process().children(recursive=True))
 
         append(run)
         began, seconds = delivered(), {}
