@@ -25,7 +25,7 @@ _SHORTEST_REMEMBERED = 6
 class _KnownSecrets:
     def __init__(self) -> None:
         self._values: set[str] = set()
-        self._longest_first: list[str] = []
+        self.longest_first: list[str] = []
         self._watched_variables: list[Any] = []
         self._last_signature: tuple[Any, ...] = ()
 
@@ -44,14 +44,14 @@ class _KnownSecrets:
         }
         if not spellings <= self._values:
             self._values |= spellings
-            self._longest_first = sorted(self._values, key=len, reverse=True)
+            self.longest_first = sorted(self._values, key=len, reverse=True)
 
     def values(self) -> list[str]:
         # `os.environ` decodes each entry that it is asked for, which takes 100 times as long.
         variables = getattr(os.environ, "_data", None) or dict(os.environ)
         if self._signature(variables) != self._last_signature:
             self._read(variables.copy())
-        return self._longest_first
+        return self.longest_first
 
     def _signature(self, variables: dict[Any, Any]) -> tuple[Any, ...]:
         """Return a cheap value that changes when a secret variable changes, or any variable is added."""
@@ -135,7 +135,7 @@ def mask_arguments(arguments: Iterable[str]) -> list[str]:
 def mask_unfinished(line: str) -> str:
     """Mask as `mask_text` does, and also mask the start of a known secret whose rest has yet to be written."""
     line = mask_text(line)
-    for value in _known.values():
+    for value in _known.longest_first:  # `mask_text` has just brought these up to date.
         start = line.find(value[:4], -len(value))
         while start >= 0 and not value.startswith(line[start:]):
             start = line.find(value[:4], start + 1)
