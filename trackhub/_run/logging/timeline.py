@@ -109,7 +109,7 @@ class Timeline:
         recorder, media = self._recorder, None
         scalars = names = shares = None
         late: tuple[dict[str, float], Computing | None] | None = None
-        if type(values) is dict:
+        if type(values) is dict and len(values) <= MOST_KEYS:
             # Floats and ints under names that have been checked before need only be copied.
             scalars = values.copy()
             for value in scalars.values():
@@ -119,7 +119,7 @@ class Timeline:
             else:
                 if (is_step or step is not None) and (names := [*scalars]) == (newest := self._newest_names):
                     names = newest
-                elif len(scalars) > MOST_KEYS or not self._normaliser.good_names.issuperset(scalars):
+                elif not self._normaliser.good_names.issuperset(scalars):
                     scalars = names = None
         if scalars is None and (scalars := self._normaliser.numbers(values)) is None:
             if may_be_in_use():
