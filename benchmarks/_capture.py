@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import time
+import timeit
 from collections.abc import Callable, Iterator, Mapping
 from statistics import median, quantiles
 from subprocess import PIPE
@@ -80,6 +81,22 @@ def _with_floor(log: Log) -> Log:
     return lambda value, step: (log(value, step), write({"loss": value}, step))
 
 
+def _idle_wrapper() -> float:
+    """The µs that a call spends in capture's wrapper while capture is off."""
+
+    class Writer:
+        def log(self, name: str, value: float) -> None:
+            pass
+
+    def per_call() -> float:
+        return median(timeit.repeat(lambda: writer.log("loss", 1.0), number=1000, repeat=51)) * 1000
+
+    writer = Writer()
+    bare = per_call()
+    session.launched().wrap(Writer, "log", print)
+    return per_call() - bare
+
+
 def call_turns(label: str) -> Iterator[tuple[dict[str, list[float]], list[int]]]:
     """Yield the µs per call in each turn of each way, and the steps that were captured.
 
@@ -107,7 +124,12 @@ def call_turns(label: str) -> Iterator[tuple[dict[str, list[float]], list[int]]]
             call(1 / step, step)
         times[way].append(spent / (step - first) * 1e6)
         captured += range(first + 1, step + 1) if shared.is_on else ()
+    # The other ways have gone through the wrapper too, and that time is capture's.
+    shared.is_on = False
+    wrapper = _idle_wrapper()
     shared.is_on = True
+    for way in ("alone", "floor"):
+        times[way] = [each - wrapper for each in times[way]]
     yield times, captured
 
 
